@@ -1,0 +1,186 @@
+"""An agent and its limits, as a client sees them."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+SPAWN_FUEL = 3
+AGENT_CEILING = 3600.0
+
+
+class Kind(StrEnum):
+    WORKER = "worker"
+    CHAT = "chat"
+    GUEST = "guest"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    IDLE = "idle"
+    PAUSED = "paused"
+    ENDED = "ended"
+
+
+class WaitingFor(StrEnum):
+    CHILDREN = "children"
+    APPROVAL = "approval"
+    WAKEUP = "wakeup"
+    NETWORK = "network"
+    MONEY = "money"
+
+
+class Outcome(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    REAPED = "reaped"
+    STEP_LIMIT = "step_limit"
+
+
+class Access(StrEnum):
+    READ = "read"
+    WRITE = "write"
+
+
+class Effort(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    XHIGH = "xhigh"
+    MAX = "max"
+
+
+class Budget(StrEnum):
+    """Which limit paused a tree."""
+
+    TOKENS = "tokens"
+    USD = "usd"
+    DAILY = "daily"
+
+
+class Need(StrEnum):
+    """What a command asks for beyond the sandbox."""
+
+    NETWORK = "network"
+    UNSANDBOXED = "unsandboxed"
+
+
+class ApprovalPolicy(StrEnum):
+    ASK = "ask"
+    DENY = "deny"
+
+
+Fuel = Annotated[int, Meta(ge=0, le=32)]
+Count = Annotated[int, Meta(ge=0, le=10**12)]
+Positive = Annotated[int, Meta(ge=1, le=10**12)]
+Dollars = Annotated[float, Meta(gt=0, le=10**9)]
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+
+
+class Limits(Struct, frozen=True):
+    """The seatbelts of one tree, top-ups included. `max_tree_usd` is null where the model has no known price."""
+
+    fuel: int = SPAWN_FUEL
+    max_steps: int = 100
+    max_concurrent: int = 3
+    max_spawns: int = 8
+    max_tree_tokens: int = 600_000
+    max_tree_usd: float | None = 10.0
+    ceiling: float = AGENT_CEILING
+
+
+class LimitChoices(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Limits that the owner chose. One that is left out comes from the config file, else from the default."""
+
+    fuel: Fuel | None = None
+    max_steps: Positive | None = None
+    max_concurrent: Positive | None = None
+    max_spawns: Count | None = None
+    max_tree_tokens: Positive | None = None
+    max_tree_usd: Dollars | None = None
+    ceiling: Seconds | None = None
+
+
+class Spend(Struct, frozen=True):
+    """`tokens` are input, cache writes and output; `cached` are cache reads.
+
+    `assumed` is the part of `tokens` that was charged for attempts whose usage never arrived.
+    """
+
+    tokens: int = 0
+    cached: int = 0
+    usd: float = 0.0
+    assumed: int = 0
+
+
+class Pause(Struct, frozen=True):
+    """Why a tree is paused, and a top-up that is enough to go on."""
+
+    budget: Budget
+    message: str
+    add_tokens: int = 0
+    add_usd: float = 0.0
+
+
+class Worktree(Struct, frozen=True):
+    """A git worktree and branch that one agent works in. `base` is the commit that it started from."""
+
+    path: str
+    branch: str
+    repository: str
+    base: str
+
+
+class Agent(Struct, kw_only=True):
+    """One agent.
+
+    `result` is complete only when `outcome` is `done`; until then it holds the findings so far. With a schema, a
+    complete result is the validated JSON value. `steps` counts this turn's requests. `error` is the cause of an
+    outcome other than `done`, or of a chat's turn being cut short (`turn_outcome`). `limits` and `pause` are the
+    tree's. `created` and `ended_at` are Unix times.
+    """
+
+    id: str
+    name: str
+    kind: Kind
+    parent: str | None
+    tree: str
+    fuel: int
+    state: State
+    waiting_for: WaitingFor | None = None
+    outcome: Outcome | None = None
+    turn_outcome: Outcome | None = None
+    result: Any = None
+    error: str | None = None
+    action: str | None = None
+    steps: int = 0
+    turns: int = 0
+    spent: Spend = Spend()
+    subtree_spent: Spend = Spend()
+    limits: Limits = Limits()
+    pause: Pause | None = None
+    model: str
+    cwd: str
+    access: Access
+    worktree: Worktree | None = None
+    socket: str | None = None
+    created: float
+    ended_at: float | None = None
+
+
+class Approval(Struct, frozen=True):
+    """A card. `path` lists names from the trunk down, and `warning` says what a yes allows."""
+
+    id: str
+    agent: str
+    tree: str
+    path: list[str]
+    command: str
+    cwd: str
+    need: Need
+    reason: str
+    warning: str
+    call: str

@@ -1,0 +1,152 @@
+"""The params of each method on the socket."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from fleetd.protocol import sizes
+from fleetd.protocol.agents import Access, ApprovalPolicy, Count, Effort, LimitChoices, Positive
+
+Id = Annotated[str, Meta(min_length=1, max_length=200, description="An agent's id, its name, or a prefix of its id.")]
+Text = Annotated[str, Meta(pattern=r"\S", max_length=sizes.PROMPT_CHARS)]
+Name = Annotated[
+    str,
+    Meta(pattern=r"^[^\x00-\x1f\x7f-\x9f<>\"]+\Z", max_length=sizes.NAME_CHARS, description="A short label."),
+]
+Folder = Annotated[str, Meta(min_length=1, max_length=4096, description="The absolute path of the workspace.")]
+ModelName = Annotated[str, Meta(min_length=1, max_length=200)]
+Key = Annotated[str, Meta(min_length=1, max_length=200, description="A repeat with this key does nothing twice.")]
+Schema = Annotated[dict[str, Any], Meta(description="A JSON Schema that the result must satisfy.")]
+Cursor = Annotated[str, Meta(max_length=40, description="The `cursor` of the page before.")]
+Span = Annotated[float, Meta(ge=0, le=10**9, description="Seconds.")]
+Turn = Annotated[int, Meta(ge=1, le=10**9)]
+
+
+class Params(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class McpServer(Params, kw_only=True):
+    """A stdio MCP server. It runs outside the sandbox. `read_only` names the tools that a read-only agent may use."""
+
+    command: Annotated[str, Meta(min_length=1)]
+    args: list[str] = []
+    env: dict[str, str] = {}
+    read_only: list[str] = []
+    timeout: Annotated[float, Meta(gt=0, le=86_400)] = 120.0
+
+
+class Target(Params, kw_only=True):
+    id: Id
+
+
+class SpawnChild(Params, kw_only=True):
+    prompt: Text
+    cwd: Folder | None = None
+    name: Name | None = None
+    model: ModelName | None = None
+    access: Access | None = None
+    schema: Schema | None = None
+    worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own.")] = False
+    key: Key | None = None
+
+
+class OpenTree(Params, kw_only=True):
+    """What only the owner can set, for a whole tree."""
+
+    cwd: Folder
+    name: Name | None = None
+    model: ModelName | None = None
+    worker_model: Annotated[ModelName, Meta(description="The model of every worker below the trunk.")] | None = None
+    effort: Effort | None = None
+    access: Access = Access.WRITE
+    limits: LimitChoices = LimitChoices()
+    allow_schedule: bool = False
+    allow_network: bool = False
+    approvals: Annotated[ApprovalPolicy, Meta(description="`deny` refuses what would need one.")] = ApprovalPolicy.ASK
+    env: Annotated[dict[str, str], Meta(description="PATH and toolchain variables, for commands.")] | None = None
+    mcp_servers: Annotated[dict[str, McpServer], Meta(description="Added to those in the config file.")] = {}
+    worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own.")] = False
+    key: Key | None = None
+
+
+class Spawn(OpenTree, kw_only=True):
+    prompt: Annotated[Text, Meta(description="The task. A chat without one starts idle.")] | None = None
+    kind: Literal["worker", "chat"] = "worker"
+    schema: Schema | None = None
+
+
+class Message(Target, kw_only=True):
+    text: Text
+    key: Key | None = None
+
+
+class Agents(Params, kw_only=True):
+    id: Annotated[Id, Meta(title="List this subtree only.")] | None = None
+    ended: Annotated[bool, Meta(description="Include agents that have ended.")] = False
+    trunks: Annotated[bool, Meta(description="List only trunks, newest first.")] = False
+    cursor: Cursor | None = None
+
+
+class Wait(Target, kw_only=True):
+    timeout: Span | None = None
+
+
+class Watch(Params, kw_only=True):
+    id: Annotated[Id, Meta(title="Watch this subtree only.")] | None = None
+    after: Annotated[Count, Meta(description="Replay stored events after this `seq`; 0 replays all.")] | None = None
+    text: Annotated[bool, Meta(description="Send `text` and `thinking` events.")] = True
+
+
+class Branch(Target, kw_only=True):
+    prompt: Text | None = None
+    name: Name | None = None
+    turn: Annotated[Turn, Meta(description="Keep the conversation up to the end of this turn.")] | None = None
+
+
+class Resume(Target, kw_only=True):
+    add_tokens: Count = 0
+    add_usd: Annotated[float, Meta(ge=0, le=10**9)] = 0.0
+    add_spawns: Count = 0
+    key: Key | None = None
+
+
+class Approve(Params, kw_only=True):
+    id: Annotated[str, Meta(min_length=1, max_length=200, description="The card's id, or its agent's id or name.")]
+    allow: bool
+    text: Annotated[str, Meta(max_length=10_000, description="A note for the agent.")] | None = None
+    always: Annotated[bool, Meta(description="Allow this exact command in this tree from now on.")] = False
+
+
+class AskLimits(Params, kw_only=True):
+    id: Annotated[Id, Meta(title="The limits of this agent's tree, not those of a new one.")] | None = None
+    limits: LimitChoices = LimitChoices()
+    model: ModelName | None = None
+
+
+class Log(Target, kw_only=True):
+    cursor: Cursor | None = None
+
+
+class UsageBy(StrEnum):
+    DAY = "day"
+    TREE = "tree"
+    MODEL = "model"
+
+
+class Usage(Params, kw_only=True):
+    by: UsageBy = UsageBy.DAY
+    days: Annotated[int, Meta(ge=1, le=36_500, description="How many days to cover, today included.")] = 30
+
+
+class Undo(Target, kw_only=True):
+    checkpoint: Annotated[Positive, Meta(description="By default the newest that changed a file.")] | None = None
+
+
+class Diff(Undo, kw_only=True):
+    patch: Annotated[bool, Meta(description="Include the unified diff.")] = True
+
+
+class Prune(Params, kw_only=True):
+    older_than: Annotated[Span, Meta(title="By default the config file's `retention`.")] | None = None

@@ -1,0 +1,50 @@
+"""Where the socket, the state and the config file are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+CREDENTIAL = "anthropic-api-key"
+_SUN_PATH = 107
+
+
+def _xdg(variable: str, default: str) -> str:
+    base = os.environ.get(variable, "")
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser(default), "fleetd")
+
+
+def state_dir() -> str:
+    return os.path.abspath(os.environ.get("FLEETD_STATE_DIR") or _xdg("XDG_STATE_HOME", "~/.local/state"))
+
+
+def config_file() -> str:
+    default = os.path.join(_xdg("XDG_CONFIG_HOME", "~/.config"), "config.toml")
+    return os.path.abspath(os.environ.get("FLEETD_CONFIG") or default)
+
+
+def socket_path() -> str:
+    if chosen := os.environ.get("FLEETD_SOCKET"):
+        return os.path.abspath(chosen)
+    # cron and `su` leave XDG_RUNTIME_DIR unset, and must still find the daemon of the login session.
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    if os.path.isabs(runtime) and os.access(runtime, os.W_OK):
+        return os.path.join(runtime, "fleetd", "fleetd.sock")
+    return os.path.join(state_dir(), "run", "fleetd.sock")
+
+
+def key_file(state: str) -> str:
+    """Where `fleetctl login` keeps the API key."""
+    return os.path.join(state, "api-key")
+
+
+@contextmanager
+def socket_address(path: str) -> Iterator[str]:
+    """An address for `bind` or `connect`, which take no path longer than 107 bytes."""
+    if len(os.fsencode(path)) <= _SUN_PATH:
+        yield path
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,173 @@
+"""The results of the methods that do not answer with an Agent."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from fleetd.protocol.agents import Agent, Approval, Limits, Outcome, Spend
+
+
+class Empty(Struct):
+    pass
+
+
+class AgentPage(Struct):
+    """Parents come before their children. `cursor` is null on the last page."""
+
+    agents: list[Agent]
+    cursor: str | None = None
+
+
+class Cancelled(Struct):
+    cancelled: list[str]
+
+
+class Watching(Struct):
+    """`seq` is where the events start: pass it as `after` if the connection drops before the first one."""
+
+    seq: int
+
+
+class Approvals(Struct):
+    approvals: list[Approval]
+
+
+class WorstCase(Struct):
+    """The most that one turn of a tree can use, with `summary` as one short line."""
+
+    limits: Limits
+    model: str
+    agents: int
+    generations: int
+    requests: int
+    tokens: int
+    usd: float | None
+    seconds: float
+    daily_usd: float | None
+    summary: str
+
+
+class Status(Struct):
+    """`caller` is the agent whose socket this is, or null for the owner. Only the owner is told the rest."""
+
+    version: str
+    caller: str | None = None
+    pid: int | None = None
+    key_source: str | None = None
+    base_url: str | None = None
+    sandbox_problem: str | None = None
+    config_problem: str | None = None
+    config_file: str | None = None
+    state_dir: str | None = None
+    live_agents: int | None = None
+
+
+class Source(StrEnum):
+    """Where a piece of mail comes from."""
+
+    OWNER = "owner"
+    AGENT = "agent"
+    OUTCOME = "outcome"
+    WAKEUP = "wakeup"
+    FLEETD = "fleetd"
+
+
+class Mail(Struct, frozen=True, omit_defaults=True):
+    """`sender` is an agent's or a schedule's id. `outcome` and `error` come with a worker's end."""
+
+    source: Source
+    text: str
+    sender: str | None = None
+    sender_name: str | None = None
+    outcome: Outcome | None = None
+    error: str | None = None
+
+
+class Inbox(Struct):
+    mail: list[Mail]
+
+
+class LineType(StrEnum):
+    MAIL = "mail"
+    THINKING = "thinking"
+    SAID = "said"
+    TOOL_CALL = "tool_call"
+    TOOL_RESULT = "tool_result"
+    STEP = "step"
+    COMPACTED = "compacted"
+
+
+class LogLine(Struct, omit_defaults=True):
+    """One part of a conversation. A `step` closes each request, with its `cost`, and a `text` if it was dropped."""
+
+    type: LineType
+    at: float
+    turn: int
+    text: str = ""
+    source: Source | None = None
+    sender: str | None = None
+    call: str | None = None
+    name: str | None = None
+    title: str | None = None
+    input: dict[str, Any] | None = None
+    is_error: bool = False
+    cost: Spend | None = None
+
+
+class LogPage(Struct):
+    """`cursor` is always set, so that a follower can ask for what comes next. `more` says that there is some now."""
+
+    lines: list[LogLine]
+    cursor: str
+    more: bool
+
+
+class UsageRow(Struct):
+    """`key` is a day, a trunk's id or a model. `cache_share` is the part of all input that the cache served."""
+
+    key: str
+    name: str | None
+    requests: int
+    spent: Spend
+    cache_share: float
+
+
+class UsageReport(Struct):
+    rows: list[UsageRow]
+    total: UsageRow
+    today_usd: float
+    daily_usd: float | None
+
+
+class ChangeKind(StrEnum):
+    ADDED = "added"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+
+
+class FileChange(Struct, frozen=True):
+    path: str
+    kind: ChangeKind
+
+
+class Changes(Struct):
+    """What one checkpoint changed under `root`. A checkpoint is a turn that could write, or an undo.
+
+    `checkpoint` is null when nothing has changed. `not_covered` says what the snapshots leave out.
+    """
+
+    root: str
+    checkpoint: int | None
+    files: list[FileChange]
+    patch: str | None
+    not_covered: list[str]
+
+
+class Pruned(Struct):
+    """`kept` lists the worktrees that still hold work."""
+
+    trees: int
+    agents: int
+    bytes_freed: int
+    kept: list[str]
