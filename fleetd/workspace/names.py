@@ -1,0 +1,33 @@
+"""Paths as text."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def prefix_of(folder: str, root: str) -> str:
+    """What goes before a name in `folder` to make it relative to `root`: "" or "a/b/"."""
+    return "" if folder == root else folder[len(root) :].lstrip("/") + "/"
+
+
+def printable(text: str) -> str:
+    """Text that encodes as UTF-8. A file name's undecodable bytes become escapes, so that names stay distinct."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def one_line(name: str) -> str:
+    """A file name that cannot pass for several entries of a list."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], printable(name))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: list[str], most: int = 10) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(one_line, names[:most])) + rest

@@ -1,0 +1,54 @@
+"""The inside of one of the pool's helper processes."""
+
+import ctypes
+import os
+import pickle
+import resource
+import select
+import signal
+import struct
+import sys
+import traceback
+
+from fleetd.protocol.errors import FleetError, over_limit
+
+LENGTH = struct.Struct("!Q")
+TAKEN = b"+"
+MEMORY_BYTES = 2 << 30
+_PR_SET_PDEATHSIG = 1
+
+
+def serve() -> None:
+    daemon, idle_seconds = int(sys.argv[1]), float(sys.argv[2])
+    # A regular expression that never ends would not notice a closed pipe, so the kernel does the killing.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != daemon:
+        return
+    inherited = resource.getrlimit(resource.RLIMIT_AS)[0]
+    cap = MEMORY_BYTES if inherited == resource.RLIM_INFINITY else min(inherited, MEMORY_BYTES)
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+    with open(0, "rb") as requests, open(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)  # A stray print must not end up in an answer.
+        while header := requests.read(LENGTH.size):
+            request = requests.read(*LENGTH.unpack(header))
+            answers.write(TAKEN)
+            answers.flush()
+            answer = _answer(request)
+            answers.write(LENGTH.pack(len(answer)) + answer)
+            answers.flush()
+            if not select.select([requests], [], [], idle_seconds)[0]:
+                return
+
+
+def _answer(request: bytes) -> bytes:
+    failure: Exception
+    try:
+        fn, args = pickle.loads(request)
+        return pickle.dumps((None, fn(*args)))
+    except (FleetError, OSError) as error:
+        failure = error
+    except MemoryError:
+        failure = over_limit(f"This needs more than {MEMORY_BYTES >> 30} GiB of memory. Try a smaller job.")
+    except Exception:
+        failure = RuntimeError(f"in a helper process:\n{traceback.format_exc()}")
+    return pickle.dumps((failure, None))
