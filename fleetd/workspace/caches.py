@@ -1,0 +1,91 @@
+"""Package caches in a sandbox. Commands read the person's caches, and write only to copies in fleetd's state."""
+
+import hashlib
+import itertools
+import os
+import threading
+
+from msgspec import Struct
+
+from fleetd.workspace.command import Command
+from fleetd.workspace.mounts import Backing, Mounts
+from fleetd.workspace.names import within
+
+_leasing = threading.Lock()
+
+
+class Cache(Struct, frozen=True):
+    """`readable` says that its tool can work from it without writing to it."""
+
+    name: str
+    path: str
+    readable: bool = False
+
+
+def caches_of(command: Command) -> list[Cache]:
+    place = command.place
+    cache, cargo = place("XDG_CACHE_HOME", ".cache"), place("CARGO_HOME", ".cargo")
+    go = place("GOPATH", "go").partition(":")[0]
+    return [
+        Cache("uv", place("UV_CACHE_DIR", f"{cache}/uv")),
+        Cache("pip", place("PIP_CACHE_DIR", f"{cache}/pip")),
+        Cache("npm", place("NPM_CONFIG_CACHE", ".npm") + "/_cacache", readable=True),
+        Cache("corepack", f"{cache}/node/corepack", readable=True),
+        Cache("pnpm", place("XDG_DATA_HOME", ".local/share") + "/pnpm/store"),
+        Cache("yarn", f"{cache}/yarn"),
+        Cache("cargo-registry", f"{cargo}/registry", readable=True),
+        Cache("cargo-git", f"{cargo}/git", readable=True),
+        Cache("go-modules", place("GOMODCACHE", f"{go}/pkg/mod"), readable=True),
+        Cache("go-build", place("GOCACHE", f"{cache}/go-build")),
+        Cache("maven", os.path.expanduser("~/.m2/repository"), readable=True),
+    ]
+
+
+def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> None:
+    """`alone` is false while another command of this agent runs: two overlays cannot share a writable layer."""
+    copies = _lease(command)
+    for cache in caches_of(command):
+        real = mounts.trace(cache.path)
+        if within(real, command.workspace.root) and mounts.can_change(real):
+            continue
+        own, exists = os.path.join(copies, cache.name), os.path.isdir(real)
+        if exists and overlays:
+            layer = ("--overlay", _made(f"{own}.upper"), _made(f"{own}.work")) if alone else ("--tmp-overlay",)
+            mounts.put(real, Backing.EMPTY, "--overlay-src", real, *layer)
+        elif exists and cache.readable and not command.network and not os.listdir(_made(own)):
+            mounts.bind(real, writable=False)
+        else:
+            mounts.put(real, Backing.KEPT, "--bind", _made(own))
+
+
+def _lease(command: Command) -> str:
+    """The folder of copies that this agent holds until its scratch folder is discarded.
+
+    Copies pass only between agents that can write to the same workspace, who could tamper with each other anyway.
+    """
+    root = command.workspace.root
+    is_worktree = any(within(root, hidden) for hidden in command.workspace.hidden)
+    if not command.writable or is_worktree:
+        return os.path.join(command.scratch, "caches")
+    workspace = os.path.join(command.caches, hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+    with _leasing:
+        holders = {}
+        for number in itertools.count():
+            link = os.path.join(workspace, str(number), "holder")
+            if not os.path.islink(link):
+                break
+            holders[link] = os.readlink(link)
+        held = [known for known, holder in holders.items() if holder == command.scratch]
+        if held:
+            return os.path.dirname(held[0])
+        link = next((known for known, holder in holders.items() if not os.path.exists(holder)), link)
+        if link in holders:
+            os.unlink(link)
+        copies = _made(os.path.dirname(link))
+        os.symlink(command.scratch, link)
+        return copies
+
+
+def _made(folder: str) -> str:
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    return folder

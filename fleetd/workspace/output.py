@@ -1,0 +1,62 @@
+"""A command's output: its head and tail for the model, and the rest in a file."""
+
+import asyncio
+import os
+
+from fleetd.workspace.command import Command
+from fleetd.workspace.processes import despite_cancellation
+from fleetd.workspace.sandbox import SHARED
+from fleetd.workspace.scratch import new_output, shared_folder
+
+HEAD_BYTES = 12_000
+TAIL_BYTES = 17_000
+FILE_BYTES = 32 << 20
+MOST_BYTES = 1 << 30
+_BATCH_BYTES = 1 << 20
+
+
+class Output:
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self._head = self._tail = b""
+        self._unsaved = bytearray()
+        self._file: str | None = None
+        self._trouble: str | None = None
+        self.size = 0
+
+    async def add(self, data: bytes) -> None:
+        room = HEAD_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:][-TAIL_BYTES:])[-TAIL_BYTES:]
+        self._unsaved += data[: max(FILE_BYTES - self.size, 0)]
+        self.size += len(data)
+        if len(self._unsaved) >= _BATCH_BYTES:
+            await despite_cancellation(asyncio.to_thread(self._save))
+
+    async def text(self) -> str:
+        left_out = self.size - len(self._head) - len(self._tail)
+        if not left_out:
+            return _decode(self._head + self._tail)
+        await despite_cancellation(asyncio.to_thread(self._save))
+        return f"{_decode(self._head)}\n[{left_out:,} bytes left out. {self._pointer()}]\n{_decode(self._tail)}"
+
+    def _pointer(self) -> str:
+        if self._trouble:
+            return f"They could not be saved: {self._trouble}."
+        what = "The whole output is" if self.size <= FILE_BYTES else f"The first {FILE_BYTES >> 20} MiB are"
+        inside, outside = f"{SHARED}/{self._file}", f"{shared_folder(self._command)}/{self._file}"
+        where = inside if self._command.sandboxed else f"{outside} (in the sandbox: {inside})"
+        return f"{what} in {where} for your next commands to read."
+
+    def _save(self) -> None:
+        try:
+            self._file = self._file or new_output(self._command)
+            with open(os.path.join(shared_folder(self._command), self._file), "ab") as file:
+                file.write(self._unsaved)
+        except OSError as error:
+            self._trouble = error.strerror
+        self._unsaved.clear()
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(errors="replace").replace("\0", "\ufffd")

@@ -1,0 +1,143 @@
+"""What a sandboxed command can see and change. Nothing of the host is there unless this module shows it."""
+
+import functools
+import os
+import pwd
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from fleetd.workspace import bubblewrap
+from fleetd.workspace.bubblewrap import overlays_work, sandbox_problem
+from fleetd.workspace.caches import mount_caches
+from fleetd.workspace.command import Command
+from fleetd.workspace.confine import hidden_within
+from fleetd.workspace.mounts import Backing, Mounts
+from fleetd.workspace.names import within
+from fleetd.workspace.processes import PYTHON
+from fleetd.workspace.protected import mount_repository, protect
+from fleetd.workspace.scratch import FLEETCTL_NEEDS, shared_folder
+from fleetd.workspace.settings import settings_places
+from fleetd.workspace.toolchains import installation, toolchain_paths
+
+__all__ = ["SHARED", "Launch", "enclose", "overlays_work", "sandbox_problem"]
+
+SHARED = "/.fleetd"
+_SYSTEM = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store",
+)  # fmt: skip
+_PRIVATE = ("/tmp", "/var/tmp", "/run")
+# So that package tools use their caches, or fail at once, instead of retrying a network that is not there.
+_OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
+
+
+class Launch(Struct, frozen=True):
+    """`forbidden` are protected paths that do not exist, so no mount can guard them: see `protected.set_aside`."""
+
+    argv: list[str]
+    env: dict[str, str]
+    forbidden: list[str] = []
+
+
+def enclose(command: Command, argv: list[str], env: dict[str, str], *, overlays: bool, alone: bool) -> Launch:
+    """The bubblewrap command line that runs `argv` with `env`. Blocks."""
+    mounts, home = Mounts(), os.path.expanduser("~")
+    root = mounts.trace(command.workspace.root)
+    private = _mount_system(mounts, command, home)
+    if root != "/":
+        mounts.bind(root, writable=command.writable)
+    masked = hidden_within(command.workspace)
+    for path in masked:
+        mounts.hide(path)
+    hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
+    _mount_toolchains(mounts, command, private, hidden)
+    mount_caches(mounts, command, overlays=overlays, alone=alone)
+    _mount_own(mounts, command)
+    mount_repository(mounts, root, command.writable)
+    for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
+        mounts.hide(path)
+    forbidden = protect(mounts, root, masked) if command.writable else []
+
+    env = {
+        **({} if command.network else _OFFLINE),
+        "UV_LINK_MODE": "copy",
+        **_user(),
+        **env,
+        "HOME": home,
+        "TMPDIR": "/tmp",
+        "FLEETD_SOCKET": f"{SHARED}/socket",
+    }
+    # bubblewrap itself gets no environment: it runs outside, where LD_LIBRARY_PATH could make it load an agent's code.
+    options = [*bubblewrap.ISOLATION, *(["--share-net"] if command.network else []), *mounts.arguments()]
+    if os.geteuid() == 0:
+        options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.
+    options += ("--remount-ro", "/", "--chdir", command.workspace.root)
+    options += (word for name, value in env.items() for word in ("--setenv", name, value))
+    return Launch([bubblewrap.program(), *options, "--", *argv], {}, forbidden)
+
+
+def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
+    """Returns the folders that are replaced by empty ones."""
+    system = [f"/{name}" for name in os.listdir("/")] if command.workspace.root == "/" else _SYSTEM
+    for folder in (*system, *(["/etc/resolv.conf"] if command.network else [])):
+        mounts.show(folder)
+    mounts.put("/proc", Backing.EMPTY, "--proc")
+    mounts.put("/dev", Backing.EMPTY, "--dev")
+    private = [real for folder in (*_PRIVATE, home) if (real := mounts.trace(folder)) != "/"]
+    for folder in private:
+        mounts.put(folder, Backing.EMPTY, "--tmpfs")
+    mounts.put(mounts.trace("/tmp"), Backing.KEPT, "--bind", os.path.join(command.scratch, "tmp"))
+    return [*private, "/proc", "/dev"]
+
+
+def _mount_toolchains(mounts: Mounts, command: Command, private: list[str], hidden: list[str]) -> None:
+    wanted = {*toolchain_paths(command), *FLEETCTL_NEEDS, *installation(os.path.dirname(PYTHON))}
+    for real, path in sorted((os.path.realpath(path), path) for path in wanted if os.path.exists(path)):
+        if not any(within(folder, real) for folder in private) and not any(within(real, other) for other in hidden):
+            mounts.show(path)
+
+
+def _mount_own(mounts: Mounts, command: Command) -> None:
+    shared = shared_folder(command)
+    mounts.put(SHARED, Backing.EMPTY, "--ro-bind", shared)
+    mounts.put(f"{SHARED}/socket", Backing.EMPTY, "--ro-bind-try", command.socket)
+    for name, place in settings_places(command).items():
+        if os.path.exists(os.path.join(shared, name)):
+            folder, file = os.path.split(place)
+            mounts.link(os.path.join(mounts.trace(folder), file), f"{SHARED}/{name}")
+
+
+def _host_sockets() -> Iterator[str]:
+    """A socket can be reached through a read-only mount, so those in folders that are shown are covered one by one."""
+    with suppress(OSError), open("/proc/net/unix", "rb") as table:
+        for path in set(re.findall(rb"^(?:\S+ +){7}(/.*)$", table.read(), re.MULTILINE)):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.stat(path).st_mode):
+                    yield os.path.realpath(os.fsdecode(path))
+
+
+@functools.cache
+def _system_secrets() -> list[str]:
+    """What this user, but not every user, can read in /etc. For root that is /etc/shadow and the host's keys."""
+    found = []
+    for folder, folders, files in os.walk("/etc"):
+        for name in (*folders, *files):
+            path = os.path.join(folder, name)
+            with suppress(OSError):
+                if not os.lstat(path).st_mode & stat.S_IROTH and os.access(path, os.R_OK):
+                    found.append(path)
+                    if name in folders:
+                        folders.remove(name)
+    return found
+
+
+@functools.cache
+def _user() -> dict[str, str]:
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return {}
+    return {"USER": name, "LOGNAME": name}

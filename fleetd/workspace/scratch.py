@@ -1,0 +1,95 @@
+"""An agent's scratch folder: its /tmp, and what it may read but not change (`fleetctl`, settings, scripts, outputs)."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import stat
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+
+from fleetd.workspace.command import Command
+from fleetd.workspace.processes import PYTHON
+from fleetd.workspace.settings import clean_settings
+
+KEPT_OUTPUTS = 8
+
+_SPECS = [importlib.util.find_spec(name) for name in ("fleetd", "fleetctl", "fleetd_client")]
+_PACKAGES = [folder for spec in _SPECS if spec for folder in spec.submodule_search_locations or ()]
+_SITES = [folder for folder in sys.path if os.path.basename(folder) in ("site-packages", "dist-packages")]
+FLEETCTL_NEEDS = (*_PACKAGES, *_SITES, PYTHON, os.path.dirname(os.__file__))
+
+_SEARCHED = list(dict.fromkeys((*map(os.path.dirname, _PACKAGES), *_SITES)))
+_MAIN = (
+    f"import sys; sys.path += {_SEARCHED!a}; sys.argv[0] = 'fleetctl'; from fleetctl.main import main; sys.exit(main())"
+)
+_FLEETCTL = f'#!/bin/sh\nexec {shlex.quote(PYTHON)} -I -S -c {shlex.quote(_MAIN)} "$@"\n'
+
+_furnishing = threading.Lock()
+
+
+def shared_folder(command: Command) -> str:
+    return os.path.join(command.scratch, "shared")
+
+
+def furnish(command: Command, script: bytes) -> str:
+    """Make the folder ready, and write the command to a file. Returns its path within the shared folder.
+
+    A file, unlike an argument, has no size limit and does not show in `ps`.
+    """
+    shared = shared_folder(command)
+    os.makedirs(command.scratch, mode=0o700, exist_ok=True)
+    for folder in (f"{command.scratch}/tmp", f"{shared}/bin", f"{shared}/output"):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    os.chmod(f"{command.scratch}/tmp", 0o700)
+    with _furnishing:
+        _write(f"{shared}/bin/fleetctl", os.fsencode(_FLEETCTL), 0o700)
+        if command.sandboxed and not os.path.exists(f"{shared}/socket"):
+            for name, text in clean_settings(command).items():
+                _write(f"{shared}/{name}", text.encode(), 0o600)
+            _write(f"{shared}/socket", b"", 0o600)  # The mount point of the agent's socket.
+    descriptor, path = tempfile.mkstemp(prefix="command-", dir=shared)
+    with open(descriptor, "wb") as file:
+        file.write(script)
+    return os.path.basename(path)
+
+
+def new_output(command: Command) -> str:
+    """Reserve a file for a long output, and drop the oldest ones. Returns its path within the shared folder."""
+    folder = os.path.join(shared_folder(command), "output")
+    with _furnishing:
+        numbers = sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
+        for number in numbers[: -(KEPT_OUTPUTS - 1)]:
+            os.unlink(f"{folder}/{number}")
+        name = str(max(numbers, default=0) + 1)
+        _write(f"{folder}/{name}", b"", 0o600)
+    return f"output/{name}"
+
+
+def discard_scratch(path: str) -> None:
+    """Delete an agent's scratch folder, whatever modes and depth its commands left there. Blocks."""
+    if not os.path.isdir(path):
+        return
+    # Folders are moved to the top before they are emptied, so no path grows long and nothing recurses.
+    pending = [path]
+    while pending:
+        with os.scandir(pending.pop()) as listing:
+            entries = list(listing)
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry)
+            else:
+                os.chmod(entry, stat.S_IRWXU)
+                pending.append(os.path.join(path, f"discarded-{entry.stat(follow_symlinks=False).st_ino}"))
+                os.rename(entry, pending[-1])
+    shutil.rmtree(path)
+
+
+def _write(path: str, content: bytes, mode: int) -> None:
+    with suppress(FileNotFoundError), open(path, "rb") as old:
+        if old.read() == content:
+            return
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(content)

@@ -1,0 +1,127 @@
+"""Running one shell command to its end, in the sandbox or outside it."""
+
+import asyncio
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from fleetd.protocol.durations import format_duration
+from fleetd.protocol.errors import invalid, wrong_state
+from fleetd.protocol.toolchain import without_secrets
+from fleetd.workspace import sandbox
+from fleetd.workspace.command import Command, Finished
+from fleetd.workspace.output import MOST_BYTES, Output
+from fleetd.workspace.processes import Program, despite_cancellation, open_pipe, owner_env
+from fleetd.workspace.protected import set_aside
+from fleetd.workspace.scratch import discard_scratch, furnish, shared_folder
+
+__all__ = ["Command", "Finished", "discard_scratch", "run"]
+
+# Nobody is there to page, edit or type a password.
+_UNATTENDED = {
+    "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true",
+    "GIT_TERMINAL_PROMPT": "0", "PYTHONUNBUFFERED": "1",
+}  # fmt: skip
+_SHORTEST_WAIT = 0.05
+
+_running: Counter[str] = Counter()
+
+
+async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> Finished:
+    """Run a command. When this returns, or its cancellation does, every process of the command is gone.
+
+    `on_hold` gives the seconds so far that do not count against the timeout.
+    """
+    script = _script(command.text)
+    if not os.path.isdir(command.workspace.root):
+        raise wrong_state(f"the workspace {command.workspace.root} no longer exists")
+    if command.sandboxed and (problem := await sandbox.sandbox_problem()):
+        raise wrong_state(problem)
+    _running[command.scratch] += 1
+    try:
+        overlays = command.sandboxed and await sandbox.overlays_work(command.caches)
+        alone = _running[command.scratch] == 1
+        name, launch = await despite_cancellation(asyncio.to_thread(_prepare, command, script, overlays, alone))
+        try:
+            finished = await _watch(command, launch, on_hold)
+        finally:
+            refused = await despite_cancellation(asyncio.to_thread(_tidy, command, name, launch))
+    except OSError as error:
+        raise wrong_state(f"cannot run the command: {error}") from None
+    finally:
+        _running[command.scratch] -= 1
+        if not _running[command.scratch]:
+            del _running[command.scratch]
+    notes = "".join(f"\n[commands may not create {path}, so it was set aside]" for path in refused)
+    return Finished(finished.text + notes, finished.failed or bool(refused))
+
+
+def _script(text: str) -> bytes:
+    if "\0" in text:
+        raise invalid("the command holds a NUL character, which a shell cannot read: write it as printf '\\0'")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise invalid("the command holds a lone surrogate, which is not valid Unicode") from None
+
+
+def _prepare(command: Command, script: bytes, overlays: bool, alone: bool) -> tuple[str, sandbox.Launch]:
+    bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
+    if bash is None:
+        raise wrong_state("bash is not installed: install it to let agents run commands")
+    name = furnish(command, script)
+    shared = sandbox.SHARED if command.sandboxed else shared_folder(command)
+    argv = [bash, f"{shared}/{name}"]
+    env = _UNATTENDED | without_secrets(command.env) | {"FLEETD_AGENT": command.agent}
+    env["PATH"] = f"{shared}/bin:{command.env.get('PATH') or os.defpath}"
+    if command.sandboxed:
+        return name, sandbox.enclose(command, argv, env, overlays=overlays, alone=alone)
+    return name, sandbox.Launch(argv, owner_env(env) | {"FLEETD_SOCKET": command.socket})
+
+
+def _tidy(command: Command, name: str, launch: sandbox.Launch) -> list[str]:
+    with suppress(OSError):
+        os.unlink(os.path.join(shared_folder(command), name))
+    return set_aside(launch.forbidden)
+
+
+async def _watch(command: Command, launch: sandbox.Launch, on_hold: Callable[[], float]) -> Finished:
+    output = Output(command)
+    with open_pipe() as pipe:
+        async with Program(
+            launch.argv,
+            launch.env,
+            command.workspace.root,
+            stdout=pipe.writing,
+            stderr=pipe.writing,
+            is_sandbox=command.sandboxed,
+        ) as program:
+            timer = asyncio.create_task(_stop_when_late(program, command.timeout, on_hold))
+            try:
+                while output.size < MOST_BYTES and (data := await pipe.read(program)):
+                    await output.add(data)
+                late = timer.done() and timer.result()
+            finally:
+                timer.cancel()
+    status, text = program.ended.result(), await output.text()
+    if output.size >= MOST_BYTES:
+        ending = f"stopped after {MOST_BYTES >> 30} GiB of output"
+    elif status is not None:
+        ending = f"exit status {status}"
+    else:
+        ending = f"timed out after {format_duration(command.timeout)}, and was stopped" if late else "killed"
+    return Finished(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), failed=status != 0)
+
+
+async def _stop_when_late(program: Program, timeout: float, on_hold: Callable[[], float]) -> bool:
+    clock = asyncio.get_running_loop().time
+    started = clock()
+    try:
+        await asyncio.sleep(timeout)
+        while (left := started + timeout + on_hold() - clock()) > 0:
+            await asyncio.sleep(max(left, _SHORTEST_WAIT))
+    finally:
+        program.stop()
+    return True
