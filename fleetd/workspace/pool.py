@@ -80,7 +80,8 @@ class Pool:
         raise wrong_state("fleetd is stopping. Try again when it is back.")
 
     async def _stop(self, helper: Process) -> None:
-        assert helper.stdin and helper.stdout
+        assert helper.stdin
+        assert helper.stdout
         with suppress(ProcessLookupError):
             helper.kill()
         helper.stdin.close()
@@ -93,7 +94,8 @@ class Pool:
 
 async def _exchange(helper: Process, request: bytes) -> bytes | None:
     """The answer, or None if the helper left before it took the request, which is then safe to send again."""
-    assert helper.stdin and helper.stdout
+    assert helper.stdin
+    assert helper.stdout
     if helper.returncode is not None or helper.stdin.is_closing():
         return None
     helper.stdin.write(LENGTH.pack(len(request)) + request)

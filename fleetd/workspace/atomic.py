@@ -1,0 +1,48 @@
+"""Putting a file in place so that a reader, or a crash, finds the old one or the new one and never a part."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+STAGED_PREFIX = ".fleetd-staged-"
+
+
+@contextmanager
+def staging(folder: int) -> Iterator[str]:
+    """An unused name in a folder. Whatever still has that name afterwards is removed."""
+    name = STAGED_PREFIX + os.urandom(6).hex()
+    try:
+        yield name
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=folder)
+
+
+def fill(folder: int, name: str, data: bytes, mode: int | None, heir_of: str | None = None) -> None:
+    """Create a file and sync it. It gets the owner and extended attributes of `heir_of`, a file in the same folder."""
+    fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if mode is None else 0o600, dir_fd=folder)
+    with open(fd, "wb") as file:
+        file.write(data)
+        file.flush()
+        if heir_of is not None:
+            _inherit(fd, f"/proc/self/fd/{folder}/{heir_of}")
+        if mode is not None:
+            os.fchmod(fd, stat.S_IMODE(mode))
+        os.fsync(fd)
+
+
+def _inherit(fd: int, source: str) -> None:
+    old, new = os.lstat(source), os.fstat(fd)
+    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+        os.fchown(fd, old.st_uid, old.st_gid)
+    with suppress(OSError):
+        for attribute in os.listxattr(source, follow_symlinks=False):
+            if attribute != "security.capability":
+                with suppress(OSError):
+                    os.setxattr(fd, attribute, os.getxattr(source, attribute, follow_symlinks=False))
+
+
+def version(status: os.stat_result) -> tuple[int, int, int, int]:
+    """What changes when a file does. No program can set the last of these back."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

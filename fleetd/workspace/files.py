@@ -1,0 +1,171 @@
+"""The `write` and `edit` tools, and `read` beside them. They block, so call them in a thread."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import FleetError, invalid, over_limit, wrong_state
+from fleetd.workspace import line_ends
+from fleetd.workspace.atomic import fill, staging, version
+from fleetd.workspace.confine import Workspace, locate_writable, open_folder, refusal, reopen
+from fleetd.workspace.images import Image
+from fleetd.workspace.names import counted, printable
+from fleetd.workspace.reading import WHOLE_BYTES, Reading, contents, is_binary, read, stamp_of
+
+__all__ = ["Image", "Reading", "Written", "edit", "read", "write"]
+
+_BOM = "\ufeff"
+_LOCKS = [threading.Lock() for _ in range(64)]
+
+
+class Written(Struct, frozen=True):
+    """`old_text` is None for a new file. `summary` is for the model."""
+
+    path: str
+    stamp: str
+    old_text: str | None
+    new_text: str
+    summary: str
+
+
+def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str]) -> Written:
+    """Create a file, or replace one that this agent has seen as it is now. `seen` maps real paths to stamps."""
+    _check_text(content)
+    if path.endswith("/"):
+        raise invalid(f"{printable(path)} names a folder. Name a file: its folders are made as needed.")
+
+    def rewrite(old: str | None, was_seen: bool) -> tuple[str, str]:
+        lines = counted(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
+        if old is None:
+            return content, f"Created {path} ({lines})."
+        if not was_seen:
+            raise wrong_state(f"{path} exists, and you have not read it. Read it first, so that nothing is lost.")
+        if printable(old) != old:
+            raise invalid(f"{path} is not UTF-8, and writing it would change its encoding. Use edit, or bash.")
+        bom = _BOM if old.startswith(_BOM) else ""
+        return bom + line_ends.ending_like(old, content.removeprefix(bom)), f"Wrote {path} ({lines})."
+
+    return _change(ws, path, seen, rewrite, create=True)
+
+
+def edit(ws: Workspace, path: str, old: str, new: str, replace_all: bool, seen: Mapping[str, str]) -> Written:
+    """Replace text that occurs once, or everywhere. The match shows that the agent knows the file, read or not."""
+    _check_text(old + new)
+    wanted = line_ends.plain(old).removeprefix(_BOM)
+    if not wanted:
+        raise invalid("old_string is empty. Give the text to replace, or use write for a whole file.")
+    if old == new:
+        raise invalid("old_string and new_string are the same, so nothing would change. Give the new text.")
+
+    def rewrite(text: str | None, _was_seen: bool) -> tuple[str, str]:
+        if text is None:
+            raise invalid(f"{path} does not exist. Use write to create it.")
+        if not new.isascii() and printable(text) != text:
+            raise invalid(f"{path} is not UTF-8, so only ASCII can be put in it. Use bash with iconv for more.")
+        flat = line_ends.plain(text)
+        first, count = flat.find(wanted), flat.count(wanted)
+        if not count:
+            raise _not_found(path, flat, wanted)
+        line = flat.count("\n", 0, first) + 1
+        if not replace_all and flat.find(wanted, first + 1) >= 0:
+            raise invalid(
+                f"old_string occurs {max(count, 2):,} times in {path}, first on line {line}. "
+                "Add the lines around it to single one out, or set replace_all."
+            )
+        _check_size(len(text) + count * (len(new) - len(wanted)))
+        where = f"line {line}" if count == 1 else f"{count:,} places, the first on line {line}"
+        put = new.removeprefix(_BOM) if old.startswith(_BOM) else new
+        return line_ends.replace(text, wanted, put), f"Edited {path} at {where}."
+
+    return _change(ws, path, seen, rewrite, create=False)
+
+
+def _change(
+    ws: Workspace,
+    path: str,
+    seen: Mapping[str, str],
+    rewrite: Callable[[str | None, bool], tuple[str, str]],
+    *,
+    create: bool,
+) -> Written:
+    real = locate_writable(ws, path)
+    if real == ws.root:
+        raise invalid(f"{path!r} is the workspace's own folder. Name a file.")
+    parent, name = os.path.split(real)
+    key = printable(real)
+    try:
+        with _LOCKS[hash(real) % len(_LOCKS)], ExitStack() as stack:
+            folder = open_folder(parent, create=create)
+            stack.callback(os.close, folder)
+            status, before = _present(path, folder, name)
+            if before is not None and key in seen and seen[key] != stamp_of(before):
+                raise _stale(path)
+            # Bytes that are not UTF-8 pass through as surrogates, and come out as they went in.
+            text, summary = rewrite(None if before is None else before.decode(errors="surrogateescape"), key in seen)
+            after = text.encode(errors="surrogateescape")
+            _check_size(len(after))
+            if after != before:
+                _put(path, folder, name, after, status)
+    except OSError as error:
+        raise refusal(path, error) from None
+    old_text = None if before is None else before.decode(errors="replace")
+    return Written(key, stamp_of(after), old_text, after.decode(errors="replace"), summary)
+
+
+def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, bytes | None]:
+    try:
+        pinned = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    except FileNotFoundError:
+        return None, None
+    with ExitStack() as stack:
+        stack.callback(os.close, pinned)
+        status = os.fstat(pinned)
+        if not stat.S_ISREG(status.st_mode):
+            raise invalid(f"{path} is a folder, or something else that is no regular file. Name a file.")
+        if not status.st_mode & 0o222 or not os.access(name, os.W_OK, dir_fd=folder):
+            raise wrong_state(f"{path} is read-only. If it is meant to change, run chmod u+w on it first.")
+        _check_size(status.st_size)
+        stack.callback(os.close, fd := reopen(pinned))
+        data = contents(fd, status.st_size)
+    if is_binary(data):
+        raise invalid(f"{path} is a binary or UTF-16 file, which this would corrupt. Use bash to change or remove it.")
+    return status, data
+
+
+def _put(path: str, folder: int, name: str, data: bytes, old: os.stat_result | None) -> None:
+    with staging(folder) as staged:
+        fill(folder, staged, data, old.st_mode if old else None, heir_of=name if old else None)
+        # The lock keeps out other agents' tools. A person or a command may have written during the sync.
+        try:
+            now = version(os.lstat(name, dir_fd=folder))
+        except FileNotFoundError:
+            now = None
+        if now != (version(old) if old else None):
+            raise _stale(path)
+        os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
+    os.fsync(folder)
+
+
+def _stale(path: str) -> FleetError:
+    return wrong_state(f"{path} has changed since you last read it. Read it again, then redo your change.")
+
+
+def _not_found(path: str, text: str, wanted: str) -> FleetError:
+    if "".join(wanted.split()) in "".join(text.split()):
+        return invalid(f"old_string is in {path} only with other whitespace. Copy its tabs, spaces and lines exactly.")
+    return invalid(f"old_string is not in {path}. Read the file, and copy the text without the line numbers.")
+
+
+def _check_text(text: str) -> None:
+    _check_size(len(text))
+    if printable(text) != text:
+        raise invalid("The text holds half of a surrogate pair, which is not Unicode. Remove it.")
+
+
+def _check_size(size: int) -> None:
+    if size > WHOLE_BYTES:
+        raise over_limit(f"write and edit handle files of up to {WHOLE_BYTES >> 20} MiB. Use bash for this one.")

@@ -1,0 +1,61 @@
+"""Images in a form that the API accepts. One that it refused would fail every later request of the conversation."""
+
+import base64
+import io
+import re
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import invalid, over_limit
+
+MOST_PIXELS = 40_000_000
+# The API takes larger images, but not once a request holds more than twenty, and a conversation only grows.
+SENT_SIDE = 2000
+SENT_BYTES = 750_000
+SIGNATURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a.{0,20}\0|RIFF.{4}WEBP", re.DOTALL)
+_MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
+
+
+class Image(Struct, frozen=True):
+    """`data` is base64."""
+
+    media_type: str
+    data: str
+
+
+def prepare(name: str, data: bytes) -> tuple[Image, str]:
+    """The image, decoded in full to prove that it is sound and shrunk if need be, and a line that describes it."""
+    import PIL.Image  # Most daemons never see an image.
+    import PIL.ImageOps
+
+    too_large = over_limit(f"{name} has more than {MOST_PIXELS:,} pixels. Make a smaller copy, and read that.")
+    try:
+        with PIL.Image.open(io.BytesIO(data), formats=list(_MEDIA_TYPES)) as picture:
+            picture.verify()
+        with PIL.Image.open(io.BytesIO(data), formats=list(_MEDIA_TYPES)) as picture:
+            width, height = picture.size
+            if width * height > MOST_PIXELS:
+                raise too_large
+            picture.load()
+            about = f"{name} is a {picture.format} image of {width} x {height} pixels."
+            media_type = _MEDIA_TYPES.get(picture.format or "")
+            still = not getattr(picture, "is_animated", False)
+            if media_type and still and max(picture.size) <= SENT_SIDE and len(data) <= SENT_BYTES:
+                return Image(media_type, base64.b64encode(data).decode()), about
+            copy = PIL.ImageOps.exif_transpose(picture).convert("RGBA")
+    except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError, EOFError, IndexError):
+        raise invalid(f"{name} starts like an image but is damaged or incomplete. Make it again.") from None
+
+    side = SENT_SIDE
+    while True:
+        copy.thumbnail((side, side))
+        flat = PIL.Image.new("RGB", copy.size, "white")
+        flat.paste(copy, mask=copy)
+        for kind in ("PNG", "JPEG"):
+            flat.save(buffer := io.BytesIO(), kind, quality=85)
+            if buffer.tell() <= SENT_BYTES:
+                image = Image(_MEDIA_TYPES[kind], base64.b64encode(buffer.getvalue()).decode())
+                return image, f"{about} It is shown at {flat.width} x {flat.height}."
+        side = max(copy.size) * 3 // 4

@@ -1,0 +1,151 @@
+"""The `read` tool."""
+
+import hashlib
+import io
+import os
+import stat
+from itertools import islice
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import invalid, over_limit
+from fleetd.workspace.confine import Workspace, is_hidden, pin, refusal, reopen
+from fleetd.workspace.images import SIGNATURE, Image, prepare
+from fleetd.workspace.names import counted, one_line, printable
+
+MOST_LINES = 2000
+MOST_CHARS = 50_000
+# A file up to this size is held in memory whole, and can be changed by the file tools.
+WHOLE_BYTES = 20 << 20
+SKIP_BYTES = 1 << 30
+FOLDER_ENTRIES = 200
+_WINDOW_BYTES = 4 * MOST_CHARS + 8
+_CHUNK_BYTES = 1 << 20
+
+
+class Reading(Struct, frozen=True):
+    path: str
+    text: str
+    stamp: str
+    image: Image | None = None
+
+
+def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None) -> Reading:
+    """Numbered lines from line `offset` on, an image, or a word on why the file is neither."""
+    if offset < 0 or (limit is not None and limit < 1):
+        raise invalid("offset is a line number and limit is a count of lines. Make both 1 or more.")
+    offset, limit = max(offset, 1), min(limit or MOST_LINES, MOST_LINES)
+    pinned, real, status = pin(ws, path)
+    try:
+        fd = reopen(pinned)
+        try:
+            if stat.S_ISDIR(status.st_mode):
+                return Reading(printable(real), _listing(ws, path, real, fd), "folder")
+            if status.st_size > WHOLE_BYTES:
+                return Reading(printable(real), _from_large(path, fd, status.st_size, offset, limit), "large")
+            data = contents(fd, status.st_size)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise refusal(path, error) from None
+    finally:
+        os.close(pinned)
+    if SIGNATURE.match(data):
+        image, about = prepare(path, data)
+        return Reading(printable(real), about, stamp_of(data), image)
+    if is_binary(data):
+        text = _about_binary(path, data, len(data))
+    else:
+        window = data[:_WINDOW_BYTES] if offset == 1 else _window(path, io.BytesIO(data), offset)
+        text = _numbered(window, offset, limit, data)
+    return Reading(printable(real), text, stamp_of(data))
+
+
+def contents(fd: int, size: int) -> bytes:
+    """The first `size` bytes, in one call where the file system allows it."""
+    data = os.read(fd, size)
+    while len(data) < size and (more := os.read(fd, size - len(data))):
+        data += more
+    return data
+
+
+def stamp_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def is_binary(data: bytes) -> bool:
+    return data.find(b"\0", 0, 8000) >= 0
+
+
+def _from_large(path: str, fd: int, size: int, offset: int, limit: int) -> str:
+    head = os.pread(fd, _CHUNK_BYTES, 0)
+    if SIGNATURE.match(head):
+        raise over_limit(f"{path} is an image of more than {WHOLE_BYTES >> 20} MiB. Make a smaller copy to read.")
+    if is_binary(head):
+        return _about_binary(path, head, size)
+    with open(fd, "rb", closefd=False) as file:
+        return _numbered(_window(path, file, offset), offset, limit, None)
+
+
+def _window(path: str, file: BinaryIO, offset: int) -> bytes:
+    """More bytes than an answer can hold, from the start of line `offset`."""
+    ahead, last = offset - 1, b"\n"
+    while ahead and (chunk := file.read(_CHUNK_BYTES)):
+        if file.tell() > SKIP_BYTES:
+            raise over_limit(f"Line {offset:,} is more than 1 GiB into {path}. Use tail or sed in bash.")
+        count, last = chunk.count(b"\n"), chunk[-1:]
+        if count >= ahead:
+            file.seek(-len(chunk.split(b"\n", ahead)[-1]), os.SEEK_CUR)
+            count, last = ahead, b"\n"
+        ahead -= count
+    window = file.read(_WINDOW_BYTES)
+    if not window and offset > 1:
+        total = offset - 1 - ahead + (last != b"\n")
+        raise invalid(f"{path} has {counted(total, 'line')}, so offset {offset:,} is past its end. Use a smaller one.")
+    return window
+
+
+def _numbered(window: bytes, offset: int, limit: int, whole: bytes | None) -> str:
+    text = window.decode(errors="replace").removeprefix("\ufeff")
+    if not text:
+        return "[The file is empty.]"
+    if "\r" in text:
+        text = text.replace("\r\n", "\n")
+    lines = text.removesuffix("\n").split("\n", limit)
+    more = len(lines) > limit or len(window) == _WINDOW_BYTES
+    shown = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], offset)])
+    if len(shown) > MOST_CHARS:
+        end = shown.rfind("\n", 0, MOST_CHARS + 1)
+        if end < 0:
+            more = len(lines) > 1 or whole is None or _lines_in(whole) > offset
+            shown = f"{shown[:MOST_CHARS]} [This line is cut here. Use cut or grep -o in bash for the rest of it.]"
+        else:
+            shown, more = shown[:end], True
+    if more:
+        last = offset + shown.count("\n")
+        total = "" if whole is None else f" of {_lines_in(whole):,}"
+        shown += f"\n[Lines {offset:,} to {last:,}{total}. For more, read again with offset {last + 1}.]"
+    if "\ufffd" in shown and shown.count("\ufffd") > window.count("\ufffd".encode()):
+        shown += "\n[The file is not UTF-8. Each \ufffd stands for bytes in another encoding.]"
+    return shown
+
+
+def _lines_in(data: bytes) -> int:
+    return data.count(b"\n") + (not data.endswith(b"\n"))
+
+
+def _about_binary(path: str, head: bytes, size: int) -> str:
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return f"[{path} is UTF-16 text, and the file tools take UTF-8. Use iconv -f UTF-16 -t UTF-8 in bash.]"
+    return f"[{path} is a binary file of {size:,} bytes. Look at it in bash, with file, xxd or a tool for its format.]"
+
+
+def _listing(ws: Workspace, path: str, real: str, fd: int) -> str:
+    with os.scandir(fd) as entries:
+        visible = (entry for entry in entries if not is_hidden(ws, os.path.join(real, entry.name)))
+        names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in islice(visible, 20_000))
+    if not names:
+        return f"[{path} is an empty folder.]"
+    cut = ["[There are more. Use glob to find a file.]"] if len(names) > FOLDER_ENTRIES else []
+    return "\n".join([f"[{path} is a folder. It holds:]", *map(one_line, names[:FOLDER_ENTRIES]), *cut])
