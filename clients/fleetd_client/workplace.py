@@ -1,0 +1,23 @@
+"""What a new tree takes from the process that starts it."""
+
+import os
+
+from fleetd.protocol.toolchain import toolchain_env
+from fleetd_client.wire import Json
+
+OPENS_A_TREE = ("spawn", "guest")
+
+
+def with_workplace(params: Json, *, owner: bool) -> Json:
+    """The owner's tree gets this process's folder and toolchain. A child gets its parent's, so it sends neither."""
+    filled = dict(params)
+    if owner or params.get("cwd"):
+        filled["cwd"] = os.path.abspath(params.get("cwd") or os.curdir)
+    if owner and params.get("env") is None:
+        # A value that is not UTF-8 cannot be sent, and is no reason to refuse the whole spawn.
+        filled["env"] = {name: value for name, value in toolchain_env(os.environ).items() if _is_utf8(value)}
+    return filled
+
+
+def _is_utf8(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
