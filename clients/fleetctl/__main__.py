@@ -1,0 +1,3 @@
+from fleetctl.main import main
+
+raise SystemExit(main())

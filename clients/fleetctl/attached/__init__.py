@@ -1,0 +1,1 @@
+"""Staying with a run: its progress, its questions and its end."""

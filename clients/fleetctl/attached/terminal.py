@@ -1,0 +1,66 @@
+"""Reading an answer from the person at the terminal."""
+
+import asyncio
+import os
+import termios
+from contextlib import suppress
+from typing import Self
+
+from fleetctl import screen
+
+# Long enough for fingers that were typing something else to stop.
+_SETTLE_SECONDS = 0.4
+
+
+class Terminal:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    @classmethod
+    def find(cls) -> Self | None:
+        """The terminal that stderr shows on. It can be asked even when stdin is a pipe."""
+        if not screen.STDERR.is_terminal:
+            return None
+        try:
+            return cls(os.open(os.ttyname(2), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK))
+        except OSError:
+            return cls(os.dup(0)) if os.isatty(0) else None
+
+    @property
+    def attended(self) -> bool:
+        """False for a background job, which a read would stop."""
+        try:
+            return os.tcgetpgrp(self._descriptor) == os.getpgrp()
+        except OSError:
+            return os.isatty(0)
+
+    async def discard_typing(self) -> None:
+        """Keys that were typed before a question could be read must not answer it."""
+        await asyncio.sleep(_SETTLE_SECONDS)
+        with suppress(termios.error):
+            termios.tcflush(self._descriptor, termios.TCIFLUSH)
+
+    async def ask(self, question: str) -> str | None:
+        """One line, or None for Ctrl-D."""
+        loop, typed = asyncio.get_running_loop(), b""
+        readable = asyncio.Event()
+        screen.err(screen.STDERR.bold(question), end=" ")
+        loop.add_reader(self._descriptor, readable.set)
+        try:
+            while not typed.endswith((b"\n", b"\r")):
+                await readable.wait()
+                readable.clear()
+                with suppress(BlockingIOError):
+                    if not (more := os.read(self._descriptor, 4096)):
+                        return None
+                    typed += more
+        except OSError:
+            return None
+        finally:
+            loop.remove_reader(self._descriptor)
+            if not typed.endswith(b"\n"):
+                screen.err("")
+        return typed.decode(errors="replace").strip()
+
+    def close(self) -> None:
+        os.close(self._descriptor)

@@ -1,0 +1,176 @@
+"""One run of a batch."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from fleetctl import inputs, report, screen, wording
+from fleetctl.attached.attendant import Attendant, first_of
+from fleetctl.attached.run import client_for, until_stopped
+from fleetctl.attached.stopping import Stop
+from fleetctl.batch.ledger import Item, Ledger, LedgerFile, items_of
+from fleetctl.batch.plan import Job, Plan, plan
+from fleetctl.batch.progress import Progress
+from fleetctl.exits import Exit, Failure, status_of_agent
+from fleetctl.parsing import Args
+from fleetctl.screen import STDERR, YELLOW
+from fleetd.protocol.agents import Agent, Outcome, State
+from fleetd.protocol.durations import format_duration
+from fleetd.protocol.errors import Code, FleetError
+from fleetd_client.async_client import AsyncClient
+from fleetd_client.link import Link
+from fleetd_client.wire import Json
+
+MOST_LINES = 10_000
+# Spawns that are sent together share one sync of the journal.
+_AT_ONCE = 32
+
+
+def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json) -> Exit:
+    if not link.is_owner:
+        raise Failure("only the owner can run --each: here, run `fleetctl spawn -d` for each line", Exit.USAGE)
+    if not 0 < len(lines) <= MOST_LINES:
+        raise Failure(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}", Exit.USAGE)
+    worker: Json = {key: params.pop(key) for key in ("schema", "worktree") if key in params}
+    job = Job(template, items_of(lines), {"name": "batch"} | params, worker)
+    source = os.path.realpath(args.each) if inputs.is_saved_file(args.each) else [text for _, text in lines]
+    file = LedgerFile(
+        [os.fsencode(str(source)), os.fsencode(template), os.fsencode(params["cwd"]), worker.get("schema")]
+    )
+    with file.held():
+        batch = _Batch(job, file, file.load(or_empty=args.fresh))
+        began = time.monotonic()
+        guest = asyncio.run(batch.run(args))
+        if args.detach and guest is not None:
+            screen.err("Run the same command without -d to follow the batch and get its results.")
+            return report.new_id(msgspec.to_builtins(guest), as_json=args.json)
+        return batch.conclude(link, guest, time.monotonic() - began)
+
+
+class _Batch:
+    def __init__(self, job: Job, file: LedgerFile, ledger: Ledger) -> None:
+        self._job, self._file, self._ledger = job, file, ledger
+        self._progress = Progress(len(job.items))
+        self._stopped: Exit | None = None
+        self._out_of_spawns = False
+
+    async def run(self, args: Args) -> Agent | None:
+        """The guest as the run leaves it, or None if nothing was left to do."""
+        stop, progress = Stop(args.timeout), self._progress
+        try:
+            async with client_for(progress) as fleet:
+                todo = await plan(fleet, self._job, self._ledger, self._file, fresh=args.fresh)
+                if todo.guest is None or not args.detach:
+                    self._repeat_earlier()
+                if (guest := todo.guest) is None:
+                    return None
+                progress.note(report.opening(guest.id, (await fleet.limits(guest.id)).summary))
+                work = self._detach(guest, todo) if args.detach else self._attend(fleet, guest, todo)
+                try:
+                    guest = await until_stopped(fleet, guest.id, stop, work)
+                except FleetError:
+                    if len(await fleet.all_agents(guest.id)) == 1:
+                        await fleet.cancel(guest.id)
+                    raise
+                self._stopped = stop.status
+                if progress.waiting:
+                    # Results that came in while this run was stopping.
+                    for worker in await fleet.all_agents(guest.id, ended=True):
+                        if worker.outcome is Outcome.DONE:
+                            progress.settle(worker)
+                return guest
+        finally:
+            progress.close()
+
+    def _repeat_earlier(self) -> None:
+        """So that the output of the last run is always the whole batch, even with `> FILE`."""
+        earlier = [(item, row) for item in self._job.items if (row := self._ledger.done.get(item.key))]
+        if earlier:
+            total = len(self._job.items)
+            screen.err(f"going on: {len(earlier):,} of {total:,} lines were done earlier (--fresh starts over)")
+        for item, row in earlier:
+            self._progress.emit(item, replace(row, line=item.line, earlier=True))
+
+    async def _detach(self, guest: Agent, todo: Plan) -> Agent:
+        await self._start(guest, todo.to_start)
+        return guest
+
+    async def _attend(self, fleet: AsyncClient, guest: Agent, todo: Plan) -> Agent:
+        self._progress.expect(guest.id, todo.todo, todo.over)
+        attendant = Attendant(fleet, guest, self._progress)
+        started = asyncio.Event()
+
+        async def finish() -> Agent:
+            refused = await self._start(guest, todo.to_start)
+            started.set()
+            await attendant.until(lambda: len(self._progress.waiting) <= refused)
+            await fleet.cancel(guest.id)
+            return await fleet.wait(guest.id, timeout=0)
+
+        async def attend() -> Agent:
+            rested = await attendant.attend()
+            if rested.state is State.PAUSED:
+                # Every line is handed over first, so that `fleetctl resume` finishes the batch.
+                await started.wait()
+            return rested
+
+        return await first_of(finish(), attend())
+
+    async def _start(self, guest: Agent, items: list[Item]) -> int:
+        """Start a worker for each item, and return how many `max_spawns` refused. They queue for slots in order."""
+        queue, started = iter(items), 0
+
+        async def send(client: AsyncClient) -> None:
+            nonlocal started
+            for item in queue:
+                prompt = self._job.template.replace("{}", item.text)
+                try:
+                    await client.call("spawn", Agent, self._job.worker | {"prompt": prompt, "name": item.worker_name})
+                except FleetError as error:
+                    if error.code is not Code.LIMIT:
+                        raise
+                    self._out_of_spawns = True
+                    return
+                started += 1
+
+        async with AsyncClient(guest.socket, start=False) as client:
+            await asyncio.gather(*(send(client) for _ in range(_AT_ONCE)))
+        return len(items) - started
+
+    def conclude(self, link: Link, ended: Agent | None, seconds: float) -> Exit:
+        progress, total = self._progress, len(self._job.items)
+        left = total - len(progress.done)
+        if left:
+            self._ledger.done |= progress.done
+            with suppress(OSError):  # The journal has these too, until it is pruned.
+                self._file.save(self._ledger)
+        else:
+            self._file.forget()
+        failed = f", {len(progress.failed):,} failed" if progress.failed else ""
+        screen.err(f"{len(progress.done):,} of {wording.plural(total, 'line')} done{failed}")
+        if ended is None:
+            return Exit.DONE
+        guest = msgspec.to_builtins(ended)
+        if ended.state is State.PAUSED:
+            report.cause(guest)
+        elif self._out_of_spawns:
+            screen.err(
+                f"{STDERR.paint(YELLOW, 'stopped:')} the batch used all {ended.limits.max_spawns:,} of its spawns"
+            )
+        if left:
+            screen.err(f"Run the same command again to go on with the other {wording.plural(left, 'line')}.")
+        report.changes(link, guest)
+        report.bill(guest, format_duration(seconds))
+        return self._status(ended) if left else Exit.DONE
+
+    def _status(self, guest: Agent) -> Exit:
+        if self._stopped is not None:
+            return self._stopped
+        if guest.state is State.PAUSED or self._out_of_spawns:
+            return Exit.LIMIT
+        statuses = (status_of_agent({"state": "ended", "outcome": row.outcome}) for row in self._progress.failed)
+        return min(statuses, default=Exit.CANCELLED)

@@ -1,0 +1,78 @@
+"""List the live agents as a tree. Each row's spend includes the agents below it."""
+
+import time
+from collections.abc import Iterator
+
+from fleetctl import layout, sanitise, screen, wording
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+from fleetctl.screen import DIM
+from fleetd.protocol.durations import format_duration
+from fleetd_client.link import Link
+from fleetd_client.wire import Json
+
+EXAMPLES = """\
+fleetctl agents
+fleetctl agents --all --trunks
+fleetctl agents k3x9
+fleetctl agents --json | jq -r '.agents[].id'
+"""
+
+
+_HEADER = ("ID", "NAME", "STATE", "FUEL", "STEPS", "TOKENS", "COST", "AGE", "DOING")
+
+
+def declare(parser: Parser) -> None:
+    parser.add_id("list this agent and all below it, ended or not", optional=True)
+    parser.add_argument("-a", "--all", "--ended", dest="ended", action="store_true", help="include ended agents")
+    parser.add_argument("--trunks", action="store_true", help="one row for each tree, newest first")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only the ids")
+
+
+def run(args: Args) -> Exit:
+    agents = list(Link().agents(id=args.id, ended=args.ended or args.id is not None, trunks=args.trunks))
+    if args.json:
+        screen.out_json({"agents": agents, "cursor": None})
+    elif not agents:
+        if not args.quiet:
+            screen.err("No agents yet." if args.ended else "No live agents. Add --all for those that have ended.")
+    elif args.quiet:
+        screen.out("\n".join(agent["id"] for agent in agents))
+    else:
+        rows = [_row(agent, branches) for agent, branches in as_tree(agents)]
+        spare = ("AGE", "FUEL", "TOKENS", "STEPS", "DOING")
+        screen.out(layout.table(_HEADER, rows, right=_HEADER[3:8], spare=spare, flexible="NAME"))
+    return Exit.DONE
+
+
+def as_tree(agents: list[Json]) -> Iterator[tuple[Json, str]]:
+    """Each agent after its parent, with the branches to draw before its name."""
+    listed = {agent["id"] for agent in agents}
+    children: dict[str | None, list[Json]] = {}
+    for agent in agents:
+        children.setdefault(agent["parent"] if agent["parent"] in listed else None, []).append(agent)
+    stack = [(agent, "", "") for agent in reversed(children.get(None, []))]
+    while stack:
+        agent, branches, indent = stack.pop()
+        yield agent, branches
+        for index, child in enumerate(reversed(children.get(agent["id"], []))):
+            stack.append((child, indent + ("├ " if index else "└ "), indent + ("│ " if index else "  ")))
+
+
+def _row(agent: Json, branches: str) -> list[layout.Cell]:
+    spent = agent["subtree_spent"]
+    doing = agent.get("error") or agent.get("action") or ""
+    if agent["state"] == "paused":
+        doing = wording.resume_command(agent) if agent["parent"] is None else ""
+    kind = "" if agent["kind"] == "worker" else f" ({agent['kind']})"
+    return [
+        agent["id"],
+        branches + sanitise.one_line(agent["name"]) + kind,
+        wording.state(agent),
+        str(agent["fuel"]),
+        str(agent["steps"]),
+        f"{spent['tokens']:,}",
+        wording.cost(spent["usd"]) if spent["usd"] else "-",
+        format_duration(max(round(time.time() - agent["created"]), 0)),
+        (sanitise.one_line(doing[:200]), DIM),
+    ]

@@ -1,0 +1,27 @@
+"""List the commands that wait for your approval, from every tree."""
+
+from fleetctl import cards, screen
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+from fleetctl.screen import STDOUT
+from fleetd_client.link import Link
+
+EXAMPLES = """\
+fleetctl approvals
+fleetctl approvals --json | jq -r '.approvals[].command'
+"""
+
+
+def declare(parser: Parser) -> None:
+    """It has no arguments of its own."""
+
+
+def run(args: Args) -> Exit:
+    result = Link().call("approvals")
+    if args.json:
+        screen.out_json(result)
+    elif approvals := result["approvals"]:
+        screen.out("\n\n".join("\n".join([*cards.card(each, STDOUT), cards.how_to_answer(each)]) for each in approvals))
+    else:
+        screen.err("Nothing waits for you.")
+    return Exit.DONE

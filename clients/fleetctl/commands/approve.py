@@ -1,0 +1,29 @@
+"""Allow or refuse a command that waits. `fleetctl approvals` shows the cards."""
+
+from fleetctl import screen
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+from fleetd_client.link import Link
+
+EXAMPLES = """\
+fleetctl approve a7f2
+fleetctl approve a7f2 --always
+fleetctl approve a7f2 --deny --text "Use the vendored copy"
+"""
+
+
+def declare(parser: Parser) -> None:
+    parser.add_id("the card's id, or its agent's id or name")
+    answer = parser.add_mutually_exclusive_group()
+    answer.add_argument("--deny", action="store_true", help="refuse the command")
+    answer.add_argument("--always", action="store_true", help="allow this exact command in this tree from now on")
+    parser.add_argument("-m", "--text", "--reason", help="a note for the agent")
+
+
+def run(args: Args) -> Exit:
+    result = Link().call("approve", id=args.id, allow=not args.deny, text=args.text, always=args.always)
+    if args.json:
+        screen.out_json(result)
+    else:
+        screen.out("refused" if args.deny else "allowed")
+    return Exit.DONE

@@ -1,0 +1,18 @@
+"""Stop a chat's turn and its workers, and leave the chat idle."""
+
+from fleetctl import report
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+from fleetd_client.link import Link
+
+EXAMPLES = """\
+fleetctl interrupt k3x9
+"""
+
+
+def declare(parser: Parser) -> None:
+    parser.add_id()
+
+
+def run(args: Args) -> Exit:
+    return report.state_line(Link().call("interrupt", id=args.id), as_json=args.json)

@@ -1,0 +1,64 @@
+"""Show an agent's conversation, with each tool call and each step's cost."""
+
+from collections.abc import Iterator
+
+from fleetctl import sanitise, screen
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+from fleetctl.transcript import Transcript
+from fleetd_client.link import Link
+from fleetd_client.wire import Json
+
+EXAMPLES = """\
+fleetctl log k3x9
+fleetctl log k3x9 --follow
+fleetctl log k3x9 --full | less
+"""
+
+
+def declare(parser: Parser) -> None:
+    parser.add_id()
+    parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the agent ends")
+    parser.add_argument("--full", action="store_true", help="show thinking, and tool inputs and results whole")
+
+
+def run(args: Args) -> Exit:
+    link = Link()
+    # From here on the id is exact, whatever takes the name meanwhile.
+    id = link.call("wait", id=args.id, timeout=0)["id"]
+    if args.json and not args.follow:
+        pages = list(_pages(link, id, None))
+        screen.out_json(pages[-1] | {"lines": [line for page in pages for line in page["lines"]]})
+        return Exit.DONE
+    transcript, cursor = Transcript(full=args.full), None
+    for _ in _news(id) if args.follow else [None]:
+        for page in _pages(link, id, cursor):
+            cursor = page["cursor"]
+            render = (lambda line: [sanitise.as_json(line)]) if args.json else transcript.rows
+            if rows := [row for line in page["lines"] for row in render(line)]:
+                screen.out("\n".join(rows))
+    return Exit.DONE
+
+
+def _pages(link: Link, id: str, cursor: str | None) -> Iterator[Json]:
+    while True:
+        yield (page := link.call("log", id=id, cursor=cursor))
+        if not page["more"]:
+            return
+        cursor = page["cursor"]
+
+
+def _news(id: str) -> Iterator[None]:
+    """Yields at once, and then whenever the agent's log may have grown, until the agent ends."""
+    from fleetd.protocol.agents import State
+    from fleetd.protocol.events import StateEvent
+    from fleetd_client.client import Client
+
+    fleet = Client()
+    with fleet.watch(id, text=False) as events:
+        ended = fleet.wait(id, timeout=0).state is State.ENDED
+        yield
+        while not ended:
+            if (event := next(events)).agent == id:
+                ended = isinstance(event, StateEvent) and event.state is State.ENDED
+                yield

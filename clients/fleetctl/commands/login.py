@@ -1,0 +1,58 @@
+"""Store your Anthropic API key, in a file that only you can read.
+
+It asks without showing what you type, or reads stdin. A running daemon uses
+the key from its next request.
+"""
+
+import os
+import re
+from getpass import getpass
+from pathlib import Path
+
+from fleetctl import inputs, sanitise, screen
+from fleetctl.exits import Exit, Failure
+from fleetctl.parsing import Args, Parser
+from fleetctl.private_file import write_private
+from fleetd.protocol import places
+
+EXAMPLES = """\
+fleetctl login
+pass show anthropic | fleetctl login
+fleetctl login --forget
+"""
+
+
+_QUESTION = "API key (from https://console.anthropic.com/settings/keys): "
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument("--forget", action="store_true", help="delete the stored key")
+
+
+def run(args: Args) -> Exit:
+    if os.environ.get("FLEETD_AGENT"):
+        raise Failure("only the owner can log in, and this is an agent's shell")
+    path = Path(places.key_file(places.state_dir()))
+    if args.forget:
+        path.unlink(missing_ok=True)
+    else:
+        write_private(path, f"{_read_key()}\n".encode())
+    if args.json:
+        screen.out_json({"key_file": str(path), "stored": not args.forget})
+    else:
+        screen.out("no key is stored now" if args.forget else f"stored in {sanitise.exact(str(path))}")
+    return Exit.DONE
+
+
+def _read_key() -> str:
+    """A password manager prints the secret first, and may add notes below it."""
+    try:
+        text = getpass(_QUESTION) if os.isatty(0) else inputs.read_text(inputs.STDIN)
+    except EOFError:
+        text = ""
+    key = text.strip().partition("\n")[0].strip()
+    if not key:
+        raise Failure("no key was given, so nothing was stored", Exit.USAGE)
+    if not re.fullmatch(r"[!#-&(-~]{1,1000}", key) or key.startswith("ANTHROPIC_API_KEY="):
+        raise Failure("that is not an API key: give the key alone, with no spaces, quotes or name", Exit.USAGE)
+    return key

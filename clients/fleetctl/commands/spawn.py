@@ -1,0 +1,70 @@
+"""Give a task to a new tree of agents, and stay with it.
+
+Progress goes to stderr, and the result alone to stdout. Ctrl-C cancels the
+tree, and closing the terminal leaves it running. Piped input is added to the
+prompt.
+"""
+
+from fleetctl import inputs, report, screen, tree_flags
+from fleetctl.exits import Exit, Failure
+from fleetctl.parsing import Args, Parser, duration
+from fleetd_client.link import Link
+
+EXAMPLES = """\
+fleetctl spawn "Make the failing tests pass"
+git diff | fleetctl spawn --read-only "Review this change"
+fleetctl spawn --max-usd 2 --timeout 20m --file task.md
+fleetctl spawn --schema bugs.json "List the bugs" | jq .
+fleetctl spawn --each files.txt "Review {}" > reviews.jsonl
+id=$(fleetctl spawn -d --worktree "Upgrade the dependencies")
+"""
+
+
+def declare(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] [PROMPT]"
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task, or - to read it from stdin")
+    parser.add_argument("-f", "--file", metavar="FILE", help="read the task from a file, or add the file to PROMPT")
+    parser.add_argument("-n", "--no-stdin", action="store_true", help="leave stdin alone, as in a `while read` loop")
+    parser.add_argument("-d", "--detach", action="store_true", help="print the id and return")
+    parser.add_argument("--schema", metavar="FILE", help="a JSON Schema for the result, in a file or in place")
+    parser.add_argument(
+        "--timeout", type=duration, metavar="TIME", help="cancel the tree after this long, and exit 124"
+    )
+    parser.add_argument("--each", metavar="FILE", help="one worker for each line, which replaces {} in the prompt")
+    parser.add_argument("--fresh", action="store_true", help="with --each: start over, and do not go on from a stop")
+    parser.add_key()
+    tree_flags.add_tree_flags(parser)
+
+
+def run(args: Args) -> Exit:
+    _check(args)
+    schema = {} if args.schema is None else {"schema": inputs.schema(args.schema)}
+    lines = None if args.each is None else inputs.lines(args.each)
+    prompt = inputs.prompt(args.prompt, args.file, use_stdin=not args.no_stdin and "-" not in (args.each, args.schema))
+    if lines is not None and "{}" not in prompt:
+        raise Failure('with --each, the prompt needs {} where each line goes, as in "Review {}"', Exit.USAGE)
+    link = Link()
+    params = tree_flags.tree_params(args, link) | schema
+    if lines is not None:
+        from fleetctl.batch.run import spawn_each
+
+        return spawn_each(link, args, prompt, lines, params)
+    params |= {"prompt": prompt, "key": args.key}
+    if args.detach:
+        agent = link.call("spawn", **params)
+        screen.err(report.opening(agent["id"], link.call("limits", id=agent["id"])["summary"]))
+        return report.new_id(agent, as_json=args.json)
+    from fleetctl.attached.run import spawn_attached
+
+    return spawn_attached(link, params, timeout=args.timeout, as_json=args.json)
+
+
+def _check(args: Args) -> None:
+    if args.detach and args.timeout is not None:
+        raise Failure("--timeout needs an attached run: with -d, use --ceiling", Exit.USAGE)
+    if args.fresh and args.each is None:
+        raise Failure("--fresh goes with --each", Exit.USAGE)
+    if args.key is not None and args.each is not None:
+        raise Failure("--each takes no --key: running a batch again already goes on where it stopped", Exit.USAGE)
+    if [args.prompt, args.file, args.each, args.schema].count("-") > 1:
+        raise Failure("only one of the prompt, --each and --schema can come from stdin", Exit.USAGE)

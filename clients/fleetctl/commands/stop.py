@@ -1,0 +1,26 @@
+"""Stop the daemon. Live trees stand still, and go on when it next starts."""
+
+from fleetctl import daemon_control, screen, wording
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+
+EXAMPLES = """\
+fleetctl stop
+"""
+
+
+def declare(parser: Parser) -> None:
+    """It has no arguments of its own."""
+
+
+def run(args: Args) -> Exit:
+    status = daemon_control.stop()
+    if args.json:
+        screen.out_json({})
+    elif status is None:
+        screen.out("no daemon was running")
+    elif live := status["live_agents"]:
+        screen.out(f"stopped; {wording.plural(live, 'live agent')} will go on when it next starts")
+    else:
+        screen.out("stopped")
+    return Exit.DONE

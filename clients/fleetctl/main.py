@@ -1,0 +1,78 @@
+"""The entry point: find the command, run it, and turn what went wrong into a message and an exit status."""
+
+import io
+import os
+import sys
+
+from fleetctl import screen
+from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS
+from fleetctl.exits import Exit, Failure, status_of_error
+from fleetctl.parsing import Parser, load, suggestion
+from fleetd.protocol import VERSION
+from fleetd.protocol.errors import FleetError
+
+_INTRO = "Run trees of Claude agents, within exact limits.\n\nusage: fleetctl COMMAND [options]"
+_OUTRO = """\
+Examples:
+  fleetctl login
+  fleetctl spawn "Make the failing tests pass"
+  fleetctl spawn --max-usd 2 --read-only "Review this package"
+  fleetctl spawn --each files.txt "Review {}" > reviews.jsonl
+
+Every command has --help and --json. A name or a unique prefix works as an ID.
+Exit status: 0 done, 1 failed, 2 usage, 3 no daemon, 4 stopped by a limit,
+5 cancelled, 124 timed out, 130 Ctrl-C."""
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        return _run(sys.argv[1:])
+    except BrokenPipeError:
+        # Python flushes both streams again as it exits, and would complain.
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(nowhere, 1)
+        os.dup2(nowhere, 2)
+        return Exit.BROKEN_PIPE
+
+
+def _run(words: list[str]) -> Exit:
+    try:
+        return _dispatch(words)
+    except KeyboardInterrupt:
+        screen.err("")
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        raise
+    except (Failure, FleetError, OSError) as error:
+        screen.complain(str(error))
+        return status_of_error(error)
+
+
+def _dispatch(words: list[str]) -> Exit:
+    if words[:1] == ["--json"] and len(words) > 1:
+        words = [words[1], "--json", *words[2:]]
+    elif words[:1] == ["help"]:
+        words = [*words[1:2], "--help"]
+    if not words or words[0] in ("-h", "--help"):
+        (screen.out if words else screen.err)(_overview())
+        return Exit.DONE if words else Exit.USAGE
+    if words[0] in ("-V", "--version"):
+        screen.out(f"fleetctl {VERSION}")
+        return Exit.DONE
+    name = ALIASES.get(words[0], words[0])
+    if name not in COMMANDS:
+        hint = suggestion(SYNONYMS.get(name, name), COMMANDS)
+        raise Failure(f"there is no command {name!r}.{hint} See `fleetctl --help`.", Exit.USAGE)
+    parser = Parser(f"fleetctl {name}")
+    return load(name, parser).run(parser.read(words[1:]))
+
+
+def _overview() -> str:
+    groups = [
+        "\n".join([screen.STDOUT.bold(f"{title}:"), *(f"  {name:<13}{summary}" for name, summary in group.items())])
+        for title, group in GROUPS.items()
+    ]
+    return "\n\n".join([_INTRO, *groups, _OUTRO])

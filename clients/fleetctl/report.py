@@ -1,0 +1,98 @@
+"""What is said of a run: its result on stdout, and on stderr its worst case, its end, its changes and its cost."""
+
+from fleetctl import sanitise, screen, wording
+from fleetctl.exits import Exit, status_of_agent
+from fleetctl.screen import GREEN, RED, STDERR, STDOUT, YELLOW, Screen
+from fleetd.protocol.errors import FleetError
+from fleetd_client.link import Link
+from fleetd_client.wire import Json
+
+_MARKS = {"added": ("A", GREEN), "modified": ("M", YELLOW), "deleted": ("D", RED)}
+_FILES_SHOWN = 20
+
+
+def opening(id: str, worst_case: str) -> str:
+    return f"{STDERR.bold(id)}: {sanitise.one_line(worst_case)}"
+
+
+def result(agent: Json, *, as_json: bool, has_schema: bool = False) -> None:
+    """A pipe gets the text as it is. Findings are marked as partial on stderr, so that stdout stays theirs."""
+    value, complete = agent.get("result"), status_of_agent(agent) is Exit.DONE
+    if as_json:
+        screen.out_json(agent)
+    elif (complete and has_schema) or not isinstance(value, str | None):
+        screen.out_json(value)
+    elif value:
+        if not complete:
+            screen.err(STDERR.paint(YELLOW, "partial: these are the findings so far, not a finished result"))
+        screen.out((sanitise.prose(value) if STDOUT.is_terminal else value).removesuffix("\n"))
+
+
+def cause(agent: Json) -> None:
+    """Why there is no complete result, and the next step."""
+    if agent["state"] == "paused":
+        reason = (agent.get("pause") or {}).get("message", "the wallet is empty")
+        screen.err(f"{STDERR.paint(YELLOW, 'paused:')} {sanitise.prose(reason)}.")
+        screen.err(f"Continue with: {wording.resume_command(agent)}")
+    elif (outcome := agent.get("outcome") or agent.get("turn_outcome")) not in (None, "done"):
+        word, colour = wording.state({**agent, "outcome": outcome})
+        screen.err(f"{STDERR.paint(colour, f'{word}:')} {sanitise.prose(agent.get('error') or 'no cause was given')}")
+        if outcome in ("step_limit", "reaped") and agent["parent"] is None:
+            screen.err(f'Continue with: fleetctl message {agent["id"]} "Go on"')
+
+
+def changed_files(files: list[Json], on: Screen) -> list[str]:
+    rows = []
+    for file in files:
+        mark, colour = _MARKS.get(file["kind"], ("?", ""))
+        rows.append(f"  {on.paint(colour, mark)} {sanitise.exact(file['path'])}")
+    return rows
+
+
+def changes(link: Link, agent: Json) -> None:
+    if worktree := agent.get("worktree"):
+        screen.err(f"worktree {sanitise.exact(worktree['path'])}, on branch {sanitise.exact(worktree['branch'])}")
+    if agent["access"] != "write" or not link.is_owner:
+        return
+    try:
+        files = link.call("diff", id=agent["id"], patch=False)["files"]
+    except FleetError as error:
+        screen.err(f"the changed files are not known: {sanitise.prose(error.message)}")
+        return
+    if files:
+        screen.err(f"{wording.plural(len(files), 'file')} changed:")
+        screen.err("\n".join(changed_files(files[:_FILES_SHOWN], STDERR)))
+        if len(files) > _FILES_SHOWN:
+            screen.err(f"  and {len(files) - _FILES_SHOWN:,} more")
+        screen.err(
+            STDERR.dim(f"Review with `fleetctl diff {agent['id']}`, put back with `fleetctl undo {agent['id']}`")
+        )
+
+
+def bill(agent: Json, *details: str) -> None:
+    screen.err(STDERR.dim(", ".join([f"spent {wording.spend(agent['subtree_spent'])}", *details])))
+
+
+def state_line(agent: Json, *, as_json: bool) -> Exit:
+    """For a command that acts on an agent and returns at once."""
+    if as_json:
+        screen.out_json(agent)
+    else:
+        screen.out(f"{wording.who(agent)}: {wording.state(agent)[0]}")
+        if agent["state"] == "paused":
+            cause(agent)
+    return Exit.DONE
+
+
+def new_id(agent: Json, *, as_json: bool) -> Exit:
+    """For a command that makes an agent and returns at once, so that `id=$(fleetctl ...)` works."""
+    if as_json:
+        screen.out_json(agent)
+    else:
+        screen.out(agent["id"])
+    return Exit.DONE
+
+
+def not_covered(changes: Json) -> None:
+    if gaps := changes["not_covered"]:
+        screen.err(STDERR.dim(f"Not covered: {'; '.join(map(sanitise.one_line, gaps))}"))

@@ -1,0 +1,63 @@
+"""A conversation, as `log` shows it. Whatever a model or a tool wrote is indented, so it cannot pass for a heading."""
+
+import time
+
+from fleetctl import sanitise, wording
+from fleetctl.layout import clip
+from fleetctl.screen import BOLD, CYAN, DIM, GREEN, PLAIN, RED, STDOUT
+from fleetd_client.wire import Json
+
+_RESULT_LINES = 6
+_SENDERS = {"owner": "you", "wakeup": "wakeup", "fleetd": "fleetd"}
+
+
+class Transcript:
+    def __init__(self, *, full: bool) -> None:
+        self._full = full
+        self._turn: int | None = None
+        self._steps = 0
+
+    def rows(self, line: Json) -> list[str]:
+        heading = []
+        if line["turn"] != self._turn:
+            self._turn, self._steps = line["turn"], 0
+            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(line["at"]))
+            heading = [STDOUT.dim(f"── turn {self._turn}, {when}")]
+        return heading + self._body(line)
+
+    def _body(self, line: Json) -> list[str]:
+        text = line.get("text", "")
+        match line["type"]:
+            case "mail":
+                source, sender = line.get("source", ""), sanitise.one_line(line.get("sender") or "")
+                who = _SENDERS.get(source) or f"{'outcome of' if source == 'outcome' else 'agent'} {sender}"
+                return [STDOUT.paint(GREEN, f"{who}:"), *_indented(text)]
+            case "said":
+                return [STDOUT.paint(BOLD, "model:"), *_indented(text)]
+            case "thinking" if self._full:
+                return [STDOUT.dim("thinking:"), *_indented(text, DIM)]
+            case "tool_call":
+                title = STDOUT.paint(CYAN, f"→ {sanitise.one_line(line.get('title') or line['name'])}")
+                return [title, *_indented(sanitise.as_json(line.get("input"), 2), DIM)] if self._full else [title]
+            case "tool_result":
+                return self._result(text, RED if line.get("is_error") else DIM)
+            case "step":
+                self._steps += 1
+                dropped = f" ({sanitise.one_line(text)})" if text else ""
+                return [STDOUT.dim(f"· step {self._steps}: {wording.spend(line['cost'])}{dropped}")]
+            case "compacted":
+                return [STDOUT.dim("── the conversation was replaced by a summary"), *_indented(text, DIM)]
+        return []
+
+    def _result(self, text: str, colour: str) -> list[str]:
+        if self._full:
+            return _indented(text, colour)
+        lines, room = text.splitlines(), (STDOUT.width or 200) - 2
+        shown = [clip(sanitise.prose(line[: room + 1]).expandtabs(4), room) for line in lines[:_RESULT_LINES]]
+        if (more := len(lines) - _RESULT_LINES) > 0:
+            shown.append(f"… {wording.plural(more, 'more line')} (--full)")
+        return _indented("\n".join(shown), colour)
+
+
+def _indented(text: str, colour: str = PLAIN) -> list[str]:
+    return [f"  {STDOUT.paint(colour, line)}" if line else "" for line in sanitise.prose(text).splitlines()]
