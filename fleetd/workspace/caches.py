@@ -15,11 +15,12 @@ _leasing = threading.Lock()
 
 
 class Cache(Struct, frozen=True):
-    """`readable` says that its tool can work from it without writing to it."""
+    """`readable` says that its tool can work from it without writing to it, and `variable` that it can be moved."""
 
     name: str
     path: str
     readable: bool = False
+    variable: str | None = None
 
 
 def caches_of(command: Command) -> list[Cache]:
@@ -27,7 +28,7 @@ def caches_of(command: Command) -> list[Cache]:
     cache, cargo = place("XDG_CACHE_HOME", ".cache"), place("CARGO_HOME", ".cargo")
     go = place("GOPATH", "go").partition(":")[0]
     return [
-        Cache("uv", place("UV_CACHE_DIR", f"{cache}/uv")),
+        Cache("uv", place("UV_CACHE_DIR", f"{cache}/uv"), variable="UV_CACHE_DIR"),
         Cache("pip", place("PIP_CACHE_DIR", f"{cache}/pip")),
         Cache("npm", place("NPM_CONFIG_CACHE", ".npm") + "/_cacache", readable=True),
         Cache("corepack", f"{cache}/node/corepack", readable=True),
@@ -41,21 +42,30 @@ def caches_of(command: Command) -> list[Cache]:
     ]
 
 
-def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> None:
-    """`alone` is false while another command of this agent runs: two overlays cannot share a writable layer."""
-    copies = _lease(command)
+def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> dict[str, str]:
+    """Returns the variables of caches that had to move.
+
+    `alone` is false while another command of this agent runs: two overlays cannot share a writable layer.
+    """
+    copies, moved = _lease(command), {}
     for cache in caches_of(command):
-        real = mounts.trace(cache.path)
+        place = real = mounts.trace(cache.path)
         if within(real, command.workspace.root) and mounts.can_change(real):
             continue
+        # A program may be installed in a cache, as fleetd is under uvx. Commands must not write around its mounts.
+        if mounts.has_mounts_below(real):
+            if cache.variable is None:
+                continue
+            place = moved[cache.variable] = f"/var/cache/{cache.name}"
         own, exists = os.path.join(copies, cache.name), os.path.isdir(real)
         if exists and overlays:
             layer = ("--overlay", _made(f"{own}.upper"), _made(f"{own}.work")) if alone else ("--tmp-overlay",)
-            mounts.put(real, Backing.EMPTY, "--overlay-src", real, *layer)
+            mounts.put(place, Backing.EMPTY, "--overlay-src", real, *layer)
         elif exists and cache.readable and not command.network and not os.listdir(_made(own)):
-            mounts.bind(real, writable=False)
+            mounts.put(place, Backing.HOST, "--ro-bind", real)
         else:
-            mounts.put(real, Backing.KEPT, "--bind", _made(own))
+            mounts.put(place, Backing.KEPT, "--bind", _made(own))
+    return moved
 
 
 def _lease(command: Command) -> str:

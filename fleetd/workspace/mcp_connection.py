@@ -5,7 +5,7 @@ import os
 import shutil
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import anyio
@@ -159,9 +159,7 @@ class Connection:
 
 
 async def _send(messages: ObjectReceiveStream[SessionMessage], writer: asyncio.StreamWriter) -> None:
+    """Never waits for the server to read, so that one which hangs cannot hold up a cancellation."""
     async for sent in messages:
-        # The reading side notices a dead server, and reports it.
-        with suppress(ConnectionError):
-            if not writer.is_closing():
-                writer.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-                await writer.drain()
+        if not writer.is_closing():
+            writer.write(sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")

@@ -26,6 +26,9 @@ class Mounts:
     def __init__(self) -> None:
         self._table: dict[str, Mount] = {}
 
+    def __len__(self) -> int:
+        return sum(mount.backing is not Backing.LINK for mount in self._table.values())
+
     def put(self, path: str, backing: Backing, *options: str) -> None:
         self._table[path] = Mount(backing, options)
 
@@ -79,6 +82,9 @@ class Mounts:
     def shows(self, real: str) -> bool:
         mount = self._table.get(self._holder(real))
         return mount is not None and mount.backing is Backing.HOST
+
+    def has_mounts_below(self, real: str) -> bool:
+        return any(path.startswith(f"{real}/") for path in self._table)
 
     def can_change(self, real: str) -> bool:
         return self.shows(real) and self._table[self._holder(real)].options[0] == "--bind"

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from fleetd.protocol.errors import over_limit
 from fleetd.workspace import bubblewrap
 from fleetd.workspace.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.caches import mount_caches
@@ -26,6 +27,7 @@ from fleetd.workspace.toolchains import installation, toolchain_paths
 __all__ = ["SHARED", "Launch", "enclose", "overlays_work", "sandbox_problem"]
 
 SHARED = "/.fleetd"
+MOST_MOUNTS = 750
 _SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store",
 )  # fmt: skip
@@ -54,18 +56,24 @@ def enclose(command: Command, argv: list[str], env: dict[str, str], *, overlays:
         mounts.hide(path)
     hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
     _mount_toolchains(mounts, command, private, hidden)
-    mount_caches(mounts, command, overlays=overlays, alone=alone)
+    moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
     mount_repository(mounts, root, command.writable)
     for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
         mounts.hide(path)
     forbidden = protect(mounts, root, masked) if command.writable else []
+    if len(mounts) > MOST_MOUNTS:
+        raise over_limit(
+            f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
+            "repositories to protect. Work in a smaller folder."
+        )
 
     env = {
         **({} if command.network else _OFFLINE),
         "UV_LINK_MODE": "copy",
         **_user(),
         **env,
+        **moved,
         "HOME": home,
         "TMPDIR": "/tmp",
         "FLEETD_SOCKET": f"{SHARED}/socket",

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from fleetd.protocol.toolchain import CERTIFICATE_VARIABLES
 from fleetd.workspace.command import Command
+from fleetd.workspace.confine import Workspace, is_hidden
 from fleetd.workspace.names import within
 
 # Version managers, whose shims lead to programs that are on no PATH: the variable that moves each, and its default.
@@ -45,7 +46,7 @@ def toolchain_paths(command: Command) -> Iterator[str]:
     folders = env.get("PATH", "").split(":")
     folders += (os.path.join(env[variable], "bin") for variable in _PREFIX_VARIABLES if variable in env)
     for folder in dict.fromkeys(map(os.path.normpath, filter(os.path.isabs, folders))):
-        yield from _program_folder(folder, command.workspace.root)
+        yield from _program_folder(folder, command.workspace)
     # A project's virtualenv is often used without being activated.
     yield from _interpreter_of(os.path.join(command.workspace.root, ".venv"))
 
@@ -66,13 +67,14 @@ def installation(folder: str) -> Iterator[str]:
         yield from (path for part in parts if not os.path.islink(path := os.path.join(prefix, part)))
 
 
-def _program_folder(folder: str, root: str) -> Iterator[str]:
+def _program_folder(folder: str, workspace: Workspace) -> Iterator[str]:
     """Agents write to workspaces, virtualenvs and node_modules, so a link there must not choose what is shown."""
     real = os.path.realpath(folder)
     prefix, name = os.path.split(real)
+    in_reach = any(within(path, workspace.root) and not is_hidden(workspace, path) for path in (folder, real))
     if _is_virtualenv(prefix):
         yield from (folder, *installation(real)) if name == "bin" else ()
-    elif not within(folder, root) and not within(real, root) and (name in _PROGRAM_FOLDERS or real == folder):
+    elif not in_reach and (name in _PROGRAM_FOLDERS or real == folder):
         yield folder
         yield from installation(real)
         if name != ".bin" and real not in ("/usr/bin", "/usr/sbin"):

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from fleetd.protocol.errors import FleetError
 from tests.support.commands import listening, need_sandbox, open_bench
 
 PYTHON = f"{os.path.realpath(sys.executable)} -I -S"
@@ -164,3 +165,10 @@ async def test_a_reader_may_work_in_the_home_folder_or_above_it(bench):
     assert await bench.output("tool; ! grep -Rs hush .", cwd=bench.home, writable=False, env=env) == "mine"
     assert await bench.output("ls -A run; test ! -e ~/notes", cwd="/", writable=False) == ""
     assert await bench.output("ls -d work", cwd=bench.root, writable=False) == "work"
+
+
+async def test_a_workspace_with_too_many_repositories_to_protect_is_refused(bench):
+    for number in range(300):
+        bench.write(f"work/{number}/.git/config", "")
+    with pytest.raises(FleetError, match="too many git repositories"):
+        await bench.run("true")

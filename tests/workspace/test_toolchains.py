@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -99,3 +100,18 @@ async def test_downloads_pass_only_to_the_next_writer_in_the_same_workspace(benc
         discard_scratch(str(bench.state / "scratch" / agent))
     assert "by-" not in await bench.output("ls ~/.cache/uv", agent="a2", cwd=other)
     assert await bench.output("ls ~/.cache/uv | grep by-", agent="a3") == "by-writer"
+
+
+@pytest.mark.usefixtures("any_bubblewrap")
+async def test_a_program_that_is_installed_in_the_uv_cache_runs_and_the_cache_still_works(bench):
+    tool = bench.write("home/.cache/uv/archive/x/bin/tool", "#!/bin/sh\necho ran", 0o755)
+    script = 'tool; mkdir -p "$UV_CACHE_DIR/archive"; touch "$UV_CACHE_DIR/archive/new"'
+    assert await bench.output(script, env=on_path(tool.parent)) == "ran"
+    assert os.listdir(bench.home / ".cache/uv/archive") == ["x"]
+
+
+async def test_commands_of_one_agent_can_run_side_by_side(bench):
+    bench.write("home/.cache/uv/old", "")
+    script = "touch {0}; until [ -e {1} ]; do sleep 0.01; done; echo {0} >> ~/.cache/uv/old"
+    await asyncio.gather(bench.output(script.format("a", "b")), bench.output(script.format("b", "a")))
+    assert (bench.home / ".cache/uv/old").read_text() == ""
