@@ -50,12 +50,12 @@ def walk(ws: Workspace, start: str, on_unreadable: Callable[[str], None] | None 
                 rules = rules_of_repository(real)
             if ".gitignore" in entries:
                 rules = rules.adding(real, small_text(".gitignore", fd))
-            folder, check_hidden = Folder(prefix, fd, [], [], []), real in hiding
+            folder, hides = Folder(prefix, fd, [], [], []), real in hiding
             for name, entry in sorted(entries.items()):
-                if name.startswith(STAGED_PREFIX) or (check_hidden and is_hidden(ws, base + name)):
+                if name.startswith(STAGED_PREFIX):
                     continue
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if name in _NEVER or rules.ignore(base, name, is_folder):
+                if name in _NEVER or rules.ignore(base, name, is_folder) or (hides and is_hidden(ws, base + name)):
                     folder.ignored.append(name)
                 elif is_folder:
                     folder.folders.append(name)
