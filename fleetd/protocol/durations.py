@@ -21,7 +21,8 @@ def format_duration(seconds: float) -> str:
     """The two largest units, as in `1h30m`."""
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
-    left, parts = round(seconds), []
+    left = round(seconds)
+    parts: list[str] = []
     for unit in "dhms":
         count, left = divmod(left, _UNITS[unit])
         if count or parts:

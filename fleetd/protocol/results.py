@@ -152,9 +152,10 @@ class FileChange(Struct, frozen=True):
 
 
 class Changes(Struct):
-    """What one checkpoint changed under `root`. A checkpoint is a turn that could write, or an undo.
+    """What one checkpoint changed under `root`. A checkpoint is a turn that changed files.
 
-    `checkpoint` is null when nothing has changed. `not_covered` says what the snapshots leave out.
+    `checkpoint` is null when nothing has changed. `not_covered` says what the snapshots leave out. While a checkpoint
+    is `undone` its diff is empty, and another `undo` brings the changes back.
     """
 
     root: str
@@ -162,6 +163,7 @@ class Changes(Struct):
     files: list[FileChange]
     patch: str | None
     not_covered: list[str]
+    undone: bool = False
 
 
 class Pruned(Struct):

@@ -3,6 +3,7 @@
 LINE_BYTES = 16 * 1024 * 1024
 NESTING = 64
 BATCH = 1000
+BATCH_ANSWER_BYTES = 64 * 1024 * 1024
 CONNECTIONS = 4096
 CALLS_PER_CONNECTION = 10_000
 PROMPT_CHARS = 2_000_000
@@ -12,3 +13,16 @@ SCHEMA_BYTES = 100_000
 NAME_CHARS = 64
 WAKEUPS = 20
 TOOL_RESULT_CHARS = 100_000
+
+
+def too_deep(value: object) -> bool:
+    """Whether decoded JSON has more than NESTING levels."""
+    level = [value]
+    for _ in range(NESTING + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        if not containers:
+            return False
+        level = [item for container in containers for item in container]
+    return True

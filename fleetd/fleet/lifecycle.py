@@ -1,0 +1,159 @@
+"""How a turn starts, and how an agent rests, replies, is stopped and is revived."""
+
+from typing import Any
+
+from fleetd.fleet import ceiling, findings, mail
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.states import state_of
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Kind, Outcome, State
+from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.results import Mail, Source
+
+
+def tell(tree: Tree, agent: AgentRecord, text: str) -> None:
+    """The owner's message. It starts a turn unless the agent is in one, and it renews the clock."""
+    mail.check_room(tree, agent, Source.OWNER, text)
+    guest_at_rest = agent.kind is Kind.GUEST and agent.id not in tree.workers
+    if not agent.live:
+        _revive(tree, agent)
+        start_turn(tree, agent)
+    elif not agent.turns or guest_at_rest or state_of(tree, agent)[0] is State.IDLE:
+        start_turn(tree, agent)
+    agent.turn_outcome = agent.error = None
+    ceiling.renew(tree, agent)
+    mail.post(tree, agent, Mail(Source.OWNER, text))
+
+
+def start_turn(tree: Tree, agent: AgentRecord) -> None:
+    restart_steps(agent)
+    agent.turns += 1
+    agent.urgent = True
+    agent.answer, agent.notes = None, ""
+    tree.record.spawns = 0
+    tree.changes.tree = True
+
+
+def restart_steps(agent: AgentRecord) -> None:
+    agent.steps = agent.misfires = agent.truncated_at = 0
+    agent.announced = False
+    agent.turn_outcome = agent.error = None
+
+
+def _revive(tree: Tree, agent: AgentRecord) -> None:
+    parent = tree.parent_of(agent)
+    if parent is not None and not parent.live:
+        raise wrong_state(
+            f"{agent.id} and its parent {parent.id} have both ended: message the parent, or branch from {agent.id}"
+        )
+    agent.outcome = agent.ended_at = None
+    tree.enlist(agent)
+    if parent is not None:
+        tree.touch(parent)
+
+
+def ask_to_compact(tree: Tree, agent: AgentRecord) -> None:
+    """The owner's wish. An idle chat gets fresh steps for it."""
+    if not agent.live or agent.kind is Kind.GUEST:
+        raise wrong_state(f"{agent.id} has no live conversation to compact")
+    if state_of(tree, agent)[0] is State.IDLE:
+        agent.steps = agent.misfires = 0
+    agent.only_compact |= not agent.busy
+    agent.must_compact = agent.busy = True
+    tree.touch(agent)
+
+
+def rest(tree: Tree, agent: AgentRecord) -> None:
+    """The model has stopped calling tools. `advance` decides whether that is the end."""
+    agent.busy = False
+    tree.touch(agent)
+
+
+def reply(tree: Tree, agent: AgentRecord, result: Any, *, unfinished: bool) -> None:
+    if any(letter.mail.source in (Source.OWNER, Source.OUTCOME) for letter in mail.inbox(tree, agent)):
+        findings.note(agent, findings.as_text(result))
+        raise wrong_state("new mail has arrived, and follows this result: read it, then reply again")
+    if not unfinished:
+        agent.answer = result
+        end(tree, agent, Outcome.DONE)
+        return
+    findings.note(agent, findings.as_text(result))
+    if agent.steps >= tree.record.limits.max_steps:
+        out_of_steps(tree, agent)
+    else:
+        end(tree, agent, Outcome.FAILED, "the agent reported that it could not finish")
+
+
+def out_of_steps(tree: Tree, agent: AgentRecord) -> None:
+    give_up(tree, agent, Outcome.STEP_LIMIT, f"it used all {tree.record.limits.max_steps} of its steps (max_steps)")
+
+
+def give_up(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str) -> None:
+    """A worker ends. A chat only loses its turn, because nothing but a cancel ends a chat."""
+    if agent.kind is not Kind.CHAT:
+        end(tree, agent, outcome, error)
+        return
+    _halt(tree, agent)
+    agent.turn_outcome, agent.error, agent.answer = outcome, error, None
+
+
+def interrupt(tree: Tree, agent: AgentRecord) -> None:
+    if agent.kind is not Kind.CHAT:
+        raise wrong_state(f"{agent.id} is a {agent.kind}, and only a chat can be interrupted: cancel it instead")
+    if not agent.live:
+        raise wrong_state(f"{agent.id} has ended ({agent.outcome}): a message revives it")
+    if state_of(tree, agent)[0] is not State.IDLE:
+        agent.wakeups = []
+        give_up(tree, agent, Outcome.CANCELLED, "interrupted by the owner")
+
+
+def cancel(tree: Tree, agent: AgentRecord, caller: AgentRecord | None) -> list[str]:
+    """The owner (`caller` is None) takes branches too. Returns the ids of the agents that this ended."""
+    if caller is not None and (agent.kind is not Kind.WORKER or caller.within(agent)):
+        raise wrong_state(f"{agent.id} is you, an ancestor of yours or not a worker, so you cannot cancel it")
+    family = tree.agents.values() if tree.children[agent.id] else [agent]
+    live = sorted((kin for kin in family if kin.live and kin.within(agent)), key=lambda kin: kin.number)
+    for target in live if caller is None else [agent]:
+        end(tree, target, Outcome.CANCELLED, f"cancelled by {caller.id if caller else 'the owner'}")
+    return [kin.id for kin in live if not kin.live]
+
+
+def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = None) -> None:
+    """The one way to end: its workers are cancelled first, and then its parent is told."""
+    if not agent.live:
+        return
+    _halt(tree, agent)
+    agent.outcome, agent.error, agent.ended_at = outcome, error, tree.registry.clock.wall()
+    agent.deadline, agent.wakeups = None, []
+    if outcome is Outcome.DONE:
+        agent.notes = ""
+    tree.enlist(agent)
+    tree.changes.tree = True
+    parent = tree.parent_of(agent)
+    if parent is not None and agent.kind is Kind.WORKER:
+        text = findings.as_text(agent.answer) if outcome is Outcome.DONE else agent.notes
+        if parent.kind is not Kind.GUEST:
+            findings.note(parent, findings.from_worker(agent, text))
+        mail.post(tree, parent, Mail(Source.OUTCOME, text, agent.id, agent.name, outcome, error))
+
+
+def _halt(tree: Tree, agent: AgentRecord) -> None:
+    for worker in tree.workers_of(agent):
+        end(tree, worker, Outcome.CANCELLED, f"its parent {agent.id} stopped")
+    if agent.id in tree.working:
+        tree.stopping.add(agent.id)
+    agent.abandoned |= agent.busy
+    agent.busy = agent.must_compact = agent.only_compact = False
+    agent.card = None
+    tree.asks.pop(agent.id, None)
+    tree.touch(agent)
+
+
+def task_ended(tree: Tree, agent: AgentRecord) -> None:
+    """Its requests are closed and its processes are gone, so its slot can go to another."""
+    tree.working.discard(agent.id)
+    tree.stopping.discard(agent.id)
+    tree.blocked.pop(agent.id, None)
+    tree.asks.pop(agent.id, None)
+    tree.slots.leave(agent)
+    tree.touch(agent)

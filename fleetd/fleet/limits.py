@@ -1,0 +1,33 @@
+"""Choosing a tree's limits, and writing down their product."""
+
+from msgspec.structs import asdict, replace
+
+from fleetd.fleet.wallet import dollars
+from fleetd.protocol.agents import LimitChoices, Limits
+from fleetd.protocol.durations import format_duration
+from fleetd.protocol.results import WorstCase
+
+
+def choose(*sources: LimitChoices, priced: bool) -> Limits:
+    """Later sources win. The default dollar limit applies only where prices are known."""
+    chosen = {key: value for source in sources for key, value in asdict(source).items() if value is not None}
+    return replace(Limits() if priced else Limits(max_tree_usd=None), **chosen)
+
+
+def worst_case(limits: Limits, model: str, daily_usd: float | None) -> WorstCase:
+    agents = 1 + (limits.max_spawns if limits.fuel else 0)
+    requests = agents * limits.max_steps
+    money = "" if limits.max_tree_usd is None else f", {dollars(limits.max_tree_usd)}"
+    return WorstCase(
+        limits=limits,
+        model=model,
+        agents=agents,
+        generations=min(limits.fuel + 1, agents),
+        requests=requests,
+        tokens=limits.max_tree_tokens,
+        usd=limits.max_tree_usd,
+        seconds=limits.ceiling,
+        daily_usd=daily_usd,
+        summary=f"at most {agents:,} agent{'s' * (agents != 1)}, {requests:,} request{'s' * (requests != 1)}, "
+        f"{limits.max_tree_tokens:,} tokens{money} and {format_duration(limits.ceiling)}",
+    )

@@ -1,0 +1,58 @@
+"""Inboxes. A letter is posted once, and taken once."""
+
+import math
+
+from fleetd.fleet.records import AgentRecord, Letter
+from fleetd.fleet.tree import Tree
+from fleetd.protocol import sizes
+from fleetd.protocol.agents import Outcome
+from fleetd.protocol.errors import over_limit, wrong_state
+from fleetd.protocol.results import Mail, Source
+
+
+def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
+    return tree.inboxes.get(agent.id, [])
+
+
+def post(tree: Tree, to: AgentRecord, mail: Mail) -> None:
+    letter = Letter(next(tree.registry.numbers), to.id, mail)
+    tree.inboxes.setdefault(to.id, []).append(letter)
+    tree.changes.posted.append(letter)
+    tree.touch(to)
+
+
+def take(tree: Tree, agent: AgentRecord, most_chars: float = math.inf) -> list[Mail]:
+    """The oldest letters, up to and including the one that passes `most_chars`."""
+    letters = tree.inboxes.pop(agent.id, [])
+    for count, letter in enumerate(letters[:-1], 1):
+        if (most_chars := most_chars - len(letter.mail.text)) < 0:
+            letters, tree.inboxes[agent.id] = letters[:count], letters[count:]
+            break
+    tree.changes.taken += letters
+    return [letter.mail for letter in letters]
+
+
+def check_room(tree: Tree, to: AgentRecord, source: Source, text: str) -> None:
+    """Agents and the owner each have their own room, so that no agent can crowd the owner out."""
+    unread = [len(letter.mail.text) for letter in inbox(tree, to) if letter.mail.source is source]
+    if len(unread) >= sizes.INBOX_MESSAGES or sum(unread) + len(text) > sizes.INBOX_CHARS:
+        raise over_limit(
+            f"the inbox of {to.id} is full ({sizes.INBOX_MESSAGES} unread messages or {sizes.INBOX_CHARS:,} "
+            "characters): write again when it has read them"
+        )
+
+
+def send(tree: Tree, sender: AgentRecord, to: AgentRecord, text: str) -> None:
+    """A message from one agent to another. It restarts no count and renews no clock."""
+    if not to.live:
+        raise wrong_state(f"{to.id} has ended ({to.outcome}), and only the owner can revive an agent")
+    check_room(tree, to, Source.AGENT, text)
+    post(tree, to, Mail(Source.AGENT, text, sender.id, sender.name))
+
+
+def wakes(tree: Tree, agent: AgentRecord) -> bool:
+    """Mail wakes an agent, except fleetd's notices and the results of workers that succeeded while others work."""
+    letters = [letter for letter in inbox(tree, agent) if letter.mail.source is not Source.FLEETD]
+    if not letters or agent.turn_outcome is not None:
+        return False
+    return agent.id not in tree.workers or any(letter.mail.outcome is not Outcome.DONE for letter in letters)

@@ -1,0 +1,163 @@
+"""The facts that the journal stores. Everything else about a tree is derived from them."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from fleetd.protocol.agents import Access, ApprovalPolicy, Effort, Kind, Limits, Need, Outcome, Pause, Spend, Worktree
+from fleetd.protocol.params import McpServer
+from fleetd.protocol.results import Mail
+
+PICO = 10**12
+"""Money is counted in whole picodollars, so that sums are exact."""
+
+
+class Cost(Struct, frozen=True, array_like=True):
+    tokens: int = 0
+    cached: int = 0
+    pico: int = 0
+    assumed: int = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.tokens + other.tokens, self.cached + other.cached, self.pico + other.pico, self.assumed + other.assumed
+        )
+
+    def shown(self) -> Spend:
+        return Spend(self.tokens, self.cached, self.pico / PICO, self.assumed)
+
+
+class Reservation(Struct, frozen=True, array_like=True):
+    """The most that one request can cost. The rates are picodollars per token."""
+
+    input: int
+    max_tokens: int
+    input_rate: int
+    output_rate: int
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.max_tokens
+
+    @property
+    def pico(self) -> int:
+        return self.input * self.input_rate + self.max_tokens * self.output_rate
+
+    def forfeited(self) -> Cost:
+        """The charge for an attempt that reported nothing."""
+        return Cost(self.tokens, 0, self.pico, self.tokens)
+
+
+class Wakeup(Struct, omit_defaults=True):
+    id: str
+    note: str
+    due: float
+    every: float | None = None
+
+
+class Card(Struct, omit_defaults=True):
+    """A command that waits for the owner. `allow` is None until it is answered."""
+
+    id: str
+    call: str
+    command: str
+    need: Need
+    reason: str
+    allow: bool | None = None
+    note: str | None = None
+
+
+class Letter(Struct, frozen=True):
+    """Mail in one agent's inbox."""
+
+    id: int
+    to: str
+    mail: Mail
+
+
+class AgentRecord(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    number: int
+    lineage: str  # the ids from the trunk down to this agent, as in "/trunk/parent/id/"
+    tree: str
+    parent: str | None
+    name: str
+    kind: Kind
+    fuel: int
+    access: Access
+    cwd: str
+    root: str  # the folder that snapshots cover: the trunk's workspace, or the nearest worktree
+    model: str
+    created: float
+    schema: dict[str, Any] | None = None
+    worktree: Worktree | None = None
+
+    outcome: Outcome | None = None
+    turn_outcome: Outcome | None = None  # how a chat's turn was cut short; it then sleeps through all but the owner
+    error: str | None = None
+    ended_at: float | None = None
+    answer: Any = None
+    notes: str = ""
+
+    busy: bool = False  # it owes a request, or has tool calls to run
+    ticket: int = 0  # its place in the queue for a slot
+    urgent: bool = False
+    turns: int = 0
+    steps: int = 0
+    deadline: float | None = None  # on the tree's clock
+    wakeups: list[Wakeup] = []
+    spent: Cost = Cost()
+    subtree_spent: Cost = Cost()
+    reservation: Reservation | None = None
+
+    card: Card | None = None
+    started_call: str | None = None  # a tool call with outside effects that has begun, and must never begin again
+    abandoned: bool = False  # it was stopped, so the calls that it left unanswered are not to be run
+    briefed: bool = False
+    announced: bool = False
+    misfires: int = 0  # responses in a row that were of no use
+    truncated_at: int = 0
+    must_compact: bool = False
+    only_compact: bool = False  # it was resting when the owner asked, and rests again afterwards
+
+    @property
+    def live(self) -> bool:
+        return self.outcome is None
+
+    def within(self, other: "AgentRecord") -> bool:
+        """Whether this is `other` or one of its descendants."""
+        return self.lineage.startswith(other.lineage)
+
+
+class McpToolRecord(Struct, frozen=True):
+    name: str
+    server: str
+    remote: str
+    description: str
+    input_schema: dict[str, Any]
+    read_only: bool
+
+
+class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the owner gave a whole tree. Nothing changes it afterwards."""
+
+    allow_schedule: bool = False
+    allow_network: bool = False
+    approvals: ApprovalPolicy = ApprovalPolicy.ASK
+    worker_model: str | None = None
+    effort: Effort | None = None
+    env: dict[str, str] = {}
+    mcp_servers: dict[str, McpServer] = {}
+
+
+class TreeRecord(Struct, kw_only=True, omit_defaults=True):
+    id: str
+    limits: Limits
+    grants: Grants
+    spawns: int = 0
+    pause: Pause | None = None
+    clock: float = 0.0  # seconds that have counted toward ceilings
+    always_allowed: list[tuple[Need, str]] = []
+    mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
+    snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the snapshot from before
+    worktrees: dict[str, Worktree] = {}  # by agent, those to tidy when the tree comes to rest

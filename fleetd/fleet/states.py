@@ -1,0 +1,53 @@
+"""`state` is never stored: it follows from an agent's facts."""
+
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Kind, State, WaitingFor
+
+
+def obstacle(tree: Tree, agent: AgentRecord) -> WaitingFor | None:
+    """What keeps a busy agent from using a slot."""
+    if agent.card is not None and agent.card.allow is None:
+        return WaitingFor.APPROVAL
+    if agent.id in tree.asks:
+        return WaitingFor.MONEY
+    blocks = tree.blocked.get(agent.id)
+    return blocks[-1] if blocks else None
+
+
+def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
+    if not agent.live:
+        return State.ENDED, None
+    if agent.busy:
+        waiting_for = obstacle(tree, agent)
+    elif agent.id in tree.workers:
+        waiting_for = WaitingFor.CHILDREN
+    elif agent.wakeups:
+        waiting_for = WaitingFor.WAKEUP
+    elif agent.kind is Kind.CHAT:
+        return State.IDLE, None
+    else:
+        waiting_for = None
+    if tree.record.pause is not None:
+        return State.PAUSED, None
+    if waiting_for is not None:
+        return State.WAITING, waiting_for
+    return State.RUNNING if agent.id in tree.slots.holders or agent.kind is Kind.GUEST else State.QUEUED, None
+
+
+def block(tree: Tree, agent: AgentRecord, reason: WaitingFor) -> None:
+    """Give the slot back until `unblock`."""
+    tree.blocked.setdefault(agent.id, []).append(reason)
+    tree.touch(agent)
+
+
+def unblock(tree: Tree, agent: AgentRecord, reason: WaitingFor) -> bool:
+    """False if the block went with the agent's task."""
+    blocks = tree.blocked.get(agent.id, [])
+    if reason not in blocks:
+        return False
+    blocks.remove(reason)
+    if not blocks:
+        del tree.blocked[agent.id]
+    tree.touch(agent)
+    return True

@@ -1,0 +1,106 @@
+"""One tree in memory: its stored records, and what can be rebuilt from them."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from fleetd.fleet.records import AgentRecord, Letter, Reservation, TreeRecord
+from fleetd.fleet.slots import Slots
+from fleetd.protocol.agents import Kind, WaitingFor
+
+if TYPE_CHECKING:
+    from fleetd.fleet.registry import Registry
+
+
+class Ask(Struct, frozen=True):
+    """A reservation that is wanted, and the least `max_tokens` that would still be of use."""
+
+    wanted: Reservation
+    floor: int
+
+
+class Changes(Struct):
+    """What rules have done to a tree since its last commit."""
+
+    tree: bool = False
+    agents: dict[str, AgentRecord] = {}
+    posted: list[Letter] = []
+    taken: list[Letter] = []
+
+
+class Tree:
+    """It holds the live agents, those that are still stopping, and the ancestors of both."""
+
+    def __init__(self, registry: "Registry", record: TreeRecord) -> None:
+        self.registry = registry
+        self.record = record
+        self.id = record.id
+        self.agents: dict[str, AgentRecord] = {}
+        self.children: Counter[str | None] = Counter()
+        self.workers: dict[str, dict[str, AgentRecord]] = {}  # live workers, by parent
+        self.inboxes: dict[str, list[Letter]] = {}
+
+        self.slots = Slots(record.limits.max_concurrent)
+        self.asks: OrderedDict[str, Ask] = OrderedDict()
+        self.held_tokens = self.held_pico = 0
+
+        self.working: set[str] = set()  # the agents that have a task
+        self.stopping: set[str] = set()  # those of them whose task must end
+        self.blocked: dict[str, list[WaitingFor]] = {}  # busy, but waiting without a slot
+        self.busy: set[str] = set()
+        self.moving: set[str] = set()  # able to go on without the owner
+        self.asking: set[str] = set()  # waiting for an approval
+        self.ticking_since: float | None = None
+
+        self.changes = Changes()
+        self.unexamined: OrderedDict[str, AgentRecord] = OrderedDict()
+
+    @property
+    def trunk(self) -> AgentRecord:
+        return self.agents[self.id]
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the turn is over: nothing works, and no worker is waited for."""
+        return not (self.busy or self.working or self.workers or (self.trunk.kind is Kind.WORKER and self.trunk.live))
+
+    def now(self) -> float:
+        """The tree's own clock, which ceilings are measured on."""
+        if self.ticking_since is not None:
+            moment = self.registry.clock.monotonic()
+            self.record.clock += moment - self.ticking_since
+            self.ticking_since = moment
+        return self.record.clock
+
+    def touch(self, agent: AgentRecord) -> None:
+        self.changes.agents[agent.id] = self.unexamined[agent.id] = agent
+
+    def touch_all(self) -> None:
+        """For a change to the tree that every agent shows."""
+        self.changes.tree = True
+        for agent in self.agents.values():
+            self.touch(agent)
+
+    def parent_of(self, agent: AgentRecord) -> AgentRecord | None:
+        return None if agent.parent is None else self.agents[agent.parent]
+
+    def ancestry(self, agent: AgentRecord) -> Iterator[AgentRecord]:
+        """From the trunk down to `agent` itself."""
+        return (self.agents[id] for id in agent.lineage[1:-1].split("/"))
+
+    def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
+        return list(self.workers.get(agent.id, {}).values())
+
+    def enlist(self, agent: AgentRecord) -> None:
+        """Keep `workers` true after `agent` was made, loaded, ended or revived."""
+        if agent.parent is None or agent.kind is not Kind.WORKER:
+            return
+        siblings = self.workers.setdefault(agent.parent, {})
+        if agent.live:
+            siblings[agent.id] = agent
+        else:
+            siblings.pop(agent.id, None)
+        if not siblings:
+            del self.workers[agent.parent]
