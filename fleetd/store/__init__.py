@@ -1,0 +1,1 @@
+"""The journal: one SQLite file, which is the source of truth."""

@@ -1,0 +1,127 @@
+"""Trees, agents, mail and keys in the journal."""
+
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
+from fleetd.fleet.tree import Changes, Tree
+from fleetd.store.journal import Journal
+
+T = TypeVar("T")
+_encode = msgspec.json.Encoder().encode
+_PAGE_BYTES = 4_000_000
+
+
+def decoded(journal: Journal, body: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise journal.explain(error) from error
+
+
+class FleetRows:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._stored: dict[str, bool] = {}  # for the agents in memory that have a row, whether it is listed as open
+
+    def save(self, tree: Tree, changes: Changes) -> None:
+        write = self._journal.write
+        if changes.tree:
+            record = tree.record
+            unfinished = bool(record.snapshots or record.worktrees)
+            write(
+                "INSERT INTO trees VALUES (?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET unfinished = excluded.unfinished, body = excluded.body",
+                *(tree.id, unfinished, partial(_encode, record)),
+                key=("tree", tree.id),
+            )
+        for agent in changes.agents.values():
+            self._save_agent(agent)
+        for letter in changes.posted:
+            write("INSERT INTO mail VALUES (?, ?, ?)", letter.id, letter.to, _encode(letter))
+        for letter in changes.taken:
+            write("DELETE FROM mail WHERE id = ?", letter.id)
+
+    def _save_agent(self, agent: AgentRecord) -> None:
+        write, is_open = self._journal.write, _is_open(agent)
+        if agent.id not in self._stored:
+            names = (agent.id, agent.tree, agent.lineage, agent.name)
+            write("INSERT INTO agents VALUES (?, ?, ?, ?, ?, NULL, '')", agent.number, *names)
+        update = "UPDATE agents SET ended_at = ?, body = ? WHERE number = ?"
+        write(update, agent.ended_at, partial(_encode, agent), agent.number, key=agent.id)
+        if self._stored.get(agent.id) != is_open:
+            self._stored[agent.id] = is_open
+            listing = "REPLACE INTO open_agents VALUES (?)" if is_open else "DELETE FROM open_agents WHERE number = ?"
+            write(listing, agent.number)
+
+    def loaded(self, agent: AgentRecord) -> list[Letter]:
+        """Note that a stored agent is in memory now, and return its inbox."""
+        self._stored[agent.id] = _is_open(agent)
+        rows = self._journal.read("SELECT body FROM mail WHERE agent = ? ORDER BY id", agent.id)
+        return [decoded(self._journal, body, Letter) for (body,) in rows]
+
+    def unloaded(self, agent: AgentRecord) -> None:
+        del self._stored[agent.id]
+
+    def tree(self, id: str) -> TreeRecord:
+        rows = self._journal.read("SELECT body FROM trees WHERE id = ?", id)
+        return decoded(self._journal, rows[0][0] if rows else b"", TreeRecord)
+
+    def agent(self, id: str) -> AgentRecord | None:
+        rows = self._journal.read("SELECT body FROM agents WHERE id = ?", id)
+        return decoded(self._journal, rows[0][0], AgentRecord) if rows else None
+
+    def to_recover(self) -> list[str]:
+        """The open agents, and the trunks of trees whose last turn is not yet wrapped up."""
+        rows = self._journal.read(
+            "SELECT id FROM open_agents CROSS JOIN agents USING (number) UNION SELECT id FROM trees WHERE unfinished"
+        )
+        return [id for (id,) in rows]
+
+    def named(self, name: str, tree: str | None) -> list[tuple[str, bool]]:
+        """Ids, each with whether it is live: live ones first, then the newest."""
+        return self._journal.read(
+            "SELECT id, ended_at IS NULL AS live FROM agents WHERE name = ?1 AND (?2 IS NULL OR tree = ?2) "
+            "ORDER BY live DESC, number DESC LIMIT 6",
+            *(name, tree),
+        )
+
+    def starting(self, prefix: str, tree: str | None) -> list[tuple[str, bool]]:
+        return self._journal.read(
+            "SELECT id, ended_at IS NULL AS live FROM agents WHERE id BETWEEN ?1 AND ?1 || '~' "
+            "AND (?2 IS NULL OR +tree = ?2) ORDER BY live DESC, number DESC LIMIT 6",
+            *(prefix, tree),
+        )
+
+    def page(
+        self, top: AgentRecord | None, *, ended: bool, trunks: bool, after: int | None, most: int
+    ) -> tuple[list[AgentRecord], bool]:
+        """Agents in order of birth (trunks: the reverse), and whether there are more."""
+        source = "agents" if ended or top else "open_agents CROSS JOIN agents USING (number)"
+        where = ["number < ?" if trunks else "number > ?"]
+        values: list[object] = [(2**62 if trunks else 0) if after is None else after]
+        if top:
+            where.append("tree = ? AND instr(lineage, ?) = 1")
+            values += [top.tree, top.lineage]
+        where += ["id = tree"] * trunks + ["ended_at IS NULL"] * (not ended)
+        order = "DESC" if trunks else "ASC"
+        query = f"SELECT body FROM {source} WHERE {' AND '.join(where)} ORDER BY number {order} LIMIT {most + 1}"
+        rows, agents, size = self._journal.read(query, *values), [], 0
+        for (body,) in rows[:most]:
+            agents.append(decoded(self._journal, body, AgentRecord))
+            if (size := size + len(body)) > _PAGE_BYTES:
+                break
+        return agents, len(rows) > len(agents)
+
+    def keyed(self, key: str) -> str | None:
+        rows = self._journal.read("SELECT agent FROM keys WHERE key = ?", key)
+        return rows[0][0] if rows else None
+
+    def save_key(self, key: str, tree: str, agent: str) -> None:
+        self._journal.write("INSERT INTO keys VALUES (?, ?, ?)", key, tree, agent)
+
+
+def _is_open(agent: AgentRecord) -> bool:
+    return agent.live or agent.reservation is not None

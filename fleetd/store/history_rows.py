@@ -1,0 +1,94 @@
+"""What only grows in the journal: conversations, events, checkpoints and the bill."""
+
+from msgspec import Struct
+
+from fleetd.fleet.records import AgentRecord, Cost
+from fleetd.protocol.params import UsageBy
+from fleetd.store.journal import Journal
+
+
+class Checkpoint(Struct, frozen=True):
+    number: int
+    before: str
+    after: str
+    undone: bool
+
+
+class Bill(Struct, frozen=True):
+    key: str
+    name: str
+    requests: int
+    input: int
+    cost: Cost
+
+
+class HistoryRows:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def add_entry(self, agent: str, turn: int, body: bytes, *, opens: bool) -> None:
+        self._journal.write("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?)", agent, turn, opens, body)
+
+    def conversation(self, agent: str, turn: int = 2**62) -> list[bytes]:
+        """The entries of the conversation as it stood at the end of `turn`."""
+        rows = self._journal.read(
+            "SELECT body FROM entries WHERE agent = ?1 AND turn <= ?2 AND id >= (SELECT max(id) FROM entries "
+            "INDEXED BY entries_opening WHERE agent = ?1 AND opens AND turn <= ?2) ORDER BY id",
+            *(agent, turn),
+        )
+        return [body for (body,) in rows]
+
+    def entries(self, agent: str, after: int, most: int) -> list[tuple[int, bytes]]:
+        query = "SELECT id, body FROM entries WHERE agent = ? AND id > ? ORDER BY id LIMIT ?"
+        return self._journal.read(query, agent, after, most)
+
+    def add_preamble(self, id: str, body: bytes) -> None:
+        self._journal.write("INSERT OR IGNORE INTO preambles VALUES (?, ?)", id, body, key=("preamble", id))
+
+    def preamble(self, id: str) -> bytes:
+        rows = self._journal.read("SELECT body FROM preambles WHERE id = ?", id)
+        return bytes(rows[0][0]) if rows else b""
+
+    def add_event(self, seq: int, tree: str, lineage: str, body: bytes) -> None:
+        self._journal.write("INSERT INTO events VALUES (?, ?, ?, ?)", seq, tree, lineage, body)
+
+    def events(self, tree: str | None, after: int, until: int, most: int) -> list[tuple[int, str, bytes]]:
+        """Each as its seq, its agent's lineage and its JSON."""
+        query = "SELECT seq, lineage, body FROM events WHERE {} seq > ? AND seq <= ? ORDER BY seq LIMIT ?"
+        if tree is None:
+            return self._journal.read(query.format(""), after, until, most)
+        return self._journal.read(query.format("tree = ? AND"), tree, after, until, most)
+
+    def add_checkpoint(self, tree: str, root: str, before: str, after: str) -> None:
+        self._journal.write(
+            "INSERT INTO checkpoints SELECT ?1, ?2, coalesce(max(number), 0) + 1, ?3, ?4, 0 FROM checkpoints "
+            "WHERE tree = ?1 AND root = ?2",
+            *(tree, root, before, after),
+        )
+
+    def checkpoints(self, tree: str, root: str) -> list[Checkpoint]:
+        query = "SELECT number, before, after, undone FROM checkpoints WHERE tree = ? AND root = ? ORDER BY number"
+        return [Checkpoint(n, old, new, bool(undone)) for n, old, new, undone in self._journal.read(query, tree, root)]
+
+    def flip_checkpoint(self, tree: str, root: str, number: int) -> None:
+        update = "UPDATE checkpoints SET undone = NOT undone WHERE tree = ? AND root = ? AND number = ?"
+        self._journal.write(update, tree, root, number)
+
+    def snapshots_in_use(self) -> set[str]:
+        return {id for row in self._journal.read("SELECT before, after FROM checkpoints") for id in row}
+
+    def add_charge(self, day: str, trunk: AgentRecord, model: str, cost: Cost, input: int) -> None:
+        self._journal.write(
+            "INSERT INTO usage VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "requests = requests + 1, input = input + excluded.input, tokens = tokens + excluded.tokens, "
+            "cached = cached + excluded.cached, pico = pico + excluded.pico, assumed = assumed + excluded.assumed",
+            *(day, trunk.id, model, trunk.name, input, cost.tokens, cost.cached, cost.pico, cost.assumed),
+        )
+
+    def bills(self, by: UsageBy, since: str) -> list[Bill]:
+        rows = self._journal.read(
+            f"SELECT {by.value}, name, sum(requests), sum(input), sum(tokens), sum(cached), sum(pico), sum(assumed) "
+            f"FROM usage WHERE day >= ? GROUP BY 1 ORDER BY {'day' if by is UsageBy.DAY else 'sum(pico) DESC'}",
+            since,
+        )
+        return [Bill(key, name, requests, input, Cost(*cost)) for key, name, requests, input, *cost in rows]

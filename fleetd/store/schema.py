@@ -1,0 +1,51 @@
+"""The journal's format, as the steps that lead to it. The format version is the number of steps applied.
+
+A released step is never edited. A change of format is one more step, with a test that opens a journal of the
+version before it.
+"""
+
+APPLICATION_ID = 0x666C7464
+
+MIGRATIONS = [
+    """
+    CREATE TABLE meta (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+    INSERT INTO meta VALUES ('seq', 0), ('number', 0);
+
+    CREATE TABLE trees (id TEXT PRIMARY KEY, unfinished INTEGER NOT NULL, body BLOB NOT NULL);
+    CREATE INDEX trees_unfinished ON trees (id) WHERE unfinished;
+
+    CREATE TABLE agents (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, tree TEXT NOT NULL, lineage TEXT NOT NULL,
+        name TEXT NOT NULL, ended_at REAL, body BLOB NOT NULL);
+    CREATE INDEX agents_tree ON agents (tree);
+    CREATE INDEX agents_name ON agents (name);
+    CREATE INDEX agents_trunks ON agents (number) WHERE id = tree;
+    -- The agents to load at start-up: live ones, and ended ones whose last request was never settled.
+    CREATE TABLE open_agents (number INTEGER PRIMARY KEY);
+
+    CREATE TABLE mail (id INTEGER PRIMARY KEY, agent TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE INDEX mail_agent ON mail (agent);
+
+    CREATE TABLE preambles (id TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE entries (
+        id INTEGER PRIMARY KEY, agent TEXT NOT NULL, turn INTEGER NOT NULL, opens INTEGER NOT NULL,
+        body BLOB NOT NULL);
+    CREATE INDEX entries_agent ON entries (agent);
+    CREATE INDEX entries_opening ON entries (agent) WHERE opens;
+
+    CREATE TABLE events (seq INTEGER PRIMARY KEY, tree TEXT NOT NULL, lineage TEXT NOT NULL, body BLOB NOT NULL);
+    CREATE INDEX events_tree ON events (tree);
+
+    CREATE TABLE keys (key TEXT PRIMARY KEY, tree TEXT NOT NULL, agent TEXT NOT NULL) WITHOUT ROWID;
+    CREATE INDEX keys_tree ON keys (tree);
+
+    CREATE TABLE checkpoints (
+        tree TEXT NOT NULL, root TEXT NOT NULL, number INTEGER NOT NULL, before TEXT NOT NULL, after TEXT NOT NULL,
+        undone INTEGER NOT NULL, PRIMARY KEY (tree, root, number)) WITHOUT ROWID;
+
+    CREATE TABLE usage (
+        day TEXT NOT NULL, tree TEXT NOT NULL, model TEXT NOT NULL, name TEXT NOT NULL, requests INTEGER NOT NULL,
+        input INTEGER NOT NULL, tokens INTEGER NOT NULL, cached INTEGER NOT NULL, pico INTEGER NOT NULL,
+        assumed INTEGER NOT NULL, PRIMARY KEY (day, tree, model)) WITHOUT ROWID;
+    """,
+]
