@@ -1,0 +1,1 @@
+"""The Messages API: conversations, the transport, what to retry, and prices."""

@@ -1,0 +1,60 @@
+"""When a conversation must be replaced by a summary, and what goes into the new one."""
+
+from msgspec.structs import replace
+
+from fleetd.fleet.findings import clip
+from fleetd.model.conversation import Conversation
+from fleetd.model.entries import Entry, Role, encode, notice, result_text
+from fleetd.model.envelopes import opened
+
+_WINDOW_SHARE = 0.7
+_MOST_BYTES = 20_000_000  # a request may be 32 MB, and images take far more bytes than tokens
+_TRANSCRIPT_BLOCK_CHARS = 2_000
+
+ASK = notice(
+    "This conversation is about to be replaced by a summary, and you will go on from that summary alone. Write it now, "
+    "as plain text, and call no tool. Include: the task and every instruction that still applies; what you have found "
+    "and decided, with exact paths, names, commands and errors; the results that your workers returned; the files that "
+    "you changed; and what remains to do, starting with the very next step."
+).blocks[0]
+
+RESUMED = (
+    "Your conversation was too long, and has been replaced by what follows. The instructions above are repeated word "
+    "for word, in order, and you may have carried some of them out already. Read a file again before you change it.\n\n"
+    "{summary}"
+)
+
+
+def is_due(conversation: Conversation, window: int, compact_at: int) -> bool:
+    threshold = min(int(window * _WINDOW_SHARE), compact_at)
+    full = conversation.estimate > threshold and conversation.shrinkable > threshold // 4
+    return full or (conversation.bytes_held > _MOST_BYTES and conversation.responses > 0)
+
+
+def instructions(history: list[Entry], most_bytes: int) -> list[Entry]:
+    """The agent's own task and its latest instruction, always, and as many of the newest others as fit."""
+    kept = [replace(entry, carried=True, size=0) for entry in history if entry.keep]
+    task = next((i for i, entry in enumerate(kept) if not entry.inherited), 0)
+    chosen = {task, len(kept) - 1}
+    for i in reversed(range(len(kept))):
+        if i not in chosen and (size := len(kept[i].blocks[0])) <= most_bytes:
+            chosen.add(i)
+            most_bytes -= size
+    return [entry for i, entry in enumerate(kept) if i in chosen]
+
+
+def transcript(history: list[Entry], most_chars: int) -> str:
+    """The stand-in for a summary, when the conversation is already too long for the model to write one."""
+    lines = []
+    for entry in history:
+        for block in entry.decoded() if not entry.keep else ():
+            if block["type"] == "text" and entry.role is Role.ASSISTANT:
+                lines.append(f"You said: {block['text']}")
+            elif block["type"] == "text":
+                lines.append(f"From {entry.sender or entry.source}: {opened(block['text'])}")
+            elif block["type"] == "tool_use":
+                lines.append(f"You called {block['name']} with {encode(block['input']).decode()}")
+            elif block["type"] == "tool_result":
+                lines.append(f"Result: {result_text(block)}")
+    each = max(_TRANSCRIPT_BLOCK_CHARS, most_chars // (4 * len(lines) or 1))
+    return clip("\n".join(clip(line, each) for line in lines), most_chars)

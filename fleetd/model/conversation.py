@@ -1,0 +1,127 @@
+"""A conversation as the bytes of its next request. It only grows, and nothing in it is encoded twice."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from fleetd.model.catalog import Model
+from fleetd.model.entries import Call, Entry, Role, encode
+from fleetd.protocol.agents import Effort
+
+OVERHEAD = 1_000
+"""Tokens that the API adds to a request by itself, such as its instructions for tool use."""
+
+_BLOCK_OVERHEAD = 16
+_CACHE = b',"cache_control":{"type":"ephemeral"}'
+_OPENERS = {Role.USER: b'{"role":"user","content":[', Role.ASSISTANT: b'{"role":"assistant","content":['}
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+
+
+class Preamble(Struct, frozen=True, weakref=True):
+    """A system prompt and a tool list. Agents with equal views share one, and so share a cached prefix."""
+
+    id: str
+    body: bytes
+
+    @classmethod
+    def of(cls, system: str, tools: list[ToolSpec]) -> "Preamble":
+        prompt = [{"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}]
+        body = encode({"tools": tools, "system": prompt})
+        return cls(hashlib.sha256(body).hexdigest()[:32], body)
+
+    def tool_names(self) -> set[str]:
+        return {tool["name"] for tool in msgspec.json.decode(self.body)["tools"]}
+
+
+class Conversation:
+    def __init__(self, preamble: Preamble) -> None:
+        self.preamble = preamble
+        self.unanswered: dict[str, Call] = {}
+        self.seen: dict[str, str] = {}  # the stamp of each file as this conversation last saw it
+        self.responses = 0
+        self.inherits = False
+        self._has_own_response = False
+        self._ends_with: Role | None = None
+        self._messages = bytearray()  # the last message is left open
+        self._exact = 0
+        self._unmeasured = len(preamble.body)
+        self._floor = 0  # the estimate before the first response, which no summary can go below
+        self._anchor = 0  # where the last request, or the inherited part, ended
+
+    @property
+    def bound(self) -> int:
+        """Input tokens that the next request cannot exceed, since no token is shorter than a byte."""
+        return self._exact + self._unmeasured + OVERHEAD
+
+    @property
+    def estimate(self) -> int:
+        return self._exact + self._unmeasured // 3
+
+    @property
+    def shrinkable(self) -> int:
+        return self.estimate - self._floor if self.responses else 0
+
+    @property
+    def bytes_held(self) -> int:
+        return len(self._messages)
+
+    def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
+        """`calls` saves decoding a response whose tool calls the caller has at hand."""
+        if not entry.blocks:
+            return
+        if entry.role is Role.ASSISTANT:
+            self._floor = self._floor or self.estimate
+            self._anchor = len(self._messages)
+            self.responses += 1
+            self._has_own_response |= not entry.inherited
+            self.unanswered = {call.id: call for call in (entry.calls() if calls is None else calls)}
+        self._messages += self._joint(entry.role)
+        self._messages += b",".join(entry.blocks)
+        self._ends_with = entry.role
+        self.inherits |= entry.inherited and not entry.carried
+        if entry.inherited and entry.role is Role.USER:
+            self._anchor = len(self._messages)
+        if entry.size:
+            self._exact, self._unmeasured = entry.size, 0
+        else:
+            self._unmeasured += (entry.bound or sum(map(len, entry.blocks))) + _BLOCK_OVERHEAD * len(entry.blocks)
+        if entry.answers is not None:
+            self.unanswered.pop(entry.answers, None)
+        if entry.saw is not None:
+            self.seen[entry.saw[0]] = entry.saw[1]
+
+    def inherited_prefix(self) -> bytes | None:
+        """Names what a fork's first request shares with its siblings' first requests."""
+        if self._has_own_response or not self._anchor:
+            return None
+        return hashlib.sha256(self.preamble.body + self._messages[: self._anchor]).digest()
+
+    def request(self, model: Model, max_tokens: int, effort: Effort | None, aside: Raw | None = None) -> bytes:
+        """`aside` is a last user block that is no part of the history.
+
+        There are three cache breakpoints: after the preamble, at the end, and at the anchor, because the API looks
+        only 20 blocks back for an entry and one step can add more than that.
+        """
+        head: dict[str, Any] = {"model": model.name, "max_tokens": max_tokens, "stream": True}
+        if model.shows_thinking:
+            head["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if effort is not None:
+            head["output_config"] = {"effort": effort}
+        with memoryview(self._messages) as messages:
+            cut = self._anchor - 1
+            history = (messages[:cut], _CACHE, messages[cut:]) if self._anchor else (messages,)
+            tail = () if aside is None else (self._joint(Role.USER), aside)
+            start = (encode(head)[:-1], _CACHE, b",", self.preamble.body[1:-1], b',"messages":[')
+            return b"".join((*start, *history, *tail, b"]}]}"))
+
+    def _joint(self, role: Role) -> bytes:
+        if role is self._ends_with:
+            return b","
+        return _OPENERS[role] if self._ends_with is None else b"]}," + _OPENERS[role]

@@ -1,0 +1,94 @@
+"""The parts of a conversation as the journal stores them. Each block is encoded once and kept as bytes."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from fleetd.fleet.records import Cost
+from fleetd.model.envelopes import envelope
+from fleetd.protocol.results import Mail, Source
+
+IMAGE_TOKENS = 6_000
+"""More than the API charges for the largest image."""
+
+encode = msgspec.json.Encoder().encode
+
+
+class Role(StrEnum):
+    OPENING = "opening"  # starts a conversation, and names its preamble
+    USER = "user"
+    ASSISTANT = "assistant"
+    DROPPED = "dropped"  # a paid attempt that is no part of the history
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class Entry(Struct, omit_defaults=True):
+    role: Role
+    blocks: list[Raw] = []
+    at: float = 0.0
+    turn: int = 0
+    text: str = ""  # an opening's preamble id, or why an attempt was dropped
+    size: int = 0  # the exact tokens of the conversation up to here, where the API has told us
+    input: int = 0  # the exact tokens that a response was an answer to
+    bound: int = 0  # the most tokens that the blocks can take, where that is not their length
+    cost: Cost | None = None
+    answers: str | None = None  # the call that this is the result of
+    saw: tuple[str, str] | None = None  # a file that the result showed or wrote, and its stamp
+    source: Source | None = None
+    sender: str | None = None
+    keep: bool = False  # an instruction, which compaction carries over word for word
+    inherited: bool = False
+    carried: bool = False  # a second copy, made by compaction
+
+    def decoded(self) -> list[dict[str, Any]]:
+        return [msgspec.json.decode(block) for block in self.blocks]
+
+    def calls(self) -> list[Call]:
+        return calls_in(self.decoded()) if self.role is Role.ASSISTANT else []
+
+
+def calls_in(content: list[dict[str, Any]]) -> list[Call]:
+    return [Call(block["id"], block["name"], block["input"]) for block in content if block["type"] == "tool_use"]
+
+
+def text_in(content: list[dict[str, Any]], kind: str = "text") -> str:
+    return "\n\n".join(block[kind] for block in content if block["type"] == kind and block[kind])
+
+
+def result_text(block: dict[str, Any]) -> str:
+    content = block["content"]
+    return content if isinstance(content, str) else text_in(content)
+
+
+def raw_blocks(content: list[dict[str, Any]]) -> list[Raw]:
+    return [Raw(encode(block)) for block in content]
+
+
+def mail_entry(mail: Mail, *, keep: bool = False) -> Entry:
+    blocks = raw_blocks([{"type": "text", "text": envelope(mail)}])
+    return Entry(Role.USER, blocks, source=mail.source, sender=mail.sender_name or mail.sender, keep=keep)
+
+
+def notice(text: str) -> Entry:
+    return mail_entry(Mail(Source.FLEETD, text))
+
+
+def result_entry(call: str, text: str, *, is_error: bool, image: tuple[str, str] | None = None) -> Entry:
+    """`image` is a media type and its base64 data."""
+    text = text if text.strip() else "(no output)"
+    block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call, "content": text}
+    if is_error:
+        block["is_error"] = True
+    bound = 0
+    if image is not None:
+        bound = len(encode(block)) + IMAGE_TOKENS
+        source = {"type": "base64", "media_type": image[0], "data": image[1]}
+        block["content"] = [{"type": "text", "text": text}, {"type": "image", "source": source}]
+    return Entry(Role.USER, raw_blocks([block]), bound=bound, answers=call)

@@ -1,0 +1,85 @@
+"""Why an attempt gave no response, and whether to try again."""
+
+import random
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from time import time
+
+from msgspec import Struct
+
+_LONGEST_BACKOFF = 30.0
+_LONGEST_RETRY_AFTER = 3600.0
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+_TOO_LONG = ("prompt is too long", "context window", "context size", "context limit")
+
+
+class Remedy(Enum):
+    RETRY = auto()
+    RETRY_TOGETHER = auto()  # the trouble is the account's or the network's, so every agent of the model waits
+    SHORTEN = auto()
+    NONE = auto()
+
+
+class Failure(Struct, frozen=True):
+    remedy: Remedy
+    reason: str
+    retry_after: float = 0.0
+
+
+class ApiError(Struct):
+    type: str | None = None
+    message: str | None = None
+    details: dict[str, object] | None = None
+
+
+def from_event(error: ApiError) -> Failure:
+    return from_status(_STATUS_OF_TYPE.get(error.type or "", 500), error, {})
+
+
+def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Failure:
+    said = f"{status}: {error.message[:500]}" if error.message else str(status)
+    if status == 401:
+        return Failure(Remedy.NONE, f"the API refused the key ({said}). Store a good one with `fleetctl login`")
+    if status == 402 or "spend_limit_reached" in f"{error.type} {error.details} {error.message}":
+        return Failure(Remedy.NONE, f"the account cannot spend more ({said}). See its billing in the Claude Console")
+    if status == 403:
+        return Failure(Remedy.NONE, f"the API key is not allowed to do this ({said})")
+    if status == 404:
+        return Failure(Remedy.NONE, f"the API has no such model or address ({said}). Check the model and the base URL")
+    if status == 413 or (status == 400 and any(sign in said.lower() for sign in _TOO_LONG)):
+        return Failure(Remedy.SHORTEN, f"the conversation is too long for the model ({said})")
+    verdict = headers.get("x-should-retry")
+    if verdict == "false" or (verdict != "true" and status < 500 and status not in (408, 409, 429)):
+        return Failure(Remedy.NONE, f"the API refused the request ({said})")
+    if status in (429, 529):
+        trouble = "limiting the rate" if status == 429 else "overloaded"
+        return Failure(Remedy.RETRY_TOGETHER, f"the API is {trouble} ({said})", _retry_after(headers))
+    return Failure(Remedy.RETRY, f"the API failed ({said})", _retry_after(headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    seconds = 0.0
+    with suppress(KeyError, ValueError):
+        seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time()
+    with suppress(KeyError, ValueError):
+        seconds = float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        seconds = max(seconds, float(headers["retry-after-ms"]) / 1000)
+    return min(seconds, _LONGEST_RETRY_AFTER) if seconds > 0 else 0.0
+
+
+def backoff(failure: Failure, failures_so_far: int) -> float:
+    """Seconds before the next attempt: doubling, spread out, and never less than the API asked for."""
+    doubled = min(0.5 * 2.0 ** min(failures_so_far, 10), _LONGEST_BACKOFF)
+    return max(failure.retry_after, doubled * random.uniform(0.75, 1.0))

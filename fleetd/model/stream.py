@@ -1,0 +1,149 @@
+"""One response, assembled from its server-sent events."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from fleetd.model import failures
+from fleetd.model.failures import ApiError, Failure, Remedy
+from fleetd.model.usage import Usage
+from fleetd.protocol import sizes
+
+MOST_BYTES = 64 * 1024 * 1024
+_TEXT_FIELD = {"text": "text", "thinking": "thinking"}
+
+
+class _StopDetails(Struct):
+    explanation: str | None = None
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    signature: str | None = None
+    stop_reason: str | None = None
+    stop_details: _StopDetails | None = None
+
+
+class _Message(Struct):
+    usage: Usage | None = None
+
+
+class _Event(Struct, gc=False):
+    """Every event in one shape, so that a type which is new to us decodes and is passed over."""
+
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: dict[str, Any] | None = None
+    message: _Message | None = None
+    usage: Usage | None = None
+    error: ApiError | None = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+class Response:
+    """It is filled in as the bytes arrive, so what was reported is known even if the attempt is cut or cancelled.
+
+    `on_text` gets each piece of text with whether it is thinking, and `on_start` is called when the response begins.
+    """
+
+    def __init__(self, on_text: Callable[[str, bool], None], on_start: Callable[[], None]) -> None:
+        self.billable = False  # the request may have reached the model
+        self.complete = False
+        self.failure: Failure | None = None
+        self.usage = Usage()
+        self.stop_reason: str | None = None
+        self.explanation: str | None = None
+        self._on_text, self._on_start = on_text, on_start
+        self._blocks: dict[int, tuple[dict[str, Any], list[str]]] = {}
+        self._partial_line: list[bytes] = []
+        self._data = b""
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> None:
+        if self.complete or self.failure:
+            return
+        self._size += len(chunk)
+        if self._size > MOST_BYTES:
+            self.failure = Failure(Remedy.RETRY, f"the response passed {MOST_BYTES // 2**20} MB")
+            return
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines and self._partial_line:
+            lines[0] = b"".join([*self._partial_line, lines[0]])
+            self._partial_line.clear()
+        if rest:
+            self._partial_line.append(rest)
+        try:
+            for line in lines:
+                if line[:5] == b"data:":
+                    self._data += line[5:]
+                elif self._data and line in (b"", b"\r"):
+                    event, self._data = _decode(self._data), b""
+                    if not self._take(event):
+                        return
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError) as error:
+            self.failure = Failure(Remedy.RETRY, f"the response stream was malformed ({error})")
+
+    def _take(self, event: _Event) -> bool:
+        """Returns whether more events are expected."""
+        kind, delta = event.type, event.delta
+        if kind == "content_block_delta" and delta is not None:
+            block, pieces = self._blocks[event.index]
+            if piece := delta.text or delta.thinking:
+                pieces.append(piece)
+                self._on_text(piece, not delta.text)
+            elif delta.partial_json:
+                pieces.append(delta.partial_json)
+            elif delta.signature is not None:
+                block["signature"] = delta.signature
+        elif kind == "content_block_start" and event.content_block is not None:
+            self._blocks[event.index] = (event.content_block, [])
+        elif kind == "message_start":
+            if event.message and event.message.usage:
+                self.usage = event.message.usage
+                self.usage.output_tokens = None  # only the count at the end is the whole of it
+            self._on_start()
+        elif kind == "message_delta":
+            if event.usage:
+                self.usage.update(event.usage)
+            if delta and delta.stop_reason:
+                self.stop_reason = delta.stop_reason
+                self.explanation = delta.stop_details.explanation if delta.stop_details else None
+        elif kind == "message_stop":
+            self.complete = True
+        elif kind == "error":
+            self.failure = failures.from_event(event.error or ApiError())
+        return not (self.complete or self.failure)
+
+    def content(self) -> list[dict[str, Any]] | None:
+        """The blocks, as they must be sent back. None if one of them is malformed."""
+        content = []
+        for start, pieces in self._blocks.values():
+            block, kind, joined = dict(start), start.get("type"), "".join(pieces)
+            if not isinstance(kind, str):
+                return None
+            if field := _TEXT_FIELD.get(kind):
+                block[field] = f"{block.get(field) or ''}{joined}"
+            elif joined:
+                try:
+                    block["input"] = msgspec.json.decode(joined)
+                except (msgspec.DecodeError, RecursionError):
+                    return None
+            if kind == "tool_use" and not _is_call(block):
+                return None
+            if kind != "text" or block["text"].strip():  # the API refuses an empty text block, even its own
+                content.append(block)
+        ids = [block["id"] for block in content if block["type"] == "tool_use"]
+        return content if len(ids) == len(set(ids)) else None
+
+
+def _is_call(block: dict[str, Any]) -> bool:
+    typed = all(isinstance(block.get(key), kind) for key, kind in (("id", str), ("name", str), ("input", dict)))
+    return typed and not sizes.too_deep(block["input"])
