@@ -1,0 +1,1 @@
+"""What makes the rules happen: the write path, the reconciler, the agent loop, timers and events."""

@@ -1,0 +1,51 @@
+"""One timer per tree, set only while time can do something to it: the reaper, a wakeup, or a new day."""
+
+import math
+from functools import partial
+
+from fleetd.fleet import timers
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Changes, Tree
+from fleetd.runtime.clock import Timer
+from fleetd.runtime.core import Runtime
+
+
+class Alarms:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._set: dict[str, tuple[float, Timer]] = {}
+        self._ticking: set[str] = set()
+
+    def changed(self, tree: Tree, changes: Changes) -> None:
+        """Only what changed can bring the alarm forward, unless the tree's clock has just started or stopped."""
+        if (tree.ticking_since is not None) == (tree.id in self._ticking):
+            self._bring_forward(tree, list(changes.agents.values()))
+        else:
+            self._ticking ^= {tree.id}
+            self._clear(tree.id)
+            self._bring_forward(tree, list(tree.agents.values()))
+
+    def forgotten(self, agent: AgentRecord) -> None:
+        self._clear(agent.id)
+        self._ticking.discard(agent.id)
+
+    def close(self) -> None:
+        for id in list(self._set):
+            self._clear(id)
+
+    def _bring_forward(self, tree: Tree, agents: list[AgentRecord]) -> None:
+        clock, delay = self._runtime.clock, timers.due_in(tree, agents)
+        due = clock.monotonic() + delay
+        if due < self._set.get(tree.id, (math.inf,))[0] - 0.001:
+            self._clear(tree.id)
+            self._set[tree.id] = (due, clock.call_later(delay, partial(self._ring, tree)))
+
+    def _clear(self, id: str) -> None:
+        if alarm := self._set.pop(id, None):
+            alarm[1].cancel()
+
+    def _ring(self, tree: Tree) -> None:
+        del self._set[tree.id]
+        timers.tick(tree)
+        self._runtime.commit(tree)
+        self._bring_forward(tree, list(tree.agents.values()))

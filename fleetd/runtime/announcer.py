@@ -1,0 +1,91 @@
+"""Turns changes into events, log lines and the owner's notifications."""
+
+import structlog
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fleetd.fleet import approvals
+from fleetd.fleet.findings import clip
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.states import state_of
+from fleetd.fleet.tree import Changes, Tree
+from fleetd.protocol.agents import Limits, Outcome, Pause, State, WaitingFor
+from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, MailEvent, StateEvent
+from fleetd.runtime.core import Runtime
+from fleetd.runtime.describe import describe
+from fleetd.runtime.notify import Notifier, Occasion
+
+_MAIL_CHARS = 4_000
+log = structlog.get_logger()
+
+
+class _Shown(Struct, frozen=True, gc=False):
+    state: State
+    waiting_for: WaitingFor | None
+    turn_outcome: Outcome | None
+    limits: Limits
+    pause: Pause | None
+
+
+class Announcer:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._notifier = Notifier(runtime)
+        self._shown: dict[str, _Shown] = {}
+        self._cards: dict[str, str] = {}
+
+    def recovered(self, tree: Tree, agent: AgentRecord) -> None:
+        """What the last daemon announced is not news."""
+        self._shown[agent.id] = _shown(tree, agent)
+        if card := approvals.pending(tree, agent):
+            self._cards[agent.id] = card.id
+
+    def changed(self, tree: Tree, changes: Changes) -> None:
+        for agent in changes.agents.values():
+            self._announce_state(tree, agent)
+            if agent.card is not None or agent.id in self._cards:
+                self._announce_card(tree, agent)
+        for letter in changes.posted:
+            mail = replace(letter.mail, text=clip(letter.mail.text, _MAIL_CHARS))
+            self._runtime.events.emit(tree.agents[letter.to], MailEvent(agent=letter.to, tree=tree.id, mail=mail))
+
+    def forgotten(self, agent: AgentRecord) -> None:
+        self._shown.pop(agent.id, None)
+
+    def _announce_state(self, tree: Tree, agent: AgentRecord) -> None:
+        before, now = self._shown.get(agent.id), _shown(tree, agent)
+        if now == before or (before is None and not agent.live):  # the second was only fetched from the journal
+            return
+        self._shown[agent.id] = now
+        info = describe(self._runtime, tree, agent)
+        self._runtime.events.emit(agent, StateEvent(agent=agent.id, tree=tree.id, state=now.state, info=info))
+        if before is None:
+            log.info("started", agent=agent.id, name=agent.name, kind=agent.kind.value, parent=agent.parent)
+        elif agent.outcome is not None and before.state is not State.ENDED:
+            spend = {"steps": agent.steps, "tokens": agent.spent.tokens}
+            log.info(agent.outcome.value, agent=agent.id, name=agent.name, error=agent.error, **spend)
+            if agent.parent is None:
+                self._notifier.notify(Occasion.ENDED, info, agent.error or agent.outcome.value)
+        elif agent.parent is None and now.pause is not None and before.pause is None:
+            log.warning("paused", agent=agent.id, name=agent.name, why=now.pause.message)
+            self._notifier.notify(Occasion.PAUSED, info, now.pause.message)
+
+    def _announce_card(self, tree: Tree, agent: AgentRecord) -> None:
+        before, card = self._cards.get(agent.id), approvals.pending(tree, agent)
+        if before == (card and card.id):
+            return
+        emit = self._runtime.events.emit
+        if before is not None:
+            del self._cards[agent.id]
+            allow = agent.card.allow if agent.card and agent.card.id == before else None
+            emit(agent, ApprovalClosedEvent(agent=agent.id, tree=tree.id, id=before, allow=allow))
+        if card is not None:
+            self._cards[agent.id] = card.id
+            emit(agent, ApprovalEvent(agent=agent.id, tree=tree.id, approval=card))
+            log.info("needs approval", agent=agent.id, card=card.id, need=card.need.value)
+            info = describe(self._runtime, tree, agent)
+            self._notifier.notify(Occasion.APPROVAL, info, f"asks to run ({card.need}): {card.command}", card)
+
+
+def _shown(tree: Tree, agent: AgentRecord) -> _Shown:
+    return _Shown(*state_of(tree, agent), agent.turn_outcome, tree.record.limits, tree.record.pause)

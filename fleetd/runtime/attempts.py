@@ -1,0 +1,125 @@
+"""Sending one paid request: reserve, sync, send, and settle whatever happens."""
+
+import asyncio
+import random
+from collections.abc import Callable
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from fleetd.fleet import mail, wallet
+from fleetd.fleet.records import Cost, Reservation
+from fleetd.fleet.tree import Ask
+from fleetd.model import failures
+from fleetd.model.catalog import Model
+from fleetd.model.entries import Entry, Role
+from fleetd.model.failures import Failure, Remedy
+from fleetd.model.stream import Response
+from fleetd.protocol.agents import WaitingFor
+from fleetd.protocol.events import RetryEvent
+from fleetd.runtime.session import Session
+
+USUAL_MAX_TOKENS = 16_000
+FLOOR_MAX_TOKENS = 2_048
+_SPREAD = 0.25
+
+
+class Attempts:
+    """Shared by all agents, because they back off together and share a prompt cache."""
+
+    def __init__(self) -> None:
+        self._closed_until: dict[str, tuple[float, str]] = {}  # by model
+        self._warming: dict[tuple[str, str, bytes], asyncio.Event] = {}
+
+    async def reserve(self, session: Session, model: Model, aside: Raw | None) -> Reservation | None:
+        """None if the caller must prepare the request again: mail came, or the API could not be asked yet."""
+        runtime, tree, agent = session.runtime, session.tree, session.agent
+        wanted = min(max(USUAL_MAX_TOKENS, 3 * agent.truncated_at), model.max_output)
+        floor = min(max(FLOOR_MAX_TOKENS, agent.truncated_at + FLOOR_MAX_TOKENS), wanted)
+        bound = session.conversation.bound + (len(aside) if aside else 0)
+        wallet.ask(tree, agent, Ask(model.price.reserve(bound, wanted), floor))
+        runtime.commit(tree)
+        await runtime.until(agent.id, lambda: agent.reservation or (aside is None and mail.inbox(tree, agent)))
+        if agent.reservation is None:
+            return None
+        await runtime.syncer.durable()
+        until, reason = self._closed_until.get(model.name, (0.0, ""))
+        delay = until - runtime.clock.monotonic()
+        if delay <= 0:
+            return agent.reservation
+        runtime.settle(tree, agent, None)
+        await self._wait(session, reason, delay + random.uniform(0, _SPREAD))
+        return None
+
+    async def send(self, session: Session, model: Model, aside: Raw | None) -> tuple[Response, Cost | None]:
+        """It settles before it returns, and leaves the commit to the caller: they are one transaction."""
+        runtime, tree, agent = session.runtime, session.tree, session.agent
+        reservation = agent.reservation
+        assert reservation is not None
+
+        def on_text(piece: str, thinking: bool) -> None:
+            if aside is None and runtime.events.stream(agent, piece, thinking):
+                runtime.syncer.later()
+
+        warmed = await self._wait_for_sibling(session, model)
+        response = Response(on_text, warmed)
+        session.in_flight = True
+        try:
+            effort = tree.record.grants.effort
+            body = session.conversation.request(model, reservation.max_tokens, effort, aside)
+            await runtime.transport.send(body, response)
+        except BaseException:
+            if cost := self._settle(session, model, reservation, response):
+                session.append(Entry(Role.DROPPED, text="the request was stopped", cost=cost))
+            runtime.commit(tree)
+            raise
+        finally:
+            session.in_flight = False
+            warmed()
+        return response, self._settle(session, model, reservation, response)
+
+    def _settle(self, session: Session, model: Model, reservation: Reservation, response: Response) -> Cost | None:
+        usage, cost = response.usage, None
+        if response.billable and not usage.input:
+            cost = reservation.forfeited()
+        elif response.billable and (usage.output_tokens is None or response.stop_reason is None):
+            cost = replace(model.price.cost(usage, reservation.max_tokens), assumed=reservation.max_tokens)
+        elif response.billable:
+            cost = model.price.cost(usage, usage.output_tokens or 0)
+        session.runtime.settle(session.tree, session.agent, cost, usage.input)
+        return cost
+
+    async def _wait_for_sibling(self, session: Session, model: Model) -> Callable[[], None]:
+        """A cache entry exists only once its first response has begun, so forks of one history let one go first.
+
+        Returns what to call when this agent's own response begins, or fails to.
+        """
+        prefix = session.conversation.inherited_prefix()
+        if prefix is None:
+            return lambda: None
+        key = (session.tree.id, model.name, prefix)
+        if (first := self._warming.get(key)) is not None:
+            await first.wait()
+            return lambda: None
+        begun = self._warming[key] = asyncio.Event()
+
+        def warmed() -> None:
+            if not begun.is_set():
+                begun.set()
+                del self._warming[key]
+
+        return warmed
+
+    async def back_off(self, session: Session, model: Model, failure: Failure, failures_so_far: int) -> None:
+        delay = failures.backoff(failure, failures_so_far)
+        until = session.runtime.clock.monotonic() + delay
+        if failure.remedy is Remedy.RETRY_TOGETHER and until > self._closed_until.get(model.name, (0.0,))[0]:
+            self._closed_until[model.name] = (until, failure.reason)
+        await self._wait(session, failure.reason, delay)
+
+    async def _wait(self, session: Session, reason: str, delay: float) -> None:
+        runtime, agent = session.runtime, session.agent
+        runtime.actions[agent.id] = reason
+        runtime.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=delay))
+        with session.blocked(WaitingFor.NETWORK):
+            await runtime.clock.sleep(delay)

@@ -1,0 +1,67 @@
+"""What fleetd says to an agent. Facts about one agent go in its messages, so that the system prompt can be shared."""
+
+from importlib.resources import files
+
+from fleetd.fleet.findings import as_text
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Access, Kind
+
+SYSTEM_PROMPT = files(__package__).joinpath("system_prompt.txt").read_text(encoding="utf-8")
+
+INSTRUCTIONS = (
+    "The workspace has these instructions for agents. Follow them, unless the owner says otherwise.\n\n{text}"
+)
+LAST_STEP = (
+    "This is your last step: you will not see the result of any tool. If the job is finished, give your result now. "
+    "If it is not, report what you have found and what remains{how}."
+)
+LAST_STEP_OF_WORKER = ", by calling `reply` with `unfinished: true`"
+REPLY_NEEDED = "Your result has a schema, so plain text does not count. Call `reply` with a result that satisfies it."
+TRUNCATED = "Your last response was cut off at its length limit and dropped. Do the same work in smaller pieces."
+EMPTY = "Your last response was empty. Call a tool, give your result, or say in one line what you are waiting for."
+GO_ON = "Go on."
+INTERRUPTED = "Interrupted while it ran, so it may have had some or all of its effects. Check before you repeat it."
+NOT_RUN = "Not run, because you were stopped first."
+UNDONE = "The owner has {verb} the changes to these files, so read them again before you rely on them: {files}"
+
+_WORKER = "You are worker {id} ({name}). Your result goes to {reader}."
+_CHAT = "You are agent {id} ({name}), in a conversation with the owner, who can answer your questions."
+_FORKED = (
+    "The conversation above is your parent's, and you are a copy that starts here. Your parent goes on with its own "
+    "task, and its workers are not yours. Do only what the mail below asks."
+)
+_BRANCHED = "The owner has branched the conversation above. You go on from here; its workers are not yours."
+_PLACE = "Your workspace is {cwd}, {access}. Today is {today}."
+_LIMITS = "You have fuel {fuel}, and {steps} steps for a turn."
+_SPAWNS = "Your tree has {left} spawns left for this turn, and {concurrent} of its agents work at once."
+_WORKTREE = (
+    "Your workspace is a git worktree of your own, on the branch {branch}. Commit your finished work there, "
+    "and name the branch in your result."
+)
+_SCHEMA = "Return your result by calling `reply`. It must satisfy this JSON Schema: {schema}"
+_WORKERS = "Your live workers, whose results will come as mail: {workers}."
+_WAKEUPS = "Your pending wakeups: {wakeups}."
+
+
+def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) -> str:
+    limits, is_chat = tree.record.limits, agent.kind is Kind.CHAT
+    reader = f"your parent, {agent.parent}" if agent.parent else "the owner"
+    access = "which you may change" if agent.access is Access.WRITE else "and it is read-only for you"
+    lines = [
+        (_BRANCHED if is_chat else _FORKED) if inherits else "",
+        (_CHAT if is_chat else _WORKER).format(id=agent.id, name=agent.name, reader=reader),
+        _PLACE.format(cwd=agent.cwd, access=access, today=today),
+        _LIMITS.format(fuel=agent.fuel, steps=limits.max_steps),
+    ]
+    if agent.fuel:
+        lines.append(_SPAWNS.format(left=limits.max_spawns - tree.record.spawns, concurrent=limits.max_concurrent))
+    if agent.worktree:
+        lines.append(_WORKTREE.format(branch=agent.worktree.branch))
+    if agent.schema is not None:
+        lines.append(_SCHEMA.format(schema=as_text(agent.schema)))
+    if workers := tree.workers_of(agent):
+        lines.append(_WORKERS.format(workers=", ".join(f"{worker.id} ({worker.name})" for worker in workers)))
+    if agent.wakeups:
+        lines.append(_WAKEUPS.format(wakeups=", ".join(wakeup.id for wakeup in agent.wakeups)))
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,49 @@
+"""An agent as a client sees it."""
+
+from typing import Any
+
+from fleetd.fleet import findings
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.states import state_of
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Agent, Kind, Outcome, State
+from fleetd.runtime.core import Runtime
+
+
+def describe(runtime: Runtime, tree: Tree, agent: AgentRecord) -> Agent:
+    state, waiting_for = state_of(tree, agent)
+    return Agent(
+        id=agent.id,
+        name=agent.name,
+        kind=agent.kind,
+        parent=agent.parent,
+        tree=agent.tree,
+        fuel=agent.fuel,
+        state=state,
+        waiting_for=waiting_for,
+        outcome=agent.outcome,
+        turn_outcome=agent.turn_outcome,
+        result=_result(tree, agent, state),
+        error=agent.error,
+        action=runtime.actions.get(agent.id) if agent.busy else None,
+        steps=agent.steps,
+        turns=agent.turns,
+        spent=agent.spent.shown(),
+        subtree_spent=agent.subtree_spent.shown(),
+        limits=tree.record.limits,
+        pause=tree.record.pause,
+        model=agent.model,
+        cwd=agent.cwd,
+        access=agent.access,
+        worktree=agent.worktree,
+        socket=runtime.socket_of(agent.id) if agent.kind is Kind.GUEST and agent.live else None,
+        created=agent.created,
+        ended_at=agent.ended_at,
+    )
+
+
+def _result(tree: Tree, agent: AgentRecord, state: State) -> Any:
+    has_answered = agent.kind is Kind.CHAT and not agent.busy and agent.answer is not None
+    if state is State.PAUSED:
+        return findings.gathered(tree, agent) or None
+    return agent.answer if agent.outcome is Outcome.DONE or has_answered else agent.notes or None

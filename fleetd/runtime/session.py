@@ -1,0 +1,101 @@
+"""One agent while it has a task: its conversation, and the waits that every part of the loop shares."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from msgspec import Struct
+
+from fleetd.fleet import mail, states
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.model.conversation import Conversation, Preamble
+from fleetd.model.entries import Call, Entry, mail_entry, notice
+from fleetd.protocol.agents import WaitingFor
+from fleetd.protocol.results import Source
+from fleetd.runtime import briefing
+from fleetd.runtime.core import Runtime
+from fleetd.workspace.instructions import load_instructions
+
+
+class ToolResult(Struct):
+    """`image` is a media type and base64 data. `saw` is a file and its stamp."""
+
+    text: str
+    is_error: bool = False
+    image: tuple[str, str] | None = None
+    saw: tuple[str, str] | None = None
+
+
+class Toolbox(Protocol):
+    """The table of operations, as the loop needs it."""
+
+    async def prepare(self, tree: Tree) -> list[str]:
+        """Find the tree's MCP tools, once. Returns what went wrong."""
+
+    def preamble(self, tree: Tree, agent: AgentRecord) -> Preamble: ...
+
+    async def run(self, session: "Session", call: Call) -> ToolResult: ...
+
+
+class Session:
+    conversation: Conversation
+
+    def __init__(self, runtime: Runtime, tree: Tree, agent: AgentRecord) -> None:
+        self.runtime, self.tree, self.agent = runtime, tree, agent
+        self.in_flight = False  # stopping now would waste money or cut a command short
+        self._on_hold = 0.0
+        self._holds = 0
+
+    def commit(self) -> None:
+        self.tree.touch(self.agent)
+        self.runtime.commit(self.tree)
+
+    def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
+        self.runtime.history.add(self.agent, entry)
+        self.conversation.append(entry, calls)
+
+    def take_mail(self) -> None:
+        for item in mail.take(self.tree, self.agent):
+            instructs = item.source is Source.OWNER or (
+                item.source is Source.AGENT and item.sender == self.agent.parent
+            )
+            self.append(mail_entry(item, keep=instructs))
+
+    async def brief(self) -> None:
+        """Tell a new conversation whose it is. A fork has the workspace's instructions from its parent."""
+        runtime, inherits = self.runtime, self.conversation.inherits
+        text = None if inherits else await asyncio.to_thread(load_instructions, runtime.workspace(self.agent.cwd))
+        if text:
+            self.append(notice(briefing.INSTRUCTIONS.format(text=runtime.credentials.scrub(text))))
+        self.append(notice(briefing.introduction(self.tree, self.agent, runtime.clock.today(), inherits=inherits)))
+        self.agent.briefed = True
+        self.commit()
+
+    async def slot(self) -> None:
+        await self.runtime.until(self.agent.id, lambda: self.agent.id in self.tree.slots.holders)
+
+    @contextmanager
+    def blocked(self, reason: WaitingFor) -> Iterator[None]:
+        states.block(self.tree, self.agent, reason)
+        self.runtime.commit(self.tree)
+        try:
+            yield
+        finally:
+            if states.unblock(self.tree, self.agent, reason):
+                self.runtime.commit(self.tree)
+
+    @contextmanager
+    def on_hold(self) -> Iterator[None]:
+        """Time in here does not count toward a command's timeout. Holds may overlap."""
+        self._on_hold -= 0 if self._holds else self.runtime.clock.monotonic()
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            self._on_hold += 0 if self._holds else self.runtime.clock.monotonic()
+
+    def time_on_hold(self) -> float:
+        return self._on_hold + (self.runtime.clock.monotonic() if self._holds else 0)

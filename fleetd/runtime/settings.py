@@ -1,0 +1,55 @@
+"""The owner's settings, in the shape of the config file."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from fleetd.model.prices import ModelSettings
+from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
+from fleetd.protocol.params import McpServer, ModelName, Span
+from fleetd.workspace.rules import Rule, parse_rule
+
+DEFAULT_MODEL = "claude-sonnet-5-6"
+
+
+class AllowRules(Struct, frozen=True, forbid_unknown_fields=True):
+    network: list[str] = []
+    unsandboxed: list[str] = []
+
+    def __post_init__(self) -> None:
+        for need in Need:
+            self.parsed(need)
+
+    def parsed(self, need: Need) -> list[Rule]:
+        return [parse_rule(text) for text in (self.network if need is Need.NETWORK else self.unsandboxed)]
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    model: ModelName = DEFAULT_MODEL
+    worker_model: ModelName | None = None
+    child_models: list[ModelName] = []
+    effort: Effort | None = None
+    base_url: str | None = None
+    daily_usd: Dollars | None = None
+    notify_command: str | list[str] | None = None
+    retention: Seconds | None = None
+    compact_at: Annotated[int, Meta(ge=2_000)] = 200_000
+    stall_timeout: Seconds = 180.0
+    shutdown_grace: Span = 10.0
+    limits: LimitChoices = LimitChoices()
+    approvals: AllowRules = AllowRules()
+    models: dict[str, ModelSettings] = {}
+    mcp_servers: dict[str, McpServer] = {}
+
+    def of_model(self, name: str) -> ModelSettings:
+        return self.models.get(name) or ModelSettings()
+
+
+class Places(Struct, frozen=True):
+    socket: str
+    state: str
+    config: str
+
+    @property
+    def agent_sockets(self) -> str:
+        return f"{self.socket}.d"

@@ -1,0 +1,125 @@
+"""What a tree holds outside the journal (snapshots, worktrees, MCP servers, scratch folders), and when it lets go."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
+
+import structlog
+
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Changes, Tree
+from fleetd.runtime.checkpoints import Checkpoints
+from fleetd.runtime.core import Runtime
+from fleetd.workspace import worktrees
+from fleetd.workspace.mcp_servers import McpServers
+from fleetd.workspace.shell import discard_scratch
+
+log = structlog.get_logger()
+
+
+class Workplaces:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.checkpoints = Checkpoints(runtime)
+        self.wrapping_up: set[str] = set()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._servers: dict[str, McpServers] = {}
+        self._scratch: set[str] = set()
+
+    @asynccontextmanager
+    async def locked(self, tree: str) -> AsyncIterator[None]:
+        """One thing at a time happens to a tree's snapshots, worktrees and servers."""
+        async with self._locks.setdefault(tree, asyncio.Lock()), self.checkpoints.in_use():
+            yield
+
+    def servers(self, tree: Tree) -> McpServers:
+        if tree.id not in self._servers:
+            self._servers[tree.id] = McpServers()
+        return self._servers[tree.id]
+
+    def scratch(self, agent: AgentRecord) -> str:
+        self._scratch.add(agent.id)
+        return self._runtime.state_path("scratch", agent.id)
+
+    async def enter(self, tree: Tree, agent: AgentRecord) -> None:
+        """An agent that is revived or branched may need a worktree that was tidied away."""
+        owner = next((kin for kin in reversed(list(tree.ancestry(agent))) if kin.worktree), None)
+        if owner is None or owner.worktree is None:
+            return
+        async with self.locked(tree.id):
+            if owner.id not in tree.record.worktrees:
+                await worktrees.ensure(owner.worktree)
+                tree.record.worktrees[owner.id] = owner.worktree
+                tree.changes.tree = True
+                self._runtime.commit(tree)
+
+    def changed(self, tree: Tree, changes: Changes) -> None:
+        for agent in changes.agents.values():
+            if agent.id in self._scratch and not agent.live and agent.id not in tree.working:
+                self._discard_scratch(agent.id)
+        if not tree.at_rest or tree.id in self.wrapping_up or self._runtime.closing.is_set():
+            return
+        if tree.record.snapshots or tree.id in self._servers or _vacant_worktrees(tree):
+            self.wrapping_up.add(tree.id)
+            self._runtime.background.start(self._wrap_up(tree))
+
+    async def _wrap_up(self, tree: Tree) -> None:
+        """A new turn may begin meanwhile. It waits for the lock before it writes."""
+        runtime = self._runtime
+        try:
+            async with self.locked(tree.id):
+                if tree.at_rest:
+                    await self._let_go(tree)
+        finally:
+            self.wrapping_up.discard(tree.id)
+            if runtime.registry.trees.get(tree.id) is tree:
+                tree.changes.tree = True
+                runtime.roster.may_leave(tree.trunk)
+                runtime.commit(tree)
+            runtime.wake(tree.id)
+
+    async def _let_go(self, tree: Tree) -> None:
+        if servers := self._servers.pop(tree.id, None):
+            await servers.close()
+        for root in list(tree.record.snapshots):
+            try:
+                await self.checkpoints.close(tree, root)
+            except Exception as error:  # the workspace may be gone, and the tree must still come to rest
+                log.error("no snapshot after the turn, so it cannot be undone", agent=tree.id, why=str(error))
+            del tree.record.snapshots[root]
+            tree.changes.tree = True
+            self._runtime.commit(tree)
+        for id in _vacant_worktrees(tree):
+            try:
+                await worktrees.tidy(tree.record.worktrees[id])
+            except Exception as error:
+                log.warning("a worktree was left as it is", agent=id, why=str(error))
+            del tree.record.worktrees[id]
+
+    def sweep_scratch(self) -> None:
+        """At start-up, for the folders that a crash left behind."""
+        with suppress(FileNotFoundError):
+            for id in os.listdir(self._runtime.state_path("scratch")):
+                self._scratch.add(id)
+                if not ((agent := self._runtime.registry.agents.get(id)) and agent.live):
+                    self._discard_scratch(id)
+
+    def _discard_scratch(self, id: str) -> None:
+        """It is moved first, so that an agent which is revived at once gets a folder of its own."""
+        self._scratch.discard(id)
+        path = self._runtime.state_path("scratch", id)
+        with suppress(OSError):
+            os.rename(path, doomed := self._runtime.state_path("scratch", f"old-{os.urandom(8).hex()}"))
+            self._runtime.background.start(asyncio.to_thread(discard_scratch, doomed))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(servers.close() for servers in self._servers.values()))
+
+
+def _vacant_worktrees(tree: Tree) -> list[str]:
+    if not tree.record.worktrees:
+        return []
+    occupied = {id for agent in tree.agents.values() if agent.live for id in agent.lineage.split("/")}
+    return [id for id in tree.record.worktrees if id not in occupied]
