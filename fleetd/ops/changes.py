@@ -1,0 +1,49 @@
+"""`diff` and `undo`."""
+
+from fleetd.fleet import mail
+from fleetd.fleet.findings import clip
+from fleetd.fleet.gates import Gate
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.protocol.agents import Kind
+from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.params import Diff, Undo
+from fleetd.protocol.results import Changes, Mail, Source
+from fleetd.runtime import briefing
+
+_LIST_CHARS = 2_000
+
+
+async def diff(request: Request, params: Diff) -> Changes:
+    agent, workplaces = request.find(params.id)[1], request.supervisor.workplaces
+    async with workplaces.locked(agent.tree):
+        tree, _ = request.runtime.roster.get(agent.id)
+        return await workplaces.checkpoints.diff(tree, agent.root, params.checkpoint, patch=params.patch)
+
+
+async def undo(request: Request, params: Undo) -> Changes:
+    runtime, agent, workplaces = request.runtime, request.find(params.id)[1], request.supervisor.workplaces
+    await request.stopped(runtime.roster.get(agent.tree)[1])
+    async with workplaces.locked(agent.tree):
+        tree, agent = runtime.roster.get(agent.id)
+        if not tree.at_rest:
+            raise wrong_state(f"the tree of {agent.id} is still at work: wait for it, or cancel or interrupt it first")
+        changes = await workplaces.checkpoints.undo(tree, agent.root, params.checkpoint)
+        tree, agent = runtime.roster.get(agent.id)
+        workplaces.checkpoints.announce(agent, agent.root, changes.files)
+        if agent.kind is not Kind.GUEST:
+            files = clip(", ".join(change.path for change in changes.files), _LIST_CHARS)
+            verb = "undone" if changes.undone else "brought back"
+            mail.post(tree, agent, Mail(Source.FLEETD, briefing.UNDONE.format(verb=verb, files=files)))
+        runtime.commit(tree)
+        return changes
+
+
+_DIFF = "What a turn changed in the agent's workspace, by tools or by commands, whichever agent of the tree did it."
+_UNDO = (
+    "Put back the files that a turn changed; a second `undo` brings the changes back. "
+    "It refuses if one of them has changed since, or while the tree is at work."
+)
+OPERATIONS = [
+    Operation("diff", Gate.OWNER, Via.METHOD, Diff, diff, _DIFF, Changes),
+    Operation("undo", Gate.OWNER, Via.METHOD, Undo, undo, _UNDO, Changes),
+]

@@ -1,0 +1,54 @@
+"""`rpc.discover`: a view as an OpenRPC document."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from fleetd.fleet.gates import Gate
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.protocol import VERSION
+from fleetd.protocol.events import AnyEvent
+from fleetd.protocol.params import Params
+
+_REFERENCE = "#/components/schemas/{name}"
+
+
+def openrpc(operations: Iterable[Operation]) -> dict[str, Any]:
+    """`x-events` is the schema of the params of an `event` notification."""
+    listed = list(operations)
+    results = [AnyEvent, *(op.result for op in listed)]
+    schemas, definitions = msgspec.json.schema_components(
+        [*results, *(op.params for op in listed)], ref_template=_REFERENCE
+    )
+    methods = []
+    for op, result, params in zip(listed, schemas[1 : len(results)], schemas[len(results) :], strict=True):
+        struct = definitions[params["$ref"].rpartition("/")[2]]
+        fields = [
+            {"name": name, "required": name in struct["required"], "schema": schema}
+            for name, schema in struct["properties"].items()
+        ]
+        methods.append(
+            {
+                "name": op.name,
+                "description": op.description,
+                "paramStructure": "by-name",
+                "params": sorted(fields, key=lambda field: not field["required"]),
+                "result": {"name": "result", "schema": result},
+            }
+        )
+    return {
+        "openrpc": "1.3.2",
+        "info": {"title": "fleetd", "version": VERSION},
+        "methods": methods,
+        "components": {"schemas": definitions},
+        "x-events": schemas[0],
+    }
+
+
+def discovery(view_of: Callable[[frozenset[Gate], Via], dict[str, Operation]]) -> Operation:
+    async def discover(request: Request, params: Params) -> dict[str, Any]:
+        return openrpc(view_of(request.caller.gates, Via.METHOD).values())
+
+    description = "An OpenRPC document of exactly this caller's view."
+    return Operation("rpc.discover", Gate.ALWAYS, Via.METHOD, Params, discover, description, dict[str, Any])

@@ -1,0 +1,127 @@
+"""The file tools."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from fleetd.fleet.gates import Gate
+from fleetd.ops.effects import begin_effects
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.protocol.errors import over_limit
+from fleetd.protocol.events import FileChangedEvent
+from fleetd.protocol.params import Params
+from fleetd.runtime.session import ToolResult
+from fleetd.runtime.tasks import to_the_end
+from fleetd.workspace import files, reading, search
+from fleetd.workspace.confine import Workspace, locate_writable
+
+SEARCH_TIMEOUT = 20.0
+_EVENT_CHARS = 100_000
+
+Path = Annotated[str, Meta(min_length=1, max_length=4096)]
+Pattern = Annotated[str, Meta(min_length=1, max_length=10_000)]
+Folder = Annotated[Path, Meta(description="Where to search. Default: the workspace.")]
+
+
+class Read(Params, kw_only=True):
+    file_path: Path
+    offset: Annotated[int, Meta(ge=0, description="The first line to show, counting from 1.")] = 1
+    limit: Annotated[int, Meta(ge=1, description="How many lines.")] | None = None
+
+
+class Glob(Params, kw_only=True):
+    pattern: Pattern
+    path: Folder | None = None
+
+
+class Grep(Glob, kw_only=True):
+    glob: Annotated[Pattern, Meta(description="Only files that match, such as `*.py`.")] | None = None
+    ignore_case: bool = False
+    context: Annotated[int, Meta(ge=0, le=20, description="Lines to show around each match.")] = 0
+    files_only: Annotated[bool, Meta(description="List only the files.")] = False
+
+
+class Write(Params, kw_only=True):
+    file_path: Path
+    content: str
+
+
+class Edit(Params, kw_only=True):
+    file_path: Path
+    old_string: str
+    new_string: str
+    replace_all: bool = False
+
+
+def _workspace(request: Request) -> Workspace:
+    return request.runtime.workspace(request.session.agent.cwd)
+
+
+async def read(request: Request, params: Read) -> ToolResult:
+    arguments = (_workspace(request), params.file_path, max(params.offset, 1), params.limit)
+    found = await asyncio.get_running_loop().run_in_executor(None, reading.read, *arguments)
+    image = (found.image.media_type, found.image.data) if found.image else None
+    return ToolResult(found.text, image=image, saw=(found.path, found.stamp))
+
+
+async def _search(request: Request, function: Callable[..., str], *args: Any) -> str:
+    try:
+        return await request.runtime.pool.call(function, _workspace(request), *args, timeout=SEARCH_TIMEOUT)
+    except TimeoutError:
+        raise over_limit(f"the search took more than {SEARCH_TIMEOUT:g} seconds: simplify or narrow it") from None
+
+
+async def glob(request: Request, params: Glob) -> str:
+    return await _search(request, search.glob, params.pattern, params.path)
+
+
+async def grep(request: Request, params: Grep) -> str:
+    options = (params.path, params.glob, params.ignore_case, params.context, params.files_only)
+    return await _search(request, search.grep, params.pattern, *options)
+
+
+async def _change(request: Request, function: Callable[..., files.Written], path: str, *args: Any) -> ToolResult:
+    workspace, session = _workspace(request), request.session
+    call = await begin_effects(request, writes=True, file=await asyncio.to_thread(locate_writable, workspace, path))
+    written = await to_the_end(asyncio.to_thread(function, workspace, path, *args, session.conversation.seen))
+    event = FileChangedEvent(agent=session.agent.id, tree=session.tree.id, path=written.path, call=call.id)
+    if len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
+        scrub = request.runtime.credentials.scrub
+        event.old_text, event.new_text = written.old_text and scrub(written.old_text), scrub(written.new_text)
+    request.runtime.events.emit(session.agent, event)
+    return ToolResult(written.summary, saw=(written.path, written.stamp))
+
+
+async def write(request: Request, params: Write) -> ToolResult:
+    return await _change(request, files.write, params.file_path, params.content)
+
+
+async def edit(request: Request, params: Edit) -> ToolResult:
+    return await _change(
+        request, files.edit, params.file_path, params.old_string, params.new_string, params.replace_all
+    )
+
+
+_READ = (
+    "Read a text file, with line numbers, or look at an image. Paths are relative to the workspace, and no file tool "
+    "reaches outside it. A long file comes in parts."
+)
+_GLOB = "List the files whose paths match a pattern, such as `src/**/*.py`. It skips what .gitignore names."
+_GREP = "Search the contents of files for a regular expression (Python syntax). It skips what .gitignore names."
+_WRITE = (
+    "Create a file, and any folders above it, or replace the whole of one. To replace a file you must have read it "
+    "since it last changed. For part of a file, `edit` is cheaper."
+)
+_EDIT = (
+    "Replace `old_string` in a file. It must match exactly, without the line numbers of `read`, and only once unless "
+    "`replace_all` is set. Line ends are kept for you. It is refused if the file changed since you read it."
+)
+OPERATIONS = [
+    Operation("read", Gate.ALWAYS, Via.TOOL, Read, read, _READ),
+    Operation("glob", Gate.ALWAYS, Via.TOOL, Glob, glob, _GLOB),
+    Operation("grep", Gate.ALWAYS, Via.TOOL, Grep, grep, _GREP),
+    Operation("write", Gate.WRITES, Via.TOOL, Write, write, _WRITE),
+    Operation("edit", Gate.WRITES, Via.TOOL, Edit, edit, _EDIT),
+]

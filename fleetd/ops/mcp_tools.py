@@ -1,0 +1,59 @@
+"""The tools of the owner's MCP servers, as more rows of the table."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+import structlog
+
+from fleetd.fleet.gates import Gate
+from fleetd.fleet.records import McpToolRecord
+from fleetd.fleet.tree import Tree
+from fleetd.ops.effects import begin_effects
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.protocol.errors import FleetError
+from fleetd.runtime.session import ToolResult
+from fleetd.runtime.supervisor import Supervisor
+
+log = structlog.get_logger()
+
+
+async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
+    """The list is fixed for the tree's life, as a conversation's tools must be. Returns the servers' problems."""
+    record, problems = tree.record, []
+    if not record.grants.mcp_servers:
+        return []
+
+    async def tools_of(name: str) -> list[McpToolRecord]:
+        try:
+            tools = await supervisor.workplaces.servers(tree).tools(
+                name, record.grants.mcp_servers[name], tree.trunk.cwd
+            )
+        except FleetError as error:
+            why = supervisor.runtime.credentials.scrub(error.message)
+            log.warning("an MCP server gave no tools", server=name, why=why)
+            problems.append(f"The tools of the MCP server {name} are missing; say so if the task needs them: {why}")
+            return []
+        return [McpToolRecord(t.name, name, t.remote, t.description, t.input_schema, t.read_only) for t in tools]
+
+    async with supervisor.workplaces.locked(tree.id):
+        if record.mcp_tools is None:
+            found = await asyncio.gather(*map(tools_of, record.grants.mcp_servers))
+            record.mcp_tools = [tool for tools in found for tool in tools]
+            tree.changes.tree = True
+    return problems
+
+
+def operation(tool: McpToolRecord) -> Operation:
+    gate, handler = Gate.ALWAYS if tool.read_only else Gate.WRITES, partial(_call, tool)
+    return Operation(
+        tool.name, gate, Via.TOOL, dict[str, Any], handler, tool.description, input_schema=tool.input_schema
+    )
+
+
+async def _call(tool: McpToolRecord, request: Request, arguments: dict[str, Any]) -> ToolResult:
+    tree, agent = request.me()
+    await begin_effects(request, writes=not tool.read_only)
+    server, servers = tree.record.grants.mcp_servers[tool.server], request.supervisor.workplaces.servers(tree)
+    result = await servers.call(tool.server, server, agent.root, tool.remote, arguments)
+    return ToolResult(result.text, is_error=result.is_error)

@@ -1,0 +1,54 @@
+"""The table as a socket meets it: one call, from its params to a result that is on disk."""
+
+import asyncio
+from typing import Any
+from weakref import WeakValueDictionary
+
+from fleetd.fleet.gates import Caller
+from fleetd.ops.operation import Operation, Peer, Request, Via
+from fleetd.ops.table import view_of
+from fleetd.protocol.agents import Agent
+from fleetd.protocol.errors import Code, FleetError, invalid, wrong_state
+from fleetd.protocol.validation import checked
+from fleetd.runtime.supervisor import Supervisor
+
+
+class Methods:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self.runtime = supervisor, supervisor.runtime
+        self._keys_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def find(self, caller: Caller, name: str) -> Operation:
+        op = view_of(caller.gates, Via.METHOD).get(name)
+        if op is None:
+            raise FleetError(Code.NO_SUCH_METHOD, f"there is no method {name[:100]!r}: rpc.discover lists them")
+        return op
+
+    async def call(self, caller: Caller, peer: Peer, op: Operation, given: object) -> Any:
+        if isinstance(given, list) and given:
+            raise invalid("params go by name: send an object, not an array")
+        params = checked(given or {}, op.params)
+        request, syncer = Request(self._supervisor, caller, peer=peer), self.runtime.syncer
+        if syncer.stall is not None and op.needs_journal:
+            await syncer.or_fail()
+        if caller.id is not None and not request.me()[1].live:
+            raise wrong_state(f"{caller.id}, whose socket this is, has ended")
+        try:
+            key = getattr(params, "key", None)
+            result = await (op.handler(request, params) if key is None else self._once(request, op, params, key))
+        finally:
+            syncer.later()
+        if op.needs_journal:
+            await syncer.or_fail()
+        return result
+
+    async def _once(self, request: Request, op: Operation, params: Any, key: str) -> Agent:
+        """A key belongs to one caller, method and target. It is stored in the same commit as the effect."""
+        target = request.find(params.id)[1].id if hasattr(params, "id") else ""
+        scoped = f"{request.caller.id or ''}/{op.name}/{target}/{key}"
+        async with self._keys_in_use.setdefault(scoped, asyncio.Lock()):
+            if earlier := self.runtime.rows.keyed(scoped):
+                return request.describe(earlier)
+            agent: Agent = await op.handler(request, params)
+            self.runtime.rows.save_key(scoped, agent.tree, agent.id)
+            return agent

@@ -1,0 +1,88 @@
+"""What an operation is, and what its handler is given."""
+
+from collections.abc import Awaitable, Callable
+from enum import Flag, auto
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from fleetd.fleet.gates import Caller, Gate
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.model.entries import Call
+from fleetd.protocol.agents import Agent
+from fleetd.runtime.core import Runtime
+from fleetd.runtime.describe import describe
+from fleetd.runtime.session import Session
+from fleetd.runtime.supervisor import Supervisor
+
+
+class Via(Flag):
+    TOOL = auto()
+    METHOD = auto()
+    BOTH = TOOL | METHOD
+
+
+class Peer(Protocol):
+    """The connection that a method was called on."""
+
+    def watch(self, top: AgentRecord | None, after: int, *, text: bool) -> None: ...
+
+
+class Request(Struct):
+    """A tool call has `call`, and a method call has `peer`."""
+
+    supervisor: Supervisor
+    caller: Caller
+    call: Call | None = None
+    peer: Peer | None = None
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.supervisor.runtime
+
+    @property
+    def session(self) -> Session:
+        assert self.caller.id is not None
+        return self.supervisor.sessions[self.caller.id]
+
+    def me(self) -> tuple[Tree, AgentRecord]:
+        assert self.caller.id is not None
+        return self.runtime.roster.get(self.caller.id)
+
+    def find(self, wanted: str) -> tuple[Tree, AgentRecord]:
+        return self.runtime.roster.resolve(self.caller, wanted)
+
+    def describe(self, id: str) -> Agent:
+        return describe(self.runtime, *self.runtime.roster.get(id))
+
+    def committed(self, tree: Tree, agent: AgentRecord) -> Agent:
+        self.runtime.commit(tree)
+        return describe(self.runtime, tree, agent)
+
+    async def stopped(self, top: AgentRecord) -> None:
+        """Return when the subtree's requests are closed, its processes are gone, and what it changed is recorded."""
+        runtime, workplaces = self.runtime, self.supervisor.workplaces
+
+        def quiet() -> bool:
+            tree = runtime.registry.trees.get(top.tree)
+            stopping = tree is not None and any(tree.agents[id].within(top) for id in tree.stopping)
+            return runtime.syncer.stall is not None or not (stopping or top.tree in workplaces.wrapping_up)
+
+        await runtime.until(top.tree, quiet)
+
+
+class Operation(Struct, frozen=True):
+    """A handler makes its change after its last await, so that the change and its result are one transaction."""
+
+    name: str
+    gate: Gate
+    via: Via
+    params: Any
+    handler: Callable[[Request, Any], Awaitable[Any]]
+    description: str
+    result: Any = None  # a method's result type
+    for_model: Callable[[Any], Any] | None = None  # makes a method's result into a tool's, which must be brief
+    input_schema: dict[str, Any] | None = None  # for a tool whose params are not a struct
+    only_waits: bool = False  # it is dropped when its client hangs up
+    needs_journal: bool = True

@@ -1,0 +1,117 @@
+"""Checking what a new agent is asked to be. All that can be refused is refused here, before anything exists."""
+
+import asyncio
+import os
+import re
+from typing import Any
+
+from fleetd.fleet import fork
+from fleetd.fleet.fork import Seed
+from fleetd.fleet.limits import choose
+from fleetd.fleet.records import AgentRecord, Grants
+from fleetd.fleet.tree import Tree
+from fleetd.model.prices import UNPRICED
+from fleetd.ops import result_schemas
+from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
+from fleetd.protocol.errors import invalid
+from fleetd.protocol.params import OpenTree, SpawnChild
+from fleetd.protocol.toolchain import toolchain_env
+from fleetd.runtime.core import Runtime
+from fleetd.workspace import worktrees
+from fleetd.workspace.confine import Workspace, check_workspace, locate
+
+_NAME_CHARS = 24
+_FILLER = {"a", "an", "the", "please", "of", "to", "in", "this", "that", "and", "is", "each", "all", "you", "are"}
+
+
+def name_from(prompt: str) -> str:
+    words = [word for word in re.findall(r"[^\W_]+", prompt[:200].lower()) if word not in _FILLER]
+    return "-".join(words[:3])[:_NAME_CHARS].rstrip("-")
+
+
+async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str]) -> Limits:
+    settings = runtime.settings
+    unpriced = [model for model in models if not await _is_priced(runtime, model)]
+    limits = choose(settings.limits, chosen, priced=not unpriced)
+    if unpriced:
+        _check_no_dollar_limit(runtime, limits, unpriced[0])
+    return limits
+
+
+async def _is_priced(runtime: Runtime, model: str) -> bool:
+    return await runtime.catalog.price(model, runtime.settings.of_model(model), runtime.clock.today()) is not UNPRICED
+
+
+def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
+    if limits.max_tree_usd is not None or runtime.settings.daily_usd is not None:
+        limit = "max_tree_usd" if limits.max_tree_usd is not None else "daily_usd"
+        raise invalid(
+            f"the price of {model} is not known, so {limit} could not be kept. "
+            f'Give `input` and `output` prices under [models."{model}"] in the config file'
+        )
+
+
+async def for_trunk(
+    runtime: Runtime, params: OpenTree, kind: Kind, prompt: str, schema: dict[str, Any] | None
+) -> tuple[Seed, Limits, Grants]:
+    settings = runtime.reload_settings()
+    runtime.credentials.require()
+    model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
+    limits = await tree_limits(runtime, params.limits, [model, worker_model or model])
+    grants = Grants(
+        allow_schedule=params.allow_schedule,
+        allow_network=params.allow_network,
+        approvals=params.approvals,
+        worker_model=worker_model,
+        effort=params.effort or settings.effort,
+        env=_environment(runtime, params.env),
+        mcp_servers=settings.mcp_servers | params.mcp_servers,
+    )
+    cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.hidden)
+    name = params.name or name_from(prompt) or kind.value
+    seed = Seed(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
+    return await _completed(runtime, seed, worktree=params.worktree), limits, grants
+
+
+def _environment(runtime: Runtime, given: dict[str, str] | None) -> dict[str, str]:
+    if given is None:
+        return toolchain_env(os.environ)
+    if bad := next((name for name, value in given.items() if not name or "=" in name or "\0" in name + value), None):
+        raise invalid(f"env: {bad[:100]!r} cannot be an environment variable")
+    return {name: value for name, value in given.items() if name and runtime.credentials.scrub(value) == value}
+
+
+async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> Seed:
+    fork.check_spawn(tree, parent)
+    usual = tree.record.grants.worker_model or parent.model
+    model, allowed = params.model or usual, {parent.model, usual, *runtime.settings.child_models}
+    if model not in allowed:
+        raise invalid(f"model: the owner allows only {', '.join(sorted(allowed))}")
+    if model not in (parent.model, usual) and not await _is_priced(runtime, model):
+        _check_no_dollar_limit(runtime, tree.record.limits, model)
+    access, cwd = params.access or parent.access, parent.cwd
+    if params.cwd is not None and params.cwd != cwd:
+        cwd = await asyncio.to_thread(os.path.realpath, os.path.join(parent.cwd, params.cwd.replace("\0", "")))
+        fork.check_within(parent, cwd)
+        await asyncio.to_thread(_check_folder, runtime.workspace(parent.cwd), cwd)
+    if params.worktree and parent.access is Access.READ:
+        raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
+    name = params.name or name_from(params.prompt) or "worker"
+    seed = Seed(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
+    return await _completed(runtime, seed, worktree=params.worktree)
+
+
+def _check_folder(workspace: Workspace, path: str) -> None:
+    if not os.path.isdir(locate(workspace, path)):
+        raise invalid(f"cwd {path} is not a folder")
+
+
+async def _completed(runtime: Runtime, seed: Seed, *, worktree: bool) -> Seed:
+    if seed.schema is not None:
+        await result_schemas.check_schema(runtime.pool, seed.schema)
+    seed.id = runtime.roster.new_id()
+    seed.name = runtime.credentials.scrub(seed.name).strip() or seed.kind.value
+    if worktree:
+        label = f"{name_from(seed.name)}-{seed.id}".lstrip("-")
+        seed.worktree, seed.cwd = await worktrees.create(seed.cwd, runtime.state_path("worktrees", label), label)
+    return seed

@@ -1,0 +1,90 @@
+"""`bash`, and the approval that a command needs to reach past the sandbox."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from fleetd.fleet import approvals
+from fleetd.fleet.gates import Gate
+from fleetd.ops.effects import begin_effects
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.protocol.agents import Access, ApprovalPolicy, Need
+from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.params import Params
+from fleetd.runtime.session import ToolResult
+from fleetd.workspace import shell
+from fleetd.workspace.command import Command
+from fleetd.workspace.rules import allows
+from fleetd.workspace.sandbox import sandbox_problem
+
+
+class Bash(Params, kw_only=True):
+    command: Annotated[str, Meta(pattern=r"\S")]
+    timeout: Annotated[float, Meta(gt=0, description="Seconds. Default: 300.")] = 300.0
+    network: Annotated[bool, Meta(description="Add the network to the sandbox. The owner must approve.")] = False
+    unsandboxed: Annotated[bool, Meta(description="A last resort: no sandbox. The owner must approve.")] = False
+    reason: Annotated[str, Meta(max_length=2_000, description="Why it needs that, for the owner.")] | None = None
+
+
+async def bash(request: Request, params: Bash) -> ToolResult:
+    runtime, session = request.runtime, request.session
+    agent, reason, note = session.agent, params.reason or "No reason was given.", None
+    if not params.unsandboxed and (problem := await sandbox_problem()):
+        params.unsandboxed, reason = True, f"There is no working sandbox, so every command asks. {problem}"
+    if params.unsandboxed or params.network:
+        note = await _approved(
+            request, params.command, Need.UNSANDBOXED if params.unsandboxed else Need.NETWORK, reason
+        )
+    writable = agent.access is Access.WRITE
+    await begin_effects(request, writes=writable or params.unsandboxed)
+    command = Command(
+        text=params.command,
+        workspace=runtime.workspace(agent.cwd),
+        writable=writable,
+        env=session.tree.record.grants.env,
+        network=params.network,
+        sandboxed=not params.unsandboxed,
+        scratch=request.supervisor.workplaces.scratch(agent),
+        caches=runtime.state_path("caches"),
+        agent=agent.id,
+        socket=runtime.socket_of(agent.id),
+        timeout=min(params.timeout, 86_400.0),
+    )
+    runtime.doors.open(request.caller, command.socket)
+    try:
+        finished = await shell.run(command, session.time_on_hold)
+    finally:
+        runtime.doors.close(command.socket)
+    said = f"[The owner allowed this, and said: {note}]\n" if note else ""
+    return ToolResult(said + finished.text, is_error=finished.failed)
+
+
+async def _approved(request: Request, command: str, need: Need, reason: str) -> str | None:
+    """Returns the owner's note, if a yes came with one."""
+    runtime, session, call = request.runtime, request.session, request.call
+    tree, agent = session.tree, session.agent
+    assert call is not None
+    if agent.card is None:
+        if approvals.granted_in_advance(tree, need, command) or allows(
+            runtime.settings.approvals.parsed(need), command
+        ):
+            return None
+        if tree.record.grants.approvals is ApprovalPolicy.DENY:
+            raise wrong_state(f"Not run: it needs approval ({need}), and this run has nobody to ask. {_DO_WITHOUT}")
+    card = approvals.request(tree, agent, call.id, command, need, reason)
+    runtime.commit(tree)
+    await runtime.until(agent.id, lambda: card.allow is not None)
+    if not card.allow:
+        raise wrong_state(f"Not run: the owner said no. {f'Their reason: {card.note}' if card.note else _DO_WITHOUT}")
+    await session.slot()
+    return card.note
+
+
+_DO_WITHOUT = "Do without it, or report what it keeps you from doing."
+_BASH = (
+    "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to a private "
+    "/tmp and, if you may change it, the workspace. It has no network, no stdin and no home folder. Each command is a "
+    "new shell, and nothing that it starts outlives it, so start a server and use it in one command. Long output keeps "
+    "its head and tail. Prefer `read`, `glob`, `grep` and `edit` for files."
+)
+OPERATIONS = [Operation("bash", Gate.ALWAYS, Via.TOOL, Bash, bash, _BASH)]

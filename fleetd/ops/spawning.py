@@ -1,0 +1,155 @@
+"""The operations that make an agent."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import asdict
+
+from fleetd.fleet import fork, lifecycle
+from fleetd.fleet.fork import Seed
+from fleetd.fleet.gates import Gate
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.model import inheritance
+from fleetd.ops import seeds
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.protocol.agents import Access, Agent, Kind
+from fleetd.protocol.errors import FleetError, invalid, wrong_state
+from fleetd.protocol.params import Branch, ModelName, Name, OpenTree, Params, Schema, Spawn, SpawnChild, Text
+from fleetd.workspace import worktrees
+
+
+class Delegate(Params, kw_only=True):
+    prompt: Text
+    name: Annotated[Name, Meta(description="A short label, which the owner sees.")] | None = None
+    access: Annotated[Access, Meta(description="`read` for a job that changes nothing. Default: yours.")] | None = None
+    schema: Schema | None = None
+    cwd: Annotated[str, Meta(description="A folder within your workspace to confine it to.")] | None = None
+    model: Annotated[ModelName, Meta(description="Only if the owner named one for workers.")] | None = None
+    worktree: Annotated[bool, Meta(description="Give it a git worktree and branch, for you to merge.")] = False
+
+
+async def spawn_trunk(request: Request, params: Spawn) -> Agent:
+    runtime, kind = request.runtime, Kind(params.kind)
+    if params.prompt is None and kind is Kind.WORKER:
+        raise invalid("missing `prompt`: a worker needs a task")
+    if params.schema is not None and kind is Kind.CHAT:
+        raise invalid("schema: a chat returns no result, so only a worker can have one")
+    prompt = runtime.credentials.scrub(params.prompt or "")
+    tree, agent = fork.plant(runtime.registry, *await seeds.for_trunk(runtime, params, kind, prompt, params.schema))
+    if prompt:
+        lifecycle.tell(tree, agent, prompt)
+    return request.committed(tree, agent)
+
+
+async def guest(request: Request, params: OpenTree) -> Agent:
+    runtime = request.runtime
+    return request.committed(
+        *fork.plant(runtime.registry, *await seeds.for_trunk(runtime, params, Kind.GUEST, "", None))
+    )
+
+
+async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecord]:
+    runtime = request.runtime
+    params.prompt = runtime.credentials.scrub(params.prompt)
+    seed = await seeds.for_child(runtime, *request.me(), params)
+    tree, parent = request.me()
+    try:
+        return tree, fork.spawn(tree, parent, seed, params.prompt)
+    except FleetError:
+        if seed.worktree:  # a sibling took the last spawn while git worked
+            await worktrees.tidy(seed.worktree)
+        raise
+
+
+async def spawn_child(request: Request, params: SpawnChild) -> Agent:
+    return request.committed(*await _spawn(request, params))
+
+
+async def amnemon(request: Request, params: Delegate) -> Agent:
+    return await spawn_child(request, SpawnChild(**asdict(params)))
+
+
+async def mnemon(request: Request, params: Delegate) -> Agent:
+    parent = request.me()[1]
+    history = request.runtime.history.entries(parent)
+    tree, child = await _spawn(request, SpawnChild(**asdict(params)))
+    shared = [history[0], *inheritance.settled(history, without_last_response=True)]
+    request.runtime.history.fork(parent, child, request.supervisor.toolbox.preamble(tree, child), shared)
+    return request.committed(tree, child)
+
+
+async def branch(request: Request, params: Branch) -> Agent:
+    """It calls the fork primitive directly, so it passes no gate and is not counted."""
+    runtime = request.runtime
+    tree, parent = request.find(params.id)
+    if parent.kind is Kind.GUEST:
+        raise wrong_state(f"{parent.id} is a guest, which has no conversation to branch")
+    if params.turn is not None and params.turn > parent.turns:
+        raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
+    history = runtime.history.entries(parent, params.turn)
+    prompt = runtime.credentials.scrub(params.prompt or "")
+    name = params.name or seeds.name_from(prompt) or "branch"
+    seed = Seed(
+        id=runtime.roster.new_id(), name=name, kind=Kind.CHAT, access=parent.access, cwd=parent.cwd, model=parent.model
+    )
+    child = fork.fork(tree, parent, seed)
+    if history:
+        child.turns = params.turn or parent.turns
+        shared = [history[0], *inheritance.settled(history, without_last_response=False)]
+        runtime.history.fork(parent, child, request.supervisor.toolbox.preamble(tree, child), shared)
+    if prompt:
+        lifecycle.tell(tree, child, prompt)
+    return request.committed(tree, child)
+
+
+def _spawned(agent: Agent) -> dict[str, Any]:
+    branch = {"branch": agent.worktree.branch} if agent.worktree else {}
+    return {"id": agent.id, "name": agent.name, "fuel": agent.fuel, "access": agent.access, **branch}
+
+
+_COST = (
+    "It returns the worker's id at once, and the result comes later as mail. Each spawn spends a unit of a finite "
+    "depth budget (fuel) and one of the tree's few spawns, so a job of one or two tool calls is not worth delegating."
+)
+_AMNEMON = (
+    "Start a worker with a fresh conversation. It knows nothing but `prompt`, so put in it the goal, the paths, what "
+    f"you already know, the owner's constraints, and what to send back. {_COST}"
+)
+_MNEMON = (
+    "Start a worker with a copy of this conversation so far. Use it when the job needs much of what you have read or "
+    f"been told; `prompt` then only has to say which part is the worker's. Otherwise `amnemon` is cheaper. {_COST}"
+)
+
+OPERATIONS = [
+    Operation("amnemon", Gate.SPAWNS, Via.TOOL, Delegate, amnemon, _AMNEMON, for_model=_spawned),
+    Operation("mnemon", Gate.SPAWNS, Via.TOOL, Delegate, mnemon, _MNEMON, for_model=_spawned),
+    Operation("spawn", Gate.OWNER, Via.METHOD, Spawn, spawn_trunk, "Start a tree. It answers at once.", Agent),
+    Operation(
+        "spawn",
+        Gate.SPAWNS,
+        Via.METHOD,
+        SpawnChild,
+        spawn_child,
+        "Start a worker with one unit of fuel less than the caller, on the same wallet. It answers at once.",
+        Agent,
+    ),
+    Operation(
+        "guest",
+        Gate.OWNER,
+        Via.METHOD,
+        OpenTree,
+        guest,
+        "Open a tree whose trunk has no model. A program drives it on the `socket` in the result.",
+        Agent,
+    ),
+    Operation(
+        "branch",
+        Gate.OWNER,
+        Via.METHOD,
+        Branch,
+        branch,
+        "Fork a conversation into a new chat in the same tree. It spends a unit of fuel, and works at fuel 0.",
+        Agent,
+    ),
+]

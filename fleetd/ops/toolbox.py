@@ -1,0 +1,60 @@
+"""The table as a model meets it: a tool list, and a result for every call."""
+
+import structlog
+
+from fleetd.fleet.findings import as_text
+from fleetd.fleet.gates import caller_for
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.model.conversation import Preamble, ToolSpec
+from fleetd.model.entries import Call
+from fleetd.ops import mcp_tools
+from fleetd.ops.operation import Operation, Request, Via
+from fleetd.ops.schemas import tool_schema
+from fleetd.ops.table import view_of
+from fleetd.protocol.errors import FleetError, invalid
+from fleetd.protocol.validation import checked
+from fleetd.runtime.briefing import SYSTEM_PROMPT
+from fleetd.runtime.session import Session, ToolResult
+from fleetd.runtime.supervisor import Supervisor
+from fleetd.store.journal import JournalError
+
+log = structlog.get_logger()
+
+
+class Tools:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+
+    def _view(self, tree: Tree, agent: AgentRecord) -> dict[str, Operation]:
+        gates = caller_for(tree, agent).gates
+        view = view_of(gates, Via.TOOL)
+        if not tree.record.mcp_tools:
+            return view
+        return view | {op.name: op for op in map(mcp_tools.operation, tree.record.mcp_tools) if op.gate in gates}
+
+    async def prepare(self, tree: Tree) -> list[str]:
+        return await mcp_tools.discover(self._supervisor, tree)
+
+    def preamble(self, tree: Tree, agent: AgentRecord) -> Preamble:
+        view = self._view(tree, agent).values()
+        specs = [ToolSpec(op.name, op.description, op.input_schema or tool_schema(op.params)) for op in view]
+        return Preamble.of(SYSTEM_PROMPT, specs)
+
+    async def run(self, session: Session, call: Call) -> ToolResult:
+        try:
+            op = self._view(session.tree, session.agent).get(call.name)
+            if op is None:
+                raise invalid(f"there is no tool named {call.name}: use the tools that you were given")
+            request = Request(self._supervisor, caller_for(session.tree, session.agent), call=call)
+            result = await op.handler(request, checked(call.input, op.params))
+        except JournalError:
+            raise
+        except FleetError as error:
+            return ToolResult(error.message, is_error=True)
+        except Exception as error:
+            log.exception("a tool failed", agent=session.agent.id, tool=call.name)
+            return ToolResult(f"{call.name} failed: {error!r}", is_error=True)
+        if isinstance(result, ToolResult):
+            return result
+        return ToolResult(as_text(op.for_model(result) if op.for_model else result))

@@ -1,0 +1,56 @@
+"""JSON Schema validation, for the pool. A reference to anything outside the schema is never fetched."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from fleetd.protocol.errors import invalid
+
+_MOST_ERRORS = 5
+_ERROR_CHARS = 300
+
+
+def schema_problem(schema: dict[str, Any]) -> str | None:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(schema.get("$schema", ""), str):
+        return "`$schema` must be a string"
+    try:
+        validator_for(schema, Draft202012Validator).check_schema(schema)
+        root = Resource.from_contents(schema, default_specification=DRAFT202012)
+        pending = [(Registry().resolver_with_root(root), root)]
+        for resolver, resource in pending:
+            if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+                resolver.lookup(resource.contents["$ref"])
+            pending += [(resolver.in_subresource(part), part) for part in resource.subresources()]
+    except SchemaError as error:
+        return f"it is not a valid JSON Schema: at {error.json_path}, {error.message[:_ERROR_CHARS]}"
+    except Unresolvable as error:
+        return f"the reference {error.ref[:_ERROR_CHARS]!r} leads to nothing inside the schema"
+    return None
+
+
+def validated(schema: dict[str, Any], result: Any) -> Any:
+    """The result, or the value that it spells if a model sent its JSON as a string."""
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    try:
+        if isinstance(result, str) and not validator.is_valid(result):
+            with suppress(ValueError):
+                result = msgspec.json.decode(result)
+        errors = list(islice(validator.iter_errors(result), _MOST_ERRORS))
+    except RecursionError:
+        raise invalid("the schema refers to itself without end, so no result can satisfy it") from None
+    if errors:
+        listed = "; ".join(f"at {error.json_path}, {error.message[-_ERROR_CHARS:]}" for error in errors)
+        raise invalid(f"the result does not satisfy the schema: {listed}. Correct it and reply again")
+    return result
