@@ -1,0 +1,107 @@
+"""The daemon: start-up, wiring and signals."""
+
+import argparse
+import asyncio
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, closing
+from functools import partial
+
+import structlog
+import uvloop
+
+from fleetd import instance, logs
+from fleetd.config import read_settings
+from fleetd.fleet.gates import OWNER
+from fleetd.model.credentials import VARIABLES, Credentials
+from fleetd.ops.methods import Methods
+from fleetd.ops.toolbox import Tools
+from fleetd.protocol import VERSION, places
+from fleetd.protocol.errors import FleetError
+from fleetd.rpc.listeners import Listeners
+from fleetd.runtime.clock import SystemClock
+from fleetd.runtime.core import Runtime
+from fleetd.runtime.settings import Places
+from fleetd.runtime.supervisor import Supervisor
+from fleetd.store.journal import Journal
+from fleetd.systemd import Systemd
+
+CANNOT_START, ALREADY_RUNNING = 1, 3
+_OPEN_FILES = 65_536
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def running(
+    where: Places,
+    environ: Mapping[str, str],
+    credentials: Credentials,
+    clock: SystemClock,
+    activated: socket.socket | None = None,
+) -> AsyncIterator[Runtime]:
+    """A whole daemon, for as long as the block lasts."""
+    settings = partial(read_settings, where.config, environ)
+    settings()  # before the socket exists, so that a client is told of a bad file and not just hung up on
+    with ExitStack() as held:
+        main_socket = instance.claim(where, activated, held)
+        journal = held.enter_context(closing(Journal(os.path.join(where.state, "journal.db"))))
+        runtime = Runtime(where, journal, clock, credentials, settings)
+        supervisor = Supervisor(runtime)
+        supervisor.toolbox = Tools(supervisor)
+        runtime.doors = listeners = Listeners(Methods(supervisor))
+        try:
+            supervisor.recover()
+            await runtime.syncer.or_fail()
+            listeners.serve(main_socket, OWNER)
+            yield runtime
+        finally:
+            await supervisor.stop_agents()
+            await listeners.close_all()
+            await supervisor.close()
+
+
+async def _serve(systemd: Systemd) -> None:
+    where, environ = Places(places.socket_path(), places.state_dir(), places.config_file()), dict(os.environ)
+    for name in (*VARIABLES, "CREDENTIALS_DIRECTORY"):
+        os.environ.pop(name, None)  # no child of the daemon inherits the key
+    credentials = Credentials(environ, where.state)
+    logs.set_up(credentials.scrub)
+    async with running(where, environ, credentials, SystemClock(), systemd.activated_socket()) as runtime:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            loop.add_signal_handler(number, runtime.closing.set)
+        # What is imported lives for ever, so the collector need not walk it again and again.
+        runtime.transport.load().add_done_callback(lambda _: gc.freeze())
+        watchdog = asyncio.create_task(systemd.feed_watchdog())
+        log.info("ready", version=VERSION, socket=where.socket, agents=len(runtime.registry.agents))
+        systemd.notify("READY=1")
+        await runtime.closing.wait()
+        log.info("stopping")
+        systemd.notify("STOPPING=1")
+    watchdog.cancel()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="fleetd",
+        description="Run the fleetd daemon in the foreground. `fleetctl` starts it for you when none is running.",
+        epilog="It reads FLEETD_SOCKET, FLEETD_STATE_DIR and FLEETD_CONFIG, which default to the XDG places.",
+    )
+    parser.add_argument("--version", action="version", version=f"fleetd {VERSION}")
+    parser.parse_args()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    try:
+        uvloop.run(_serve(Systemd()))
+    except (instance.AlreadyRunning, FleetError, OSError) as error:
+        print(f"fleetd: {error}", file=sys.stderr)
+        sys.exit(ALREADY_RUNNING if isinstance(error, instance.AlreadyRunning) else CANNOT_START)
+
+
+if __name__ == "__main__":
+    main()

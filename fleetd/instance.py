@@ -1,0 +1,62 @@
+"""Making sure of exactly one daemon for a socket, and for a state folder."""
+
+import fcntl
+import os
+import socket
+import stat
+import time
+from contextlib import ExitStack, suppress
+
+from fleetd.protocol.places import socket_address
+from fleetd.rpc.listeners import listen
+from fleetd.runtime.settings import Places
+
+_HANDOVER = 2.0
+
+
+class AlreadyRunning(Exception):
+    pass
+
+
+def claim(places: Places, activated: socket.socket | None, held: ExitStack) -> socket.socket:
+    """Returns the owner's socket. The locks are the kernel's, so a crash leaves none behind."""
+    if activated is None:
+        _check_vacant(places.socket)
+    for folder in (places.state, os.path.dirname(places.socket)):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    if not os.stat(places.state).st_mode & stat.S_ISVTX:
+        os.chmod(places.state, 0o700)
+    held.callback(os.close, _lock(os.path.join(places.state, "lock"), f"the state folder {places.state}"))
+    held.callback(os.close, _lock(f"{places.socket}.lock", f"the socket {places.socket}"))
+    if activated is not None:
+        return activated
+    listener = held.enter_context(listen(places.socket))
+    held.callback(_remove, places.socket)
+    return listener
+
+
+def _check_vacant(path: str) -> None:
+    """systemd holds the socket of a service that has not started, and takes no lock."""
+    with suppress(FileNotFoundError, ConnectionRefusedError), socket.socket(socket.AF_UNIX) as probe:
+        if not stat.S_ISSOCK(os.stat(path).st_mode):
+            raise FileExistsError(f"{path} is not a socket: move it, or set FLEETD_SOCKET to another path")
+        with socket_address(path) as address:
+            probe.connect(address)
+        raise AlreadyRunning(f"another fleetd is listening on {path}")
+
+
+def _lock(path: str, what: str) -> int:
+    """A daemon that has just closed its socket gets a moment to exit."""
+    lock, deadline = os.open(path, os.O_CREAT | os.O_RDWR, 0o600), time.monotonic() + _HANDOVER
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        time.sleep(0.02)
+    os.close(lock)
+    raise AlreadyRunning(f"another fleetd is using {what}")
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)

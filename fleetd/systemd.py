@@ -1,0 +1,35 @@
+"""systemd's side of a service: socket activation, readiness and the watchdog."""
+
+import asyncio
+import os
+import socket
+from contextlib import suppress
+
+_FIRST_PASSED_FD = 3
+
+
+class Systemd:
+    """It takes its variables out of the environment, so that no child takes them for its own."""
+
+    def __init__(self) -> None:
+        names = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES")
+        self._given = {name: os.environ.pop(name, "") for name in names}
+
+    def activated_socket(self) -> socket.socket | None:
+        if self._given["LISTEN_PID"] != str(os.getpid()) or self._given["LISTEN_FDS"] in ("", "0"):
+            return None
+        os.set_inheritable(_FIRST_PASSED_FD, False)
+        return socket.socket(fileno=_FIRST_PASSED_FD)
+
+    def notify(self, state: str) -> None:
+        if address := self._given["NOTIFY_SOCKET"]:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
+                abstract = address.startswith("@")
+                sender.sendto(state.encode(), socket.MSG_DONTWAIT, f"\0{address[1:]}" if abstract else address)
+
+    async def feed_watchdog(self) -> None:
+        """From the event loop, so that a loop which is stuck gets the daemon restarted."""
+        period, pid = self._given["WATCHDOG_USEC"], self._given["WATCHDOG_PID"]
+        while period.isdigit() and int(period) and pid in ("", str(os.getpid())):
+            self.notify("WATCHDOG=1")
+            await asyncio.sleep(int(period) / 3e6)
