@@ -1,0 +1,101 @@
+"""A request as the API reads it: one run of blocks, each with its size and a digest of all that leads up to it."""
+
+import hashlib
+from itertools import pairwise
+
+import msgspec
+from msgspec import Struct
+
+from fleetd_scripted.script import Bill, Json, blocks_of, text_of
+
+_FIXED_TOKENS = 350
+_IMAGE_TOKENS = 1_600
+_SMALLEST_ENTRY = 1_024
+_LOOK_BACK = 20
+_BREAKPOINTS = 4
+
+
+class Refusal(Exception):
+    """A request that the API answers with 400."""
+
+
+class _Block(Struct):
+    digest: str
+    tokens: int  # of this block and all before it
+    breakpoint: bool
+
+
+class Prompt:
+    def __init__(self, body: Json, bytes_per_token: int) -> None:
+        _check_settings(body)
+        _check_turns(body)
+        self._blocks: list[_Block] = []
+        self.digest, self.tokens = "", _FIXED_TOKENS
+        running = hashlib.blake2b(body["model"].encode(), digest_size=12)
+        parts = [("tools", body.get("tools") or []), ("system", blocks_of(body, "system"))]
+        for role, blocks in parts + [(message["role"], blocks_of(message)) for message in body["messages"]]:
+            for block in blocks:
+                plain = msgspec.json.encode([role, {**block, "cache_control": None}], order="sorted")
+                self.tokens += self._size(block, plain, bytes_per_token)
+                running.update(plain)
+                self.digest = running.hexdigest()
+                self._blocks.append(_Block(self.digest, self.tokens, bool(block.get("cache_control"))))
+        if sum(block.breakpoint for block in self._blocks) + bool(body.get("cache_control")) > _BREAKPOINTS:
+            raise Refusal(f"a request may have {_BREAKPOINTS} cache breakpoints")
+        self._blocks[-1].breakpoint |= bool(body.get("cache_control"))
+
+    def _size(self, block: Json, plain: bytes, bytes_per_token: int) -> int:
+        match block.get("type"):
+            case "thinking":
+                bound_to, _, tokens = block["signature"].partition("/")
+                if bound_to != self.digest:
+                    raise Refusal("what came before a thinking block has changed")
+                return int(tokens)
+            case "text" if not block["text"].strip():
+                raise Refusal("a text block is empty")
+            case "text" | "tool_result":
+                images = sum(part["type"] == "image" for part in blocks_of(block))
+                return 3 + len(text_of(block).encode()) // bytes_per_token + images * _IMAGE_TOKENS
+            case "tool_use":
+                return call_tokens(block["name"], block["input"], bytes_per_token)
+        return len(plain.replace(b'"cache_control":null,', b"")) // bytes_per_token
+
+    def entries(self) -> set[str]:
+        """What the cache holds once this request's response has begun."""
+        return {block.digest for block in self._blocks if block.breakpoint and block.tokens >= _SMALLEST_ENTRY}
+
+    def bill(self, cache: set[str]) -> Bill:
+        read = kept = 0
+        for index, block in enumerate(self._blocks):
+            if block.breakpoint and block.tokens >= _SMALLEST_ENTRY:
+                in_reach = self._blocks[max(index - _LOOK_BACK, 0) : index + 1]
+                read = max([read, *(earlier.tokens for earlier in in_reach if earlier.digest in cache)])
+                kept = block.tokens
+        return Bill(input=self.tokens - kept, written=kept - read, read=read)
+
+
+def call_tokens(name: str, input: Json, bytes_per_token: int) -> int:
+    return 5 + len(name.encode() + msgspec.json.encode(input)) // bytes_per_token
+
+
+def _check_settings(body: Json) -> None:
+    if "temperature" in body or "budget_tokens" in (body.get("thinking") or {}):
+        raise Refusal("temperature and budget_tokens are not supported")
+    if (body.get("tool_choice") or {}).get("type") in ("any", "tool"):
+        raise Refusal("a forced tool_choice is not supported")
+    if not body.get("stream") or not 0 < body["max_tokens"] <= 128_000:
+        raise Refusal("a request must stream, and max_tokens must be from 1 to 128000")
+
+
+def _check_turns(body: Json) -> None:
+    messages: list[Json] = body["messages"]
+    if messages[0]["role"] != "user" or messages[-1]["role"] != "user" or not all(map(blocks_of, messages)):
+        raise Refusal("a conversation starts and ends with the user, and has no empty message")
+    declared = {tool["name"] for tool in body.get("tools") or []}
+    for earlier, later in pairwise([{}, *messages]):
+        asked = [block for block in blocks_of(earlier) if block["type"] == "tool_use"]
+        answers = [block.get("tool_use_id") for block in blocks_of(later)]
+        if {*answers[: len(asked)]} != {call["id"] for call in asked} or any(answers[len(asked) :]):
+            raise Refusal("each tool_use needs one tool_result, at the start of the next message")
+        if any(call["name"] not in declared and "undeclared" not in call["id"] for call in asked):
+            raise Refusal("the history calls a tool that is not declared")

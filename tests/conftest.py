@@ -1,0 +1,49 @@
+import pytest
+import uvloop
+
+from fleetd_scripted import ScriptedModel
+from tests.support.clock import FakeClock
+from tests.support.daemon import InProcess, Process
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+async def model():
+    """The strict stand-in. A test fails if it had to refuse a request."""
+    scripted = ScriptedModel()
+    async with scripted.serving():
+        yield scripted
+    assert scripted.refused == []
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+async def fleet(tmp_path, model, clock, monkeypatch):
+    """A daemon in this event loop, on the fake clock. Nothing in the test may block the loop."""
+    daemon = InProcess(tmp_path, model, clock)
+    monkeypatch.setenv("HOME", str(daemon.home))
+    await daemon.start()
+    yield daemon
+    await daemon.stop()
+
+
+@pytest.fixture
+async def unstarted(tmp_path, model):
+    """The places of a daemon process that the test starts itself."""
+    daemon = Process(tmp_path, model)
+    yield daemon
+    await daemon.stop()
+
+
+@pytest.fixture
+async def daemon(unstarted):
+    """The real `fleetd`, as a process."""
+    await unstarted.start()
+    return unstarted
