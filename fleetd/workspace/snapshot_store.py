@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import os
 import sqlite3
-import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,7 +15,7 @@ _BUSY_SECONDS = 120
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS objects (digest BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS taken (digest BLOB PRIMARY KEY, at REAL NOT NULL);
+CREATE TABLE IF NOT EXISTS taken (digest BLOB PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, listing BLOB NOT NULL, versions BLOB NOT NULL);
 """
 
@@ -69,12 +68,11 @@ class Store:
             database.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", self._objects.items())
             database.executemany("REPLACE INTO folders VALUES (?, ?, ?)", self._folders)
             if snapshot:
-                database.execute("REPLACE INTO taken VALUES (?, ?)", (snapshot, time.time()))
+                database.execute("INSERT OR IGNORE INTO taken VALUES (?)", (snapshot,))
         self._objects, self._folders, self._waiting = {}, [], 0
 
-    def taken(self) -> dict[bytes, float]:
-        """Each snapshot, and when it was last handed out."""
-        return dict(self._database.execute("SELECT digest, at FROM taken"))
+    def taken(self) -> list[bytes]:
+        return [digest for (digest,) in self._database.execute("SELECT digest FROM taken")]
 
     def drop_all_but(self, live: set[bytes]) -> int:
         """The bytes that this freed."""

@@ -1,7 +1,6 @@
 """Snapshots of a workspace, for diff and undo. They block, so run them through the pool. Git is never involved."""
 
 import os
-import time
 from collections import defaultdict
 
 from fleetd.protocol.results import ChangeKind, FileChange
@@ -16,7 +15,6 @@ from fleetd.workspace.unified_diff import Side, file_patch
 
 PATCH_BYTES = 4 << 20
 PATCH_FILE_BYTES = 4 << 20
-GRACE_SECONDS = 60.0
 _MOST_NOTES = 100
 _GAPS = {
     Gap.IGNORED: "Ignored paths are not covered, unless write or edit changed them: {}.",
@@ -113,14 +111,10 @@ def restore(store: str, ws: Workspace, before: str, after: str) -> list[FileChan
     return _file_changes([Difference(change.path, change.after, change.before) for change in undone])
 
 
-def collect(store: str, keep: set[str], grace: float = GRACE_SECONDS) -> int:
-    """Drop the other snapshots, and say how many bytes that freed.
-
-    One from the last `grace` seconds stays too, because its id may not have reached whoever made `keep`.
-    """
-    cutoff = time.time() - grace
+def collect(store: str, keep: set[str]) -> int:
+    """Drop the other snapshots, and say how many bytes that freed. `keep` must hold every id that is still in use."""
     with opened(store, alone=True) as objects:
-        live = {digest for digest, at in objects.taken().items() if at > cutoff or digest.hex() in keep}
+        live = {digest for digest in objects.taken() if digest.hex() in keep}
         listed = set()
         for digest in list(live):
             snapshot = Snapshot.load(objects, digest.hex(), None)

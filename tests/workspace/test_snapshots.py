@@ -230,8 +230,8 @@ def test_collecting_frees_the_rest_and_keeps_what_is_wanted(ws, store, monkeypat
     data = random.Random(1).randbytes(500_000)
     lay_out(ws.root, {"a": data})
     dropped = take(store, ws)
-    assert collect(store, {kept}) == 0
-    assert collect(store, {kept}, grace=0) > len(data) > os.path.getsize(f"{store}/snapshots.db")
+    assert collect(store, {kept, dropped}) == 0
+    assert collect(store, {kept}) > len(data) > os.path.getsize(f"{store}/snapshots.db")
     with refused("no longer stored"):
         changes(store, ws, kept, dropped)
     after = take(store, ws)
