@@ -33,7 +33,9 @@ def read_text(path: str, errors: str = "strict") -> str:
 def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
     """The argument, then the file, then whatever is piped in. `-` stands for stdin."""
     parts = [read_text(STDIN) if given == STDIN else given, None if file is None else read_text(file)]
-    if use_stdin and STDIN not in (given, file) and piped.has_input(patient=given is None and file is None):
+    if file not in (None, STDIN) and not (parts[1] or "").strip():
+        raise Failure(f"{file} is empty: write the task in it", Exit.USAGE)
+    if use_stdin and STDIN not in (given, file) and piped.has_input():
         # Logs and diffs hold stray bytes, which are no reason to refuse them.
         parts.append(read_text(STDIN, errors="replace"))
     text = "\n\n".join(part.strip("\n").rstrip() for part in parts if part and not part.isspace())

@@ -27,7 +27,8 @@ Exit status: 0 done, 1 failed, 2 usage, 3 no daemon, 4 stopped by a limit,
 def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # A terminal has the locale's encoding. What is piped is data, and is UTF-8 even under cron.
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         return _run(sys.argv[1:])
     except BrokenPipeError:

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
@@ -99,8 +100,7 @@ def usd(text: str) -> float:
 
 def _number(text: str) -> float:
     """NaN if it is none. A comma must set off thousands: `1,50` read as 150 would be a hundred times the limit."""
-    first, *groups = text.partition(".")[0].split(",")
-    if groups and (first.startswith("0") or any(len(group) != 3 for group in groups)):
+    if "," in text and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
         return math.nan
     try:
         number = float(text.replace(",", ""))

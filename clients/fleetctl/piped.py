@@ -16,8 +16,7 @@ from fleetctl import screen
 _SECONDS = 1.5
 
 
-def has_input(*, patient: bool) -> bool:
-    """`patient` waits for any pipe, for when there is nothing else to go on."""
+def has_input() -> bool:
     if sys.stdin is None:
         return False
     mode = os.fstat(0).st_mode
@@ -25,7 +24,7 @@ def has_input(*, patient: bool) -> bool:
         return stat.S_ISREG(mode)
     if _ready():
         return True
-    if patient or _fed_by_pipeline():
+    if _fed_by_pipeline():
         screen.err(screen.STDERR.dim("waiting for the piped input (--no-stdin goes on without it)"))
         return True
     if _ready(0):

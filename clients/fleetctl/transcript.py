@@ -16,6 +16,7 @@ class Transcript:
         self._full = full
         self._turn: int | None = None
         self._steps = 0
+        self._titles: dict[str, str] = {}
 
     def rows(self, line: Json) -> list[str]:
         heading = []
@@ -37,10 +38,13 @@ class Transcript:
             case "thinking" if self._full:
                 return [STDOUT.dim("thinking:"), *_indented(text, DIM)]
             case "tool_call":
-                title = STDOUT.paint(CYAN, f"→ {sanitise.one_line(line.get('title') or line['name'])}")
+                self._titles[line["call"]] = called = sanitise.one_line(line.get("title") or line["name"])
+                title = STDOUT.paint(CYAN, f"→ {called}")
                 return [title, *_indented(sanitise.as_json(line.get("input"), 2), DIM)] if self._full else [title]
             case "tool_result":
-                return self._result(text, RED if line.get("is_error") else DIM)
+                arrow, colour = ("✗", RED) if line.get("is_error") else ("←", DIM)
+                title = clip(f"{arrow} {self._titles.pop(line['call'], '')}", min(STDOUT.width or 60, 60))
+                return [STDOUT.paint(colour, title), *self._result(text, colour)]
             case "step":
                 self._steps += 1
                 dropped = f" ({sanitise.one_line(text)})" if text else ""

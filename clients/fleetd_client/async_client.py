@@ -9,7 +9,7 @@ import msgspec
 
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import FleetError
-from fleetd_client import versions
+from fleetd_client import versions, wire
 from fleetd_client.attempts import DELAY, Attempts
 from fleetd_client.channel import Channel, Stream
 from fleetd_client.endpoint import PATIENCE, Endpoint
@@ -91,7 +91,9 @@ class AsyncClient(Methods):
                 async with self._connecting:
                     if self._channel is None or not self._channel.open:
                         self._channel = Channel(await self._connect())
-                return await self._channel.call(method, attempts.params)
+                answer = await self._channel.call(method, attempts.params)
+                self._endpoint.answered = True
+                return wire.result_of(answer)
             except (NotListening, ConnectionLost) as error:
                 await self._recover(attempts, error)
 
@@ -106,6 +108,7 @@ class AsyncClient(Methods):
                     first = None
                     while not feed.subscribed:
                         first = feed.take(await stream.receive())
+                    self._endpoint.answered = True
                     yield None
                     yield first
                     while not feed.over:

@@ -49,10 +49,12 @@ class Attempts:
             raise ConnectionLost(
                 f"the daemon hung up during `{self._method}`, which is not safe to repeat: check whether it took effect"
             ) from error
-        if first and isinstance(error, NotListening):
+        # A daemon that hangs up on a new client at once was on its way out, and counts as not having been there.
+        new = not endpoint.answered and now - self._began < _GRACE
+        if (first or new) and isinstance(error, NotListening):
             if endpoint.may_start:
                 return True
-            if not endpoint.reached:
+            if not endpoint.answered:
                 raise error
         if now - self._outage >= endpoint.patience:
             raise NoDaemon(

@@ -55,9 +55,9 @@ class Channel:
     async def call(self, method: str, params: Json) -> Json:
         id = next(self._ids)
         self._stream.send(wire.request(id, method, params))
-        answer = self._pending[id] = asyncio.get_running_loop().create_future()
+        self._pending[id] = asyncio.get_running_loop().create_future()
         try:
-            return wire.result_of(await answer)
+            return await self._pending[id]
         finally:
             del self._pending[id]
 

@@ -67,6 +67,7 @@ class Events:
                     first = None
                     while not feed.subscribed:
                         first = feed.take(connection.receive())
+                    link.endpoint.answered = True
                     yield None
                     yield first
                     while not feed.over:

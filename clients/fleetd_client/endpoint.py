@@ -4,7 +4,8 @@ import os
 import socket
 
 from fleetd.protocol import places
-from fleetd_client.errors import NoDaemon, NotListening
+from fleetd_client.errors import ConnectionLost, NoDaemon, NotListening
+from fleetd_client.wire import Connection, request
 
 PATIENCE = 60.0
 
@@ -14,9 +15,10 @@ class Endpoint:
 
     def __init__(self, path: str | os.PathLike[str] | None, *, start: bool, patience: float) -> None:
         self.path = places.socket_path() if path is None else os.path.abspath(path)
-        self.may_start = start and self.path == places.socket_path() and not os.environ.get("FLEETD_AGENT")
+        usual = self.path == places.socket_path() and not _is_an_agents(self.path)
+        self.may_start = start and usual and not os.environ.get("FLEETD_AGENT")
         self.patience = patience
-        self.reached = False
+        self.answered = False
 
     def dial(self, timeout: float | None = None) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
@@ -29,17 +31,25 @@ class Endpoint:
             if isinstance(error, FileNotFoundError | ConnectionRefusedError):
                 raise NotListening(self.path, stale=isinstance(error, ConnectionRefusedError)) from None
             raise NoDaemon(f"cannot connect to {self.path}: {error.strerror or error}") from None
-        self.reached = True
         return connection
 
-    def listening(self) -> bool:
+    def answers(self) -> bool:
+        """A daemon listens before it opens its journal, so a connection alone does not show that it has started."""
         try:
-            self.dial().close()
-        except NotListening:
+            with Connection(self.dial(PATIENCE)) as connection:
+                connection.send(request(1, "approvals", {}))
+                connection.receive()
+        except (NotListening, ConnectionLost):
             return False
         return True
 
     def start(self) -> None:
         from fleetd_client.launch import start_daemon  # Only a cold start pays for importing subprocess.
 
-        start_daemon(self.listening)
+        start_daemon(self.answers)
+
+
+def _is_an_agents(path: str) -> bool:
+    """Agents' sockets lie in `SOCKET.d`. A daemon started on an ended guest's would make its program the owner."""
+    folder = os.path.dirname(path)
+    return folder.endswith(".d") and os.path.exists(f"{folder.removesuffix('.d')}.lock")

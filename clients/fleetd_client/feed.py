@@ -26,7 +26,7 @@ Event = AnyEvent | UnknownEvent
 
 def milestone(agent: Agent) -> tuple[object, ...]:
     """What tells one rest of an agent from an earlier pause or end of the same agent."""
-    return agent.id, agent.state, agent.turns, agent.limits, agent.ended_at
+    return agent.id, agent.state, agent.turns if agent.state is State.IDLE else 0, agent.limits, agent.ended_at
 
 
 class Feed:

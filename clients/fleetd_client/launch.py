@@ -44,41 +44,41 @@ def uses_systemd() -> bool:
     return systemctl("show", "--property=LoadState", "--value", SOCKET_UNIT).stdout.strip() == "loaded"
 
 
-def start_daemon(listening: Callable[[], bool]) -> None:
-    """Return once a daemon listens. Clients that start together take turns, so only the first launches one."""
+def start_daemon(answers: Callable[[], bool]) -> None:
+    """Return once a daemon answers. Clients that start together take turns, so only the first launches one."""
     try:
         os.makedirs(places.state_dir(), mode=0o700, exist_ok=True)
         with open(Path(places.state_dir(), "start.lock"), "ab", opener=_private) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if listening():
+            if answers():
                 return
             if uses_systemd():
-                _start_unit(listening)
+                _start_unit(answers)
             else:
-                _start_detached(listening)
+                _start_detached(answers)
     except NoDaemon:
         raise
     except OSError as error:
         raise NoDaemon(f"cannot start the daemon: {error}. Check FLEETD_STATE_DIR and the free space") from error
 
 
-def _start_unit(listening: Callable[[], bool]) -> None:
+def _start_unit(answers: Callable[[], bool]) -> None:
     # The service is named too, so that a failure to start is reported here and not as a silent socket.
     started = systemctl("start", SOCKET_UNIT, SERVICE_UNIT)
-    if started.returncode or not listening():
+    if started.returncode or not answers():
         cause = started.stderr.strip() or f"{SOCKET_UNIT} does not listen on {places.socket_path()}"
         raise NoDaemon(f"systemd could not start the daemon: {cause}\nSee: journalctl --user -u {SERVICE_UNIT} -e")
 
 
-def _start_detached(listening: Callable[[], bool]) -> None:
+def _start_detached(answers: Callable[[], bool]) -> None:
     began = time.monotonic()
     daemon, offset = _launch()
-    while not listening():
+    while not answers():
         waited = time.monotonic() - began
         if daemon.returncode == _ANOTHER_DAEMON and waited < _HANDOVER_SECONDS:
             # The one that holds the lock is about to listen, or about to exit.
             time.sleep(0.5)
-            if not listening():
+            if not answers():
                 daemon, offset = _launch()
         elif daemon.returncode is not None:
             raise NoDaemon(f"the daemon could not start: {_last_words(offset, daemon.returncode)}")

@@ -35,7 +35,9 @@ class Link:
             try:
                 with Connection(self.endpoint.dial(self._timeout)) as connection:
                     connection.send(line)
-                    return wire.result_of(connection.receive())
+                    answer = connection.receive()
+                self.endpoint.answered = True
+                return wire.result_of(answer)
             except (NotListening, ConnectionLost) as error:
                 self.recover(attempts, error)
             except TimeoutError:

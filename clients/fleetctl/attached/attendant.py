@@ -15,7 +15,7 @@ from fleetctl.attached.terminal import Terminal
 from fleetctl.screen import STDERR
 from fleetd.protocol.agents import Agent, Approval, State
 from fleetd.protocol.errors import FleetError
-from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent
+from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, StateEvent
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.feed import milestone
 
@@ -40,6 +40,7 @@ class Attendant:
         self._fleet, self._display = fleet, display
         self.board = Board(agent)
         self._cards: dict[str, Approval] = {}
+        self._milestones: set[tuple[object, ...]] = set()
         self._changed = asyncio.Event()
         self._asking = asyncio.Lock()
         self._terminal: Terminal | None = None
@@ -69,6 +70,8 @@ class Attendant:
                     self._cards[event.approval.id] = event.approval
                 elif isinstance(event, ApprovalClosedEvent):
                     self._cards.pop(event.id, None)
+                elif isinstance(event, StateEvent) and event.agent == self.board.root_id:
+                    self._milestones.add(milestone(event.info))
                 self._display.show(event, self.board)
                 self._changed.set()
                 self._changed.clear()
@@ -84,7 +87,7 @@ class Attendant:
                 return agent
 
     async def _caught_up(self, agent: Agent) -> None:
-        await self.until(lambda: milestone(self.board.root) == milestone(agent))
+        await self.until(lambda: milestone(agent) in self._milestones)
 
     async def _topped_up(self, agent: Agent) -> bool:
         pause, terminal = agent.pause, self._terminal

@@ -72,6 +72,10 @@ class _Batch:
                 work = self._detach(guest, todo) if args.detach else self._attend(fleet, guest, todo)
                 try:
                     guest = await until_stopped(fleet, guest.id, stop, work)
+                except BrokenPipeError:
+                    # As with `| head`: nobody wants the other results, so nobody should pay for them.
+                    await fleet.cancel(guest.id)
+                    raise
                 except FleetError:
                     if len(await fleet.all_agents(guest.id)) == 1:
                         await fleet.cancel(guest.id)

@@ -6,9 +6,9 @@ from fleetctl.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\
-fleetctl approve a7f2
-fleetctl approve a7f2 --always
-fleetctl approve a7f2 --deny --text "Use the vendored copy"
+fleetctl approve b7huyv-8
+fleetctl approve b7huyv-8 --always
+fleetctl approve b7huyv-8 --deny --text "Use the vendored copy"
 """
 
 

@@ -20,7 +20,7 @@ def declare(parser: Parser) -> None:
     parser.add_id()
     parser.add_argument("--files", "--name-only", action="store_true", help="list the files, without the patch")
     parser.add_argument(
-        "--checkpoint", type=count(1), metavar="N", help="an earlier turn or undo (default: the newest)"
+        "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
     )
 
 
@@ -30,7 +30,7 @@ def run(args: Args) -> Exit:
         screen.out_json(changes)
         return Exit.DONE
     if not changes["files"]:
-        screen.err("No file was changed.")
+        screen.err("The change was undone: `fleetctl undo` redoes it." if changes["undone"] else "No file was changed.")
     elif not changes["patch"]:
         screen.out("\n".join(report.changed_files(changes["files"], STDOUT)))
     elif STDOUT.is_terminal:

@@ -33,7 +33,8 @@ def run(args: Args) -> Exit:
 def _shown(check: Check) -> str:
     """An indented line is a command to copy, so it is never broken."""
     room = max((STDOUT.width or 1000) - _INDENT, 20)
-    lines = sanitise.prose(check.found + (f"\nFix: {check.fix}" if check.fix else "")).splitlines()
+    advice = f"\n{'Fix' if check.verdict is Verdict.FAIL else 'Tip'}: {check.fix}" if check.fix else ""
+    lines = sanitise.prose(check.found + advice).splitlines()
     rows = [row for line in lines for row in ([line] if line.startswith(" ") else layout.wrap(line, room))]
     head = f"{STDOUT.paint(_COLOURS[check.verdict], check.verdict.ljust(4))}  {STDOUT.bold(check.name.ljust(9))}"
     return head + f"\n{' ' * _INDENT}".join(rows)

@@ -17,7 +17,7 @@ fleetctl undo k3x9
 def declare(parser: Parser) -> None:
     parser.add_id()
     parser.add_argument(
-        "--checkpoint", type=count(1), metavar="N", help="an earlier turn or undo (default: the newest)"
+        "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
     )
 
 
@@ -27,9 +27,10 @@ def run(args: Args) -> Exit:
         screen.out_json(changes)
         return Exit.DONE
     if files := changes["files"]:
-        screen.out(f"put back {wording.plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:")
+        verb, again = ("put back", "redo the change") if changes["undone"] else ("redid", "put them back")
+        screen.out(f"{verb} {wording.plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:")
         screen.out("\n".join(report.changed_files(files, STDOUT)))
-        screen.err(STDERR.dim("Run `fleetctl undo` on it again to redo."))
+        screen.err(STDERR.dim(f"Run the same command again to {again}."))
     else:
         screen.err("There is nothing to undo.")
     report.not_covered(changes)

@@ -1,0 +1,150 @@
+import asyncio
+import json
+import signal
+from collections import Counter
+
+import pytest
+
+from fleetd_scripted import calls, says
+from tests.support.terminal import finished, in_background, on_terminal, shell
+
+EACH = ("spawn", "--each", "list.txt", "Review {}")
+
+
+@pytest.fixture(autouse=True)
+def listed(fleet, model):
+    (fleet.work / "list.txt").write_text("a\nb\n\nc\nd\n")
+    model.script = echoes
+
+
+def echoes(request):
+    return says(f"did {request.prompt[7:]}")
+
+
+def rows(out):
+    return sorted((json.loads(line) for line in out.splitlines()), key=lambda row: row["line"])
+
+
+def results(out):
+    return [row["result"] for row in rows(out)]
+
+
+def asked(model):
+    return Counter(request.prompt[7:] for request in model.requests)
+
+
+ALL = ["did a", "did b", "did c", "did d"]
+
+
+async def test_each_line_gets_one_worker_and_one_json_line(fleet, model):
+    (fleet.work / "list.txt").write_text("".join(f"item {{}} {number % 15}\n" for number in range(20)))
+    status, out, _ = await fleet.fleetctl(*EACH)
+    assert status == 0
+    assert [(row["line"], row["result"]) for row in rows(out)] == [
+        (n + 1, f"did item {{}} {n % 15}") for n in range(20)
+    ]
+    assert len(model.requests) == 20
+    assert all("amnemon" not in request.tools for request in model.requests)
+    assert (await fleet.call("agents"))["agents"] == []
+
+
+async def test_a_batch_that_finished_runs_afresh(fleet, model):
+    for _ in range(2):
+        assert results((await fleet.fleetctl(*EACH))[1]) == ALL
+    assert asked(model) == dict.fromkeys("abcd", 2)
+
+
+async def test_a_schema_applies_to_each_worker(fleet, model):
+    model.script = lambda request: calls("reply", result={"n": 1} if request.step else "wrong")
+    assert results((await fleet.fleetctl(*EACH, "--schema", '{"type": "object"}'))[1]) == [{"n": 1}] * 4
+
+
+async def test_after_a_failure_only_that_line_runs_again_even_if_the_list_was_edited(fleet, model):
+    model.script = lambda request: says("no", stop="refusal") if request.prompt == "Review b" else echoes(request)
+    status, out, _ = await fleet.fleetctl(*EACH)
+    assert (status, [row["outcome"] for row in rows(out)]) == (1, ["done", "failed", "done", "done"])
+    model.script = echoes
+    (fleet.work / "list.txt").write_text("new\na\nb\nc\nd\n")
+    status, out, _ = await fleet.fleetctl(*EACH)
+    assert (status, results(out)) == (0, ["did new", *ALL])
+    assert [row["earlier"] for row in rows(out)] == [False, True, False, True, True]
+    assert asked(model) == {"new": 1, "a": 1, "b": 2, "c": 1, "d": 1}
+
+
+@pytest.mark.parametrize(("how", "tries"), [(signal.SIGINT, 2), (signal.SIGKILL, 1)])
+async def test_after_a_signal_only_what_is_unfinished_runs(fleet, model, how, tries):
+    release = asyncio.Event()
+    model.script = lambda request: says("did c", until=release) if request.prompt == "Review c" else echoes(request)
+    async with in_background(fleet, *EACH) as process:
+        for _ in range(3):
+            await process.stdout.readline()
+        assert "already running" in (await fleet.fleetctl(*EACH))[2]
+        process.send_signal(how)
+        await finished(process)
+    async with in_background(fleet, *EACH) as process:
+        await process.stderr.readuntil(b"at most")
+        release.set()
+        status, out, _ = await finished(process)
+    assert (status, results(out)) == (0, ALL)
+    assert asked(model) == {"a": 1, "b": 1, "c": tries, "d": 1}
+
+
+async def test_after_a_pause_each_run_spends_at_most_its_limit_and_repeats_nothing(fleet, model):
+    (fleet.work / "list.txt").write_text("\n".join(map(str, range(30))))
+    model.script = lambda request: says("did it", thinking_tokens=1000)
+    statuses = []
+    while 0 not in statuses:
+        before = model.tokens
+        status, out, _ = await fleet.fleetctl(*EACH, "--max-tokens", "30k")
+        statuses.append(status)
+        assert 0 < model.tokens - before <= 30_000
+    assert set(statuses[:-1]) == {4}
+    assert results(out) == ["did it"] * 30
+    assert len(model.requests) == 30
+
+
+async def test_a_spawn_limit_that_the_owner_set_is_kept(fleet, model):
+    status, out, _ = await fleet.fleetctl(*EACH, "--max-spawns", "3")
+    assert (status, len(rows(out))) == (4, 3)
+    status, out, _ = await fleet.fleetctl(*EACH, "--max-spawns", "3")
+    assert (status, results(out), len(model.requests)) == (0, ALL, 4)
+
+
+async def test_a_detached_batch_is_collected_by_the_same_command(fleet, model):
+    guest = (await fleet.fleetctl(*EACH, "-d"))[1].strip()
+    await fleet.reaches(guest, state="running")
+    status, out, _ = await fleet.fleetctl(*EACH)
+    assert (status, results(out), len(model.requests)) == (0, ALL, 4)
+
+
+async def test_a_batch_carries_on_across_a_restart(fleet, model):
+    model.script = lambda request: says("lost", until=asyncio.Event()) if len(model.requests) < 3 else echoes(request)
+    async with in_background(fleet, *EACH) as process:
+        await process.stdout.readline()
+        await fleet.restart()
+        status, out, _ = await finished(process)
+    assert (status, [row["outcome"] for row in rows(out)]) == (0, ["done"] * 3)
+
+
+async def test_a_terminal_has_a_bar_that_is_gone_at_the_end(fleet, model):
+    release = asyncio.Event()
+    model.script = lambda request: says("did c", until=release) if request.prompt == "Review c" else echoes(request)
+    async with on_terminal(fleet, *EACH) as terminal:
+        await terminal.shows("░ 3/4")
+        release.set()
+        assert await terminal.exits() == 0
+        assert "█" not in terminal.text
+        assert "4 of 4 lines done" in terminal.text
+
+
+async def test_a_schema_that_is_refused_leaves_no_guest_behind(fleet):
+    status, _, err = await fleet.fleetctl(*EACH, "--schema", '{"type": "nonsense"}')
+    assert status == 2
+    assert "schema" in err
+    assert (await fleet.call("agents"))["agents"] == []
+
+
+async def test_a_reader_that_goes_away_stops_the_batch(fleet, model):
+    model.script = lambda request: echoes(request) if request.prompt == "Review a" else says("x", until=asyncio.Event())
+    await shell(fleet, "fleetctl spawn --each list.txt 'Review {}' | true")
+    assert (await fleet.agent("batch"))["outcome"] == "cancelled"
