@@ -14,7 +14,7 @@ import msgspec
 from fleetctl.exits import Failure
 from fleetctl.private_file import write_private
 from fleetd.protocol import places
-from fleetd.protocol.agents import Agent, Outcome, Spend
+from fleetd.protocol.agents import Agent, Outcome, Spend, Worktree
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -53,11 +53,13 @@ class Row(msgspec.Struct):
     result: Any
     error: str | None
     spent: Spend
+    worktree: Worktree | None = None
     earlier: bool = False
 
     @classmethod
     def of(cls, item: Item, worker: Agent) -> "Row":
-        return cls(item.line, item.text, worker.id, worker.outcome, worker.result, worker.error, worker.subtree_spent)
+        ending = (worker.outcome, worker.result, worker.error)
+        return cls(item.line, item.text, worker.id, *ending, worker.subtree_spent, worker.worktree)
 
 
 class Ledger(msgspec.Struct):

@@ -165,6 +165,8 @@ class _Batch:
             screen.err(
                 f"{STDERR.paint(YELLOW, 'stopped:')} the batch used all {ended.limits.max_spawns:,} of its spawns"
             )
+        elif self._stopped is Exit.TIMED_OUT:
+            screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} the workers were cancelled (--timeout)")
         if left:
             screen.err(f"Run the same command again to go on with the other {wording.plural(left, 'line')}.")
         report.changes(link, guest)

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from fleetd_scripted import calls, says
+from tests.support.programs import need
 from tests.support.terminal import finished, in_background, on_terminal, shell
 
 EACH = ("spawn", "--each", "list.txt", "Review {}")
@@ -148,3 +149,10 @@ async def test_a_reader_that_goes_away_stops_the_batch(fleet, model):
     model.script = lambda request: echoes(request) if request.prompt == "Review a" else says("x", until=asyncio.Event())
     await shell(fleet, "fleetctl spawn --each list.txt 'Review {}' | true")
     assert (await fleet.agent("batch"))["outcome"] == "cancelled"
+
+
+async def test_each_worker_can_have_a_worktree_of_its_own(fleet):
+    need("git", "the git package")
+    await shell(fleet, "git init -q && git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m first")
+    status, out, _ = await fleet.fleetctl(*EACH, "--worktree")
+    assert (status, len({row["worktree"]["branch"] for row in rows(out)})) == (0, 4)
