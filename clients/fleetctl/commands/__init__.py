@@ -7,6 +7,8 @@ module has `declare(parser)`, `run(args) -> Exit` and `EXAMPLES`, and its docstr
 GROUPS = {
     "Run agents": {
         "spawn": "Give a task to a new tree of agents",
+        "chat": "Talk with an agent",
+        "attach": "Return to any agent",
         "wait": "Wait for an agent, and print its result",
         "message": "Write to an agent, or revive one that has ended",
         "resume": "Top up a paused tree",
@@ -29,12 +31,16 @@ GROUPS = {
         "undo": "Put back what a run changed",
     },
     "Connect programs": {
+        "acp": "Serve an editor over the Agent Client Protocol",
+        "mcp": "Let another agent delegate to fleetd over MCP",
         "guest": "Open a tree for a program to drive",
         "inbox": "Take a guest's mail",
         "discover": "List the methods of the socket",
     },
     "Set up and maintain": {
+        "demo": "Show the seatbelts at work, with no key",
         "login": "Store your API key",
+        "service": "Install fleetd as a systemd user service",
         "doctor": "Check the set-up, and say how to fix it",
         "status": "Show whether the daemon runs",
         "stop": "Stop the daemon",
