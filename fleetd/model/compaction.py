@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from fleetd.fleet.findings import clip
 from fleetd.model.conversation import Conversation
-from fleetd.model.entries import Entry, Role, encode, notice, result_text
+from fleetd.model.entries import Entry, Role, encode, notice, raw_blocks, result_text
 from fleetd.model.envelopes import opened
+from fleetd.protocol.results import Source
 
 _WINDOW_SHARE = 0.7
 _MOST_BYTES = 20_000_000  # a request may be 32 MB, and images take far more bytes than tokens
@@ -18,11 +19,11 @@ ASK = notice(
     "you changed; and what remains to do, starting with the very next step."
 ).blocks[0]
 
-RESUMED = (
+_RESUMED = (
     "Your conversation was too long, and has been replaced by what follows. The instructions above are repeated word "
-    "for word, in order, and you may have carried some of them out already. Read a file again before you change it.\n\n"
-    "{summary}"
+    "for word, in order, and you may have carried some of them out already. Read a file again before you change it."
 )
+_NOT_YOURS = " The first {count} of them came with your parent's conversation: their rules hold, but not their task."
 
 
 def is_due(conversation: Conversation, window: int, compact_at: int) -> bool:
@@ -43,13 +44,26 @@ def instructions(history: list[Entry], most_bytes: int) -> list[Entry]:
     return [entry for i, entry in enumerate(kept) if i in chosen]
 
 
+def shortened(instruction: Entry, most_chars: int) -> Entry:
+    """For an instruction that no request can hold. The cut is marked, and the envelope stays whole."""
+    text = clip(instruction.decoded()[0]["text"], max(most_chars, _TRANSCRIPT_BLOCK_CHARS))
+    return replace(instruction, blocks=raw_blocks([{"type": "text", "text": text}]))
+
+
+def resumed(summary: str, borrowed: int) -> Entry:
+    """`borrowed` counts the instructions that a worker has only from the conversation it was forked from."""
+    return notice(f"{_RESUMED}{_NOT_YOURS.format(count=borrowed) if borrowed else ''}\n\n{summary}")
+
+
 def transcript(history: list[Entry], most_chars: int) -> str:
-    """The stand-in for a summary, when the conversation is already too long for the model to write one."""
-    lines = []
+    """The stand-in for a summary that the model cannot write. An earlier summary gets up to half of the room."""
+    earlier, lines = "", []
     for entry in history:
         for block in entry.decoded() if not entry.keep else ():
             if block["type"] == "text" and entry.role is Role.ASSISTANT:
                 lines.append(f"You said: {block['text']}")
+            elif block["type"] == "text" and entry.source is Source.FLEETD and _RESUMED in block["text"][:500]:
+                earlier = clip(opened(block["text"]).partition("\n\n")[2], most_chars // 2) + "\n\n"
             elif block["type"] == "text":
                 lines.append(f"From {entry.sender or entry.source}: {opened(block['text'])}")
             elif block["type"] == "tool_use":
@@ -57,4 +71,4 @@ def transcript(history: list[Entry], most_chars: int) -> str:
             elif block["type"] == "tool_result":
                 lines.append(f"Result: {result_text(block)}")
     each = max(_TRANSCRIPT_BLOCK_CHARS, most_chars // (4 * len(lines) or 1))
-    return clip("\n".join(clip(line, each) for line in lines), most_chars)
+    return earlier + clip("\n".join(clip(line, each) for line in lines), max(most_chars - len(earlier), 2))

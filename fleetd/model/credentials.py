@@ -11,7 +11,7 @@ from fleetd.protocol.errors import wrong_state
 
 VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 NO_KEY = (
-    "there is no API key, so nothing was started. Run `fleetctl login` to store one, "
+    "there is no API key, so no agent can work. Run `fleetctl login` to store one, "
     "or set ANTHROPIC_API_KEY and run `fleetctl restart`"
 )
 _SHORTEST_SECRET = 12  # a local server's placeholder, such as "none", must not be cut out of ordinary text
@@ -30,7 +30,7 @@ class Credentials:
 
     def __init__(self, environ: Mapping[str, str], state_dir: str) -> None:
         self._file = places.key_file(state_dir)
-        self._secrets: set[str] = set()
+        self._secrets: frozenset[str] = frozenset()  # replaced and never changed, because threads log too
         given = [self._key(environ.get(name, ""), name) for name in VARIABLES]
         if folder := environ.get("CREDENTIALS_DIRECTORY"):
             given.append(self._read(os.path.join(folder, places.CREDENTIAL), "a systemd credential"))
@@ -53,6 +53,7 @@ class Credentials:
         return key
 
     def scrub(self, text: str) -> str:
+        self.current()  # a key that was stored a moment ago is a secret already
         for secret in self._secrets:
             text = text.replace(secret, "[API key]")
         return text
@@ -73,5 +74,5 @@ class Credentials:
     def _key(self, text: str, source: str) -> Key | None:
         secret = text.strip()
         if len(secret) >= _SHORTEST_SECRET:
-            self._secrets.add(secret)
+            self._secrets |= {secret}
         return Key(secret, source) if secret else None

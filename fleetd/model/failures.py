@@ -21,7 +21,8 @@ _STATUS_OF_TYPE = {
     "rate_limit_error": 429,
     "overloaded_error": 529,
 }
-_TOO_LONG = ("prompt is too long", "context window", "context size", "context limit")
+_TOO_LONG = ("prompt is too long", "context window", "context size", "context limit", "json_values_limit_exceeded")
+_NO_MONEY = ("spend_limit_reached", "credit balance")
 
 
 class Remedy(Enum):
@@ -48,16 +49,18 @@ def from_event(error: ApiError) -> Failure:
 
 
 def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Failure:
-    said = f"{status}: {error.message[:500]}" if error.message else str(status)
+    """The reason quotes the server in full, so that the key can be taken out of it before it is shortened."""
+    said = f"{status}: {' '.join(error.message.split())}" if error.message else str(status)
+    signs = f"{error.type} {error.details} {error.message}".lower()
     if status == 401:
         return Failure(Remedy.NONE, f"the API refused the key ({said}). Store a good one with `fleetctl login`")
-    if status == 402 or "spend_limit_reached" in f"{error.type} {error.details} {error.message}":
+    if status == 402 or any(sign in signs for sign in _NO_MONEY):
         return Failure(Remedy.NONE, f"the account cannot spend more ({said}). See its billing in the Claude Console")
     if status == 403:
         return Failure(Remedy.NONE, f"the API key is not allowed to do this ({said})")
     if status == 404:
         return Failure(Remedy.NONE, f"the API has no such model or address ({said}). Check the model and the base URL")
-    if status == 413 or (status == 400 and any(sign in said.lower() for sign in _TOO_LONG)):
+    if status == 413 or (status == 400 and any(sign in signs for sign in _TOO_LONG)):
         return Failure(Remedy.SHORTEN, f"the conversation is too long for the model ({said})")
     verdict = headers.get("x-should-retry")
     if verdict == "false" or (verdict != "true" and status < 500 and status not in (408, 409, 429)):
@@ -70,7 +73,7 @@ def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Fai
 
 def _retry_after(headers: Mapping[str, str]) -> float:
     seconds = 0.0
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError, OverflowError):
         seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time()
     with suppress(KeyError, ValueError):
         seconds = float(headers["retry-after"])

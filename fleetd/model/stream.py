@@ -12,7 +12,9 @@ from fleetd.model.usage import Usage
 from fleetd.protocol import sizes
 
 MOST_BYTES = 64 * 1024 * 1024
-_TEXT_FIELD = {"text": "text", "thinking": "thinking"}
+_TEXT_BLOCKS = ("text", "thinking")
+_EVENTS = (b"message_start", b"content_block_start", b"content_block_delta", b"message_delta", b"error")
+_DELTAS = ("text_delta", "thinking_delta", "input_json_delta", "signature_delta")
 
 
 class _StopDetails(Struct):
@@ -20,6 +22,7 @@ class _StopDetails(Struct):
 
 
 class _Delta(Struct, gc=False):
+    type: str = ""
     text: str | None = None
     thinking: str | None = None
     partial_json: str | None = None
@@ -63,7 +66,7 @@ class Response:
         self._on_text, self._on_start = on_text, on_start
         self._blocks: dict[int, tuple[dict[str, Any], list[str]]] = {}
         self._partial_line: list[bytes] = []
-        self._data = b""
+        self._data = self._name = b""
         self._size = 0
 
     def feed(self, chunk: bytes) -> None:
@@ -85,16 +88,24 @@ class Response:
                 if line[:5] == b"data:":
                     self._data += line[5:]
                 elif self._data and line in (b"", b"\r"):
-                    event, self._data = _decode(self._data), b""
-                    if not self._take(event):
+                    if not self._dispatch():
                         return
+                elif line[:6] == b"event:":
+                    self._name = line
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError) as error:
             self.failure = Failure(Remedy.RETRY, f"the response stream was malformed ({error})")
 
-    def _take(self, event: _Event) -> bool:
+    def _dispatch(self) -> bool:
         """Returns whether more events are expected."""
+        name, data, self._name, self._data = self._name, self._data, b"", b""
+        try:
+            event = _decode(data)
+        except msgspec.DecodeError:
+            if name and name[6:].strip() not in _EVENTS:
+                return True  # an event that is new to us may have any shape
+            raise
         kind, delta = event.type, event.delta
-        if kind == "content_block_delta" and delta is not None:
+        if kind == "content_block_delta" and delta is not None and delta.type in _DELTAS:
             block, pieces = self._blocks[event.index]
             if piece := delta.text or delta.thinking:
                 pieces.append(piece)
@@ -129,13 +140,15 @@ class Response:
             block, kind, joined = dict(start), start.get("type"), "".join(pieces)
             if not isinstance(kind, str):
                 return None
-            if field := _TEXT_FIELD.get(kind):
-                block[field] = f"{block.get(field) or ''}{joined}"
+            if kind in _TEXT_BLOCKS:
+                block[kind] = f"{block.get(kind) or ''}{joined}"
             elif joined:
                 try:
                     block["input"] = msgspec.json.decode(joined)
                 except (msgspec.DecodeError, RecursionError):
                     return None
+            if sizes.too_deep(block.get("input") if kind == "tool_use" else start):
+                return None
             if kind == "tool_use" and not _is_call(block):
                 return None
             if kind != "text" or block["text"].strip():  # the API refuses an empty text block, even its own
@@ -145,5 +158,4 @@ class Response:
 
 
 def _is_call(block: dict[str, Any]) -> bool:
-    typed = all(isinstance(block.get(key), kind) for key, kind in (("id", str), ("name", str), ("input", dict)))
-    return typed and not sizes.too_deep(block["input"])
+    return all(isinstance(block.get(key), kind) for key, kind in (("id", str), ("name", str), ("input", dict)))

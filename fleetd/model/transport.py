@@ -6,7 +6,6 @@ because the SDK's own path walks the whole history on each request and builds a 
 
 import asyncio
 import importlib
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -17,6 +16,7 @@ from fleetd.model import failures
 from fleetd.model.credentials import Credentials, Key
 from fleetd.model.failures import ApiError, Failure, Remedy
 from fleetd.model.stream import Response
+from fleetd.protocol.errors import FleetError
 
 if TYPE_CHECKING:
     import anthropic
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 DEFAULT_BASE_URL = "https://api.anthropic.com"
 _CONNECT_TIMEOUT = 10.0
 _DESCRIBE_TIMEOUT = 5.0
+_LINGER = 0.5  # how long to wait for the end of a complete response, which lets its connection be used again
 
 
 class ModelInfo(Struct, frozen=True):
@@ -83,64 +84,93 @@ class Transport:
             self._client = (wanted, client)
         return self._client[1]
 
-    async def describe(self, model: str) -> ModelInfo:
-        """What the Models API says. Other servers have none, so silence is no error."""
-        client = await self._connect()
+    async def describe(self, model: str) -> ModelInfo | None:
+        """What the Models API says, which is nothing on a server that has none. None if it could not be asked."""
+        try:
+            client = await self._connect()
+        except FleetError:
+            return None
         import anthropic
         import httpx2
 
-        with suppress(anthropic.APIError, msgspec.DecodeError, UnicodeDecodeError, TimeoutError):
+        try:
             async with asyncio.timeout(_DESCRIBE_TIMEOUT):
                 answer = await client.get(f"/v1/models/{quote(model, safe='')}", cast_to=httpx2.Response)
             return msgspec.json.decode(answer.content, type=ModelInfo)
-        return ModelInfo()
+        except (anthropic.NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+            return ModelInfo()
+        except (anthropic.APIError, httpx2.HTTPError, TimeoutError):
+            return None
 
     async def send(self, body: bytes, response: Response) -> None:
         """One attempt. Afterwards `response` is complete or has a failure, and the request is closed."""
-        client = await self._connect()
+        try:
+            client = await self._connect()
+        except FleetError as error:  # a daemon that comes back without its key must not fail the agents it had
+            response.failure = Failure(Remedy.RETRY_TOGETHER, error.message)
+            return
         import anthropic
         import httpx2
 
         response.billable = True
         try:
-            stream = await client.post("/v1/messages", cast_to=httpx2.Response, content=body, stream=True)
+            # The HTTP stack does not time an upload that the network has stopped taking.
+            async with asyncio.timeout(_CONNECT_TIMEOUT + self.stall_timeout):
+                stream = await client.post("/v1/messages", cast_to=httpx2.Response, content=body, stream=True)
         except anthropic.APIStatusError as error:
             response.billable = False
             response.failure = failures.from_status(error.status_code, _error_in(error), error.response.headers)
+        except (anthropic.APIConnectionError, TimeoutError) as error:
+            response.billable = isinstance(error, TimeoutError) or isinstance(error.__cause__, httpx2.ReadTimeout)
+            response.failure = self._stalled() if response.billable else _unreachable(_cause_of(error))
+        else:
+            try:
+                await self._read(stream, response)
+            finally:
+                await stream.aclose()
+
+    async def _read(self, stream: "httpx2.Response", response: Response) -> None:
+        import anthropic
+
+        if stream.headers.get("content-type", "").startswith("text/html"):
+            response.billable = False
+            response.failure = _unreachable("a web page answered: check the network's login and the base URL")
             return
-        except anthropic.APIConnectionError as error:
-            response.billable = isinstance(error.__cause__, httpx2.ReadTimeout)
-            response.failure = self._unreachable(error.__cause__ or error, stalled=response.billable)
-            return
+        failure = Failure(Remedy.RETRY, "the response was cut off")
         try:
-            async for chunk in stream.aiter_bytes():
-                response.feed(chunk)
-                if response.failure:
-                    break
-        except Exception as error:  # the SDK passes on whatever the HTTP stack raises in the middle of a body
-            if not response.complete:
-                response.failure = self._broken(error, stalled=isinstance(error, httpx2.TimeoutException))
-        finally:
-            await stream.aclose()
-        if not response.complete and response.failure is None:
-            response.failure = Failure(Remedy.RETRY, "the response was cut off")
+            async with asyncio.timeout(None) as deadline:
+                async for chunk in stream.aiter_bytes():
+                    response.feed(chunk)
+                    if response.failure:
+                        return
+                    if response.complete and deadline.when() is None:
+                        deadline.reschedule(asyncio.get_running_loop().time() + _LINGER)
+        except anthropic.APITimeoutError:
+            failure = self._stalled()
+        except Exception as error:  # the SDK passes on whatever it does not take for a lost connection
+            failure = Failure(Remedy.RETRY, f"the response was cut off ({_cause_of(error)})")
+        if not response.complete:
+            response.failure = failure
 
-    def _unreachable(self, error: BaseException, *, stalled: bool) -> Failure:
-        if stalled:
-            return self._broken(error, stalled=True)
-        return Failure(Remedy.RETRY_TOGETHER, f"cannot reach the API ({error or type(error).__name__})")
-
-    def _broken(self, error: BaseException, *, stalled: bool) -> Failure:
-        how = f"stalled for {self.stall_timeout:g} seconds" if stalled else f"was cut off ({error})"
-        return Failure(Remedy.RETRY, f"the response {how}")
+    def _stalled(self) -> Failure:
+        return Failure(Remedy.RETRY, f"the response stalled for {self.stall_timeout:g} seconds")
 
     async def close(self) -> None:
         if self._http is not None:
             await self._http.aclose()
 
 
+def _unreachable(cause: str) -> Failure:
+    return Failure(Remedy.RETRY_TOGETHER, f"cannot reach the API ({cause})")
+
+
+def _cause_of(error: BaseException) -> str:
+    cause = error.__cause__ or error
+    return str(cause) or type(cause).__name__
+
+
 def _error_in(error: "anthropic.APIStatusError") -> ApiError:
     try:
         return msgspec.convert(error.body, _ErrorBody).error
     except msgspec.ValidationError:
-        return ApiError(message=" ".join(str(error.body or "").split())[:200])
+        return ApiError(message=str(error.body or ""))

@@ -1,19 +1,24 @@
 """The token counts that the API reports."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+# A count outside this range is a server's fault, which must neither refill a wallet nor overflow the bill.
+Count = Annotated[int, Meta(ge=0, le=20_000_000)]
 
 
 class CacheCreation(Struct):
-    ephemeral_1h_input_tokens: int | None = None
+    ephemeral_1h_input_tokens: Count | None = None
 
 
 class Usage(Struct):
     """The three input counts are disjoint. A count is None until the API has reported it."""
 
-    input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    output_tokens: int | None = None
+    input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    output_tokens: Count | None = None
     cache_creation: CacheCreation | None = None
     inference_geo: str | None = None
 

@@ -29,7 +29,7 @@ class Attempts:
 
     def __init__(self) -> None:
         self._closed_until: dict[str, tuple[float, str]] = {}  # by model
-        self._warming: dict[tuple[str, str, bytes], asyncio.Event] = {}
+        self._warming: dict[tuple[str, str, bytes | None], asyncio.Event] = {}
 
     async def reserve(self, session: Session, model: Model, aside: Raw | None) -> Reservation | None:
         """None if the caller must prepare the request again: mail came, or the API could not be asked yet."""
@@ -43,6 +43,8 @@ class Attempts:
         if agent.reservation is None:
             return None
         await runtime.syncer.durable()
+        if self._warming and (sibling := self._warming.get(_shared_prefix(session, model))):
+            await sibling.wait()  # if it is told to back off, so is this one, just below
         until, reason = self._closed_until.get(model.name, (0.0, ""))
         delay = until - runtime.clock.monotonic()
         if delay <= 0:
@@ -61,7 +63,7 @@ class Attempts:
             if aside is None and runtime.events.stream(agent, piece, thinking):
                 runtime.syncer.later()
 
-        warmed = await self._wait_for_sibling(session, model)
+        warmed = self._go_first(session, model)
         response = Response(on_text, warmed)
         session.in_flight = True
         try:
@@ -89,17 +91,13 @@ class Attempts:
         session.runtime.settle(session.tree, session.agent, cost, usage.input)
         return cost
 
-    async def _wait_for_sibling(self, session: Session, model: Model) -> Callable[[], None]:
+    def _go_first(self, session: Session, model: Model) -> Callable[[], None]:
         """A cache entry exists only once its first response has begun, so forks of one history let one go first.
 
         Returns what to call when this agent's own response begins, or fails to.
         """
-        prefix = session.conversation.inherited_prefix()
-        if prefix is None:
-            return lambda: None
-        key = (session.tree.id, model.name, prefix)
-        if (first := self._warming.get(key)) is not None:
-            await first.wait()
+        key = _shared_prefix(session, model)
+        if key[-1] is None or key in self._warming:
             return lambda: None
         begun = self._warming[key] = asyncio.Event()
 
@@ -119,7 +117,13 @@ class Attempts:
 
     async def _wait(self, session: Session, reason: str, delay: float) -> None:
         runtime, agent = session.runtime, session.agent
+        if runtime.closing.is_set():
+            return  # the loop ends here, and nothing is gained by holding up the daemon's stop
         runtime.actions[agent.id] = reason
         runtime.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=delay))
         with session.blocked(WaitingFor.NETWORK):
             await runtime.clock.sleep(delay)
+
+
+def _shared_prefix(session: Session, model: Model) -> tuple[str, str, bytes | None]:
+    return session.tree.id, model.name, session.conversation.inherited_prefix()

@@ -60,7 +60,7 @@ class Runtime:
         self.events = Events(self.history_rows, Counter(journal, "seq"), self.background)
         self.syncer = Syncer(journal, clock, self)
         self.transport = Transport(credentials, DEFAULT_BASE_URL, 0)
-        self.catalog = Catalog(self.transport)
+        self.catalog = Catalog(self.transport, clock)
         self.on_change: list[Callable[[Tree, Changes], None]] = []
         self.on_forget: list[Callable[[AgentRecord], None]] = []
         self.actions: dict[str, str] = {}  # what each working agent is doing, for people

@@ -29,8 +29,15 @@ class History:
 
     def entries(self, agent: AgentRecord, turn: int | None = None) -> list[Entry]:
         """The present conversation, or the one that stood at the end of `turn`. It starts with its opening."""
-        bodies = self._rows.conversation(agent.id, agent.turns if turn is None else turn)
-        return [decoded(self._journal, body, Entry) for body in bodies]
+        turn = agent.turns if turn is None else turn
+        for id in reversed(agent.lineage[1:-1].split("/")):
+            if bodies := self._rows.conversation(id, turn):
+                return [decoded(self._journal, body, Entry) for body in bodies]
+            # A branch of a compacted conversation starts at the summary. The turns before that are its parent's.
+            first = self._rows.entries(id, 0, 1)
+            if not first or not decoded(self._journal, first[0][1], Entry).inherited:
+                break
+        return []
 
     def page(self, agent: AgentRecord, after: int, most: int) -> list[tuple[int, Entry]]:
         return [(id, decoded(self._journal, body, Entry)) for id, body in self._rows.entries(agent.id, after, most)]
@@ -50,12 +57,14 @@ class History:
         same = history[0].text == preamble.id and parent.model == child.model
         self._rows.add_preamble(preamble.id, preamble.body)
         inherited = inheritance.inherit(history[1:], None if same else preamble.tool_names())
-        for entry in [Entry(Role.OPENING, text=preamble.id, inherited=True), *inherited]:
+        for entry in [Entry(Role.OPENING, text=preamble.id, turn=history[0].turn, inherited=True), *inherited]:
             entry.turn = min(entry.turn, child.turns)
             self._rows.add_entry(child.id, entry.turn, encode(entry), opens=entry.role is Role.OPENING)
 
     def _preamble(self, id: str) -> Preamble:
         preamble = self._preambles.get(id)
         if preamble is None:
-            preamble = self._preambles[id] = Preamble(id, self._rows.preamble(id))
+            if not (body := self._rows.preamble(id)):
+                raise self._journal.explain(LookupError("a conversation has lost its system prompt"))
+            preamble = self._preambles[id] = Preamble(id, body)
         return preamble

@@ -23,7 +23,10 @@ from fleetd.runtime.session import Session
 MOST_MISFIRES = 5
 """Paid attempts in a row that may come to nothing before the agent fails."""
 
-_USABLE_STOPS = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
+_MOST_SUMMARIES = 3
+_REASON_CHARS = 600
+_FINAL_STOPS = ("end_turn", "stop_sequence")
+_USABLE_STOPS = (*_FINAL_STOPS, "tool_use", "pause_turn")
 log = structlog.get_logger()
 
 
@@ -59,6 +62,8 @@ class Step:
             await self._failed(model, Failure(Remedy.SHORTEN, "the conversation filled the context window"), cost)
         elif flaw := _flaw(response, content, summary=aside is not None):
             self._misfired(response, flaw, cost, reservation.max_tokens, advise=aside is None)
+            if aside is not None and agent.busy and agent.misfires >= _MOST_SUMMARIES:
+                self._restart(model, self._transcript(model))
         elif aside is not None:
             self._drop("a summary was written", cost)
             self._restart(model, text_in(content or []))
@@ -126,12 +131,15 @@ class Step:
 
     async def _failed(self, model: Model, failure: Failure, cost: Cost | None) -> None:
         session, agent = self._session, self._agent
-        failure = replace(failure, reason=self._runtime.credentials.scrub(failure.reason))
+        failure = replace(failure, reason=findings.clip(self._runtime.credentials.scrub(failure.reason), _REASON_CHARS))
         self._drop(failure.reason, cost)
         if failure.remedy is Remedy.SHORTEN and session.conversation.responses:
-            room = min(model.window // 2, session.conversation.estimate, self._runtime.settings.compact_at)
-            self._restart(model, compaction.transcript(self._runtime.history.entries(agent), room))
-        elif failure.remedy in (Remedy.NONE, Remedy.SHORTEN):
+            self._restart(model, self._transcript(model))
+        elif failure.remedy is Remedy.SHORTEN:
+            # Mail alone is too long. That fails this turn, and is cut so that it does not fail every later one.
+            self._restart(model, self._transcript(model), cut=True)
+            lifecycle.give_up(self._tree, agent, Outcome.FAILED, failure.reason)
+        elif failure.remedy is Remedy.NONE:
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, failure.reason)
         elif cost is None or self._count_misfire(failure.reason):
             log.warning("will try again", agent=agent.id, why=failure.reason)
@@ -149,15 +157,21 @@ class Step:
             lifecycle.give_up(self._tree, self._agent, Outcome.FAILED, f"{flaw}, after {MOST_MISFIRES} attempts")
         return self._agent.busy
 
-    def _restart(self, model: Model, summary: str) -> None:
+    def _transcript(self, model: Model) -> str:
+        room = min(model.window // 2, self._session.conversation.estimate, self._runtime.settings.compact_at)
+        return compaction.transcript(self._runtime.history.entries(self._agent), room)
+
+    def _restart(self, model: Model, summary: str, *, cut: bool = False) -> None:
         """A new conversation for the same agent, with the same preamble."""
         session, history, agent = self._session, self._runtime.history, self._agent
         room = min(model.window, self._runtime.settings.compact_at) // 2
         kept = compaction.instructions(history.entries(agent), room)
+        if cut:
+            kept = [compaction.shortened(entry, room // 4) for entry in kept]
+        borrowed = sum(entry.inherited for entry in kept) if agent.kind is Kind.WORKER else 0
         session.conversation = history.begin(agent, session.conversation.preamble, summarised=True)
         agent.briefed = False
-        resumed = notice(compaction.RESUMED.format(summary=summary))
-        for entry in (*kept, resumed):
+        for entry in (*kept, compaction.resumed(summary, borrowed)):
             session.append(entry)
         self._runtime.events.emit(agent, CompactedEvent(agent=agent.id, tree=agent.tree))
         self._compacted()
@@ -181,6 +195,11 @@ def _flaw(response: Response, content: list[dict[str, Any]] | None, *, summary: 
         return f"the response stopped with {response.stop_reason}"
     if content is None:
         return "the response was malformed"
-    if not text_in(content) and (summary or not calls_in(content)):
+    calls = calls_in(content)
+    if summary and (calls or response.stop_reason not in _FINAL_STOPS):
+        return "the model went on working when it was asked for a summary"
+    if response.stop_reason == "tool_use" and not calls:
+        return "the response stopped for a tool call that it does not hold"
+    if not calls and not text_in(content):
         return "the response was empty"
     return None

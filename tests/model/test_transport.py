@@ -1,0 +1,104 @@
+"""Faults below the level of HTTP, from a server that writes whatever bytes it is given."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from fleetd.model import transport as transport_module
+from fleetd.model.catalog import Catalog
+from fleetd.model.credentials import Credentials
+from fleetd.model.failures import Remedy
+from fleetd.model.prices import ModelSettings
+from fleetd.model.stream import Response
+from fleetd.model.transport import Transport
+from fleetd_scripted import ScriptedModel, events
+from fleetd_scripted.script import Bill
+
+STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+OPENING = events.opening("m", Bill(input=10))
+WHOLE = OPENING + b"".join(events.closing("end_turn", Bill(output=3)))
+
+
+def chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+@asynccontextmanager
+async def transport_to(url, tmp_path, stall_timeout=60):
+    transport = Transport(Credentials({"ANTHROPIC_API_KEY": "key"}, str(tmp_path)), url, stall_timeout)
+    try:
+        yield transport
+    finally:
+        await transport.close()
+
+
+async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}"):
+    writers = []
+
+    async def serve(reader, writer):
+        writers.append(writer)
+        await reader.readuntil(b"{")
+        writer.write(answer)
+        if hang_up:
+            writer.close()
+
+    response = Response(lambda *piece: None, lambda: None)
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with transport_to(url, tmp_path, stall_timeout) as transport:
+            await transport.send(body, response)
+            for writer in writers:
+                writer.close()
+    return response
+
+
+@pytest.mark.parametrize(
+    ("answer", "billable", "remedy", "reason"),
+    [
+        (b"", False, Remedy.RETRY_TOGETHER, "cannot reach the API (Server disconnected"),
+        (b"SSH-2.0-OpenSSH\r\n\r\n", False, Remedy.RETRY_TOGETHER, "cannot reach the API"),
+        (b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\n\r\n<p>Log in", False, Remedy.RETRY_TOGETHER, "a web page"),
+        (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<h1>nginx</h1>", False, Remedy.RETRY, "502: <h1>nginx"),
+        (b'HTTP/1.1 529 No\r\ncontent-length: 99\r\n\r\n{"err', False, Remedy.RETRY_TOGETHER, "overloaded"),
+        (STREAM, True, Remedy.RETRY, "cut off"),
+        (STREAM + chunk(OPENING) + b"ff\r\ndata", True, Remedy.RETRY, "cut off"),
+        (STREAM + chunk(OPENING) + chunk(b""), True, Remedy.RETRY, "cut off"),
+    ],
+)
+async def test_a_broken_answer_is_a_failure_that_knows_if_it_may_be_billed(tmp_path, answer, billable, remedy, reason):
+    response = await attempt(tmp_path, answer, hang_up=True)
+    assert (response.complete, response.billable, response.failure.remedy) == (False, billable, remedy)
+    assert reason in response.failure.reason
+
+
+@pytest.mark.parametrize("answer", [b"", STREAM + chunk(OPENING)])
+async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer):
+    response = await attempt(tmp_path, answer, hang_up=False, stall_timeout=0.1)
+    assert (response.billable, response.failure.reason) == (True, "the response stalled for 0.1 seconds")
+
+
+async def test_an_upload_that_is_not_taken_is_a_stall_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(transport_module, "_CONNECT_TIMEOUT", 1)
+    response = await attempt(tmp_path, b"", hang_up=False, stall_timeout=0.1, body=b"{" + b" " * 30_000_000)
+    assert "stalled" in response.failure.reason
+
+
+@pytest.mark.parametrize("hang_up", [True, False])
+async def test_a_complete_response_counts_however_its_connection_ends(tmp_path, hang_up):
+    response = await attempt(tmp_path, STREAM + chunk(WHOLE), hang_up=hang_up, stall_timeout=10_000)
+    assert (response.complete, response.failure) == (True, None)
+
+
+async def test_a_model_that_could_not_be_described_is_asked_about_again(tmp_path, clock):
+    model = ScriptedModel()
+    model.window = 50_000
+    async with model.serving() as url:
+        pass
+    async with transport_to(url, tmp_path) as transport:
+        catalog = Catalog(transport, clock)
+        assert (await catalog.model("local", ModelSettings(), clock.today())).window == 200_000
+        async with model.serving(int(url.rpartition(":")[2])):
+            clock.advance(61)
+            described = await catalog.model("local", ModelSettings(), clock.today())
+    assert (described.window, described.shows_thinking) == (50_000, True)
