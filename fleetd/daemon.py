@@ -44,11 +44,14 @@ async def running(
     clock: SystemClock,
     activated: socket.socket | None = None,
 ) -> AsyncIterator[Runtime]:
-    """A whole daemon, for as long as the block lasts."""
+    """A whole daemon, for as long as the block lasts.
+
+    The socket comes last, so that a client is told why the daemon cannot start, and is not just hung up on.
+    """
     settings = partial(read_settings, where.config, environ)
-    settings()  # before the socket exists, so that a client is told of a bad file and not just hung up on
+    settings()
     with ExitStack() as held:
-        main_socket = instance.claim(where, activated, held)
+        instance.claim(where, held, activated=activated is not None)
         journal = held.enter_context(closing(Journal(os.path.join(where.state, "journal.db"))))
         runtime = Runtime(where, journal, clock, credentials, settings)
         supervisor = Supervisor(runtime)
@@ -57,7 +60,7 @@ async def running(
         try:
             supervisor.recover()
             await runtime.syncer.or_fail()
-            listeners.serve(main_socket, OWNER)
+            listeners.serve(activated or instance.open_socket(where, held), OWNER)
             yield runtime
         finally:
             await supervisor.stop_agents()
@@ -74,7 +77,8 @@ async def _serve(systemd: Systemd) -> None:
     async with running(where, environ, credentials, SystemClock(), systemd.activated_socket()) as runtime:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            loop.add_signal_handler(number, runtime.closing.set)
+            if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                loop.add_signal_handler(number, runtime.closing.set)
         # What is imported lives for ever, so the collector need not walk it again and again.
         runtime.transport.load().add_done_callback(lambda _: gc.freeze())
         watchdog = asyncio.create_task(systemd.feed_watchdog())

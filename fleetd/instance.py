@@ -18,9 +18,9 @@ class AlreadyRunning(Exception):
     pass
 
 
-def claim(places: Places, activated: socket.socket | None, held: ExitStack) -> socket.socket:
-    """Returns the owner's socket. The locks are the kernel's, so a crash leaves none behind."""
-    if activated is None:
+def claim(places: Places, held: ExitStack, *, activated: bool) -> None:
+    """The locks are the kernel's, so a crash leaves none behind."""
+    if not activated:
         _check_vacant(places.socket)
     for folder in (places.state, os.path.dirname(places.socket)):
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -28,8 +28,9 @@ def claim(places: Places, activated: socket.socket | None, held: ExitStack) -> s
         os.chmod(places.state, 0o700)
     held.callback(os.close, _lock(os.path.join(places.state, "lock"), f"the state folder {places.state}"))
     held.callback(os.close, _lock(f"{places.socket}.lock", f"the socket {places.socket}"))
-    if activated is not None:
-        return activated
+
+
+def open_socket(places: Places, held: ExitStack) -> socket.socket:
     listener = held.enter_context(listen(places.socket))
     held.callback(_remove, places.socket)
     return listener

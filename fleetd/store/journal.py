@@ -1,16 +1,19 @@
-"""Opening the journal, and the one way to write to it."""
+"""The one way to read and write the journal."""
 
-import os
 import sqlite3
 from collections.abc import Callable, Hashable, Iterable
 from itertools import count
 from typing import Any
 
 from fleetd.protocol.errors import Code, FleetError
-from fleetd.store import schema
+from fleetd.store import opening
 
 Statement = tuple[str, tuple[Any, ...]]
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_PASSING = (
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM),
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PROTOCOL),
+)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last: a table is missing
 
 
 class JournalError(FleetError):
@@ -32,37 +35,15 @@ class Journal:
         self._applied: list[Statement] = []
         self._unkeyed = count()
         try:
-            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            self._db = sqlite3.connect(path, isolation_level=None, timeout=1)
+            self._db = opening.connect(path)
+        except opening.Unusable as error:
+            raise JournalError(str(error)) from None
         except (OSError, sqlite3.Error) as error:
-            raise JournalError(f"cannot open the journal {path}: {error}") from error
-        try:
-            self._prepare()
-        except (sqlite3.Error, JournalError) as error:
-            self._db.close()
-            raise error if isinstance(error, JournalError) else self.explain(error) from None
-
-    def _prepare(self) -> None:
-        """Look before writing anything, so that a file which is not ours stays as it is."""
-        application, version, tables = self._db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if version > len(schema.MIGRATIONS):
+            if _code_of(error) in _DAMAGE:
+                raise self.explain(error) from None
             raise JournalError(
-                f"the journal {self.path} has format {version}, and this fleetd reads up to {len(schema.MIGRATIONS)}: "
-                "install the newer fleetd again, or set FLEETD_STATE_DIR to another folder"
-            )
-        if tables and application != schema.APPLICATION_ID:
-            raise JournalError(f"{self.path} is not a fleetd journal: move it, or set FLEETD_STATE_DIR elsewhere")
-        self._db.executescript(
-            "PRAGMA auto_vacuum = INCREMENTAL;" * (not tables)
-            + "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;"
-        )
-        for number, step in enumerate(schema.MIGRATIONS[version:], version + 1):
-            self._db.executescript(
-                f"BEGIN; {step}; PRAGMA application_id = {schema.APPLICATION_ID}; "
-                f"PRAGMA user_version = {number}; COMMIT;"
-            )
+                f"cannot open the journal {path} ({error}): check its folder's space and rights"
+            ) from None
 
     @property
     def dirty(self) -> bool:
@@ -101,19 +82,22 @@ class Journal:
         return before - after
 
     def close(self) -> None:
-        self._db.close()
+        if self.damage is None:
+            self._db.close()
+        else:
+            opening.close_untouched(self._db, self.path)
 
     def explain(self, error: Exception) -> JournalError:
-        code = getattr(error, "sqlite_errorcode", None)
-        if code is None or code & 0xFF in _DAMAGE:
-            failure = self.damage = JournalError(
-                f"the journal {self.path} is damaged ({error}), so work has stopped and fleetd will not write to it. "
-                "Restore it from a backup, or move it aside to start afresh, then restart fleetd"
-            )
-        else:
+        """Stop the work, for an error of SQLite's or for a row that makes no sense."""
+        if _code_of(error) in _PASSING:
             failure = JournalError(
                 f"cannot write the journal {self.path} ({error}), so work has stopped. If the disk is full, free "
                 "some space: fleetd keeps what it had accepted, and goes on by itself"
+            )
+        else:
+            failure = self.damage = self.damage or JournalError(
+                f"the journal {self.path} is damaged ({error}), so work has stopped and fleetd will not write to it. "
+                "Stop fleetd, move the file and its -wal file aside, and restore a backup or start afresh"
             )
         self.on_failure(failure)
         return failure
@@ -127,15 +111,28 @@ class Journal:
         self._applied += batch
         if not self._db.in_transaction:
             self._db.execute("BEGIN IMMEDIATE")
-        for sql, values in batch:
-            self._db.execute(sql, _resolved(values))
+        try:
+            for sql, values in batch:
+                self._db.execute(sql, _resolved(values))
+        except Exception as error:
+            if _code_of(error) not in (*_PASSING, *_DAMAGE):  # half of a transaction must never be committed
+                self.damage = JournalError(
+                    f"a bug in fleetd made a change that cannot be stored ({type(error).__name__}: {error}), so work "
+                    "has stopped. The journal is sound: run `fleetctl restart` to go on from its last commit"
+                )
+                raise self._failed(error) from error
+            raise
 
-    def _failed(self, error: sqlite3.Error) -> JournalError:
+    def _failed(self, error: Exception) -> JournalError:
         if self._db.in_transaction:
             self._db.rollback()
         again = [*self._applied, *self._pending.values()]
         self._applied, self._pending = [], {next(self._unkeyed): statement for statement in again}
         return self.explain(error)
+
+
+def _code_of(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _resolved(values: Iterable[Any]) -> list[Any]:
