@@ -13,16 +13,24 @@ from fleetd.protocol.results import Mail, Source
 
 def tell(tree: Tree, agent: AgentRecord, text: str) -> None:
     """The owner's message. It starts a turn unless the agent is in one, and it renews the clock."""
-    mail.check_room(tree, agent, Source.OWNER, text)
-    guest_at_rest = agent.kind is Kind.GUEST and agent.id not in tree.workers
+    if agent.live and agent.turn_outcome is None:  # one that was stopped reads nothing until this message starts it
+        mail.check_room(tree, agent, Source.OWNER, text)
     if not agent.live:
         _revive(tree, agent)
         start_turn(tree, agent)
-    elif not agent.turns or guest_at_rest or state_of(tree, agent)[0] is State.IDLE:
+    elif between_turns(tree, agent):
         start_turn(tree, agent)
     agent.turn_outcome = agent.error = None
     ceiling.renew(tree, agent)
     mail.post(tree, agent, Mail(Source.OWNER, text))
+
+
+def between_turns(tree: Tree, agent: AgentRecord) -> bool:
+    """A worker's whole life is one turn. Neither a pending wakeup nor a compaction keeps a chat's turn open."""
+    if agent.kind is Kind.WORKER:
+        return not agent.turns
+    resting = not agent.busy or (agent.only_compact and not mail.wakes(tree, agent))
+    return resting and agent.id not in tree.workers
 
 
 def start_turn(tree: Tree, agent: AgentRecord) -> None:
@@ -53,11 +61,13 @@ def _revive(tree: Tree, agent: AgentRecord) -> None:
 
 
 def ask_to_compact(tree: Tree, agent: AgentRecord) -> None:
-    """The owner's wish. An idle chat gets fresh steps for it."""
+    """The owner's wish. A chat between turns gets fresh steps for it, and no agent spends its last step on it."""
     if not agent.live or agent.kind is Kind.GUEST:
         raise wrong_state(f"{agent.id} has no live conversation to compact")
-    if state_of(tree, agent)[0] is State.IDLE:
+    if not agent.busy and between_turns(tree, agent):
         agent.steps = agent.misfires = 0
+    elif not agent.busy and agent.steps + 1 >= tree.record.limits.max_steps:
+        raise wrong_state(f"{agent.id} has no step to spare for a summary in this turn: ask again when it is over")
     agent.only_compact |= not agent.busy
     agent.must_compact = agent.busy = True
     tree.touch(agent)

@@ -14,10 +14,12 @@ def choose(*sources: LimitChoices, priced: bool) -> Limits:
     return replace(Limits() if priced else Limits(max_tree_usd=None), **chosen)
 
 
-def worst_case(limits: Limits, model: str, daily_usd: float | None) -> WorstCase:
+def worst_case(limits: Limits, model: str, daily_usd: float | None, *, wakeups: bool = False) -> WorstCase:
+    """A wakeup restarts a step count, so where they are granted the summary must not promise a number of requests."""
     agents = 1 + (limits.max_spawns if limits.fuel else 0)
     requests = agents * limits.max_steps
     money = "" if limits.max_tree_usd is None else f", {dollars(limits.max_tree_usd)}"
+    counted = f"{requests:,} request{'s' * (requests != 1)}{' between wakeups' * wakeups}"
     return WorstCase(
         limits=limits,
         model=model,
@@ -28,6 +30,6 @@ def worst_case(limits: Limits, model: str, daily_usd: float | None) -> WorstCase
         usd=limits.max_tree_usd,
         seconds=limits.ceiling,
         daily_usd=daily_usd,
-        summary=f"at most {agents:,} agent{'s' * (agents != 1)}, {requests:,} request{'s' * (requests != 1)}, "
+        summary=f"at most {agents:,} agent{'s' * (agents != 1)}, {counted}, "
         f"{limits.max_tree_tokens:,} tokens{money} and {format_duration(limits.ceiling)}",
     )

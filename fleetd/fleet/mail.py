@@ -50,6 +50,11 @@ def send(tree: Tree, sender: AgentRecord, to: AgentRecord, text: str) -> None:
     post(tree, to, Mail(Source.AGENT, text, sender.id, sender.name))
 
 
+def instructs(agent: AgentRecord, mail: Mail) -> bool:
+    """Whether it comes from someone who sets this agent's task."""
+    return mail.source is Source.OWNER or (mail.source is Source.AGENT and mail.sender == agent.parent)
+
+
 def wakes(tree: Tree, agent: AgentRecord) -> bool:
     """Mail wakes an agent, except fleetd's notices and the results of workers that succeeded while others work."""
     letters = [letter for letter in inbox(tree, agent) if letter.mail.source is not Source.FLEETD]

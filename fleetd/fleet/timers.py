@@ -71,8 +71,8 @@ def _day_has_room(tree: Tree) -> bool:
 def _fire(tree: Tree, agent: AgentRecord) -> None:
     wall = tree.registry.clock.wall()
     for wakeup in [wakeup for wakeup in agent.wakeups if wakeup.due <= wall]:
+        lifecycle.restart_steps(agent)  # also rouses a chat whose turn failed before it had read the last firing
         if not any(letter.mail.sender == wakeup.id for letter in mail.inbox(tree, agent)):
-            lifecycle.restart_steps(agent)
             mail.post(tree, agent, Mail(Source.WAKEUP, wakeup.note, wakeup.id))
         left = ceiling.time_left(tree, agent)
         if wakeup.every is None or (left is not None and wakeup.every >= left):

@@ -40,7 +40,8 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
     runtime = request.runtime
     if wanted := params.id or request.caller.id:
         tree, agent = request.find(wanted)
-        return worst_case(tree.record.limits, agent.model, runtime.settings.daily_usd)
+        wakeups = tree.record.grants.allow_schedule
+        return worst_case(tree.record.limits, agent.model, runtime.settings.daily_usd, wakeups=wakeups)
     settings = runtime.reload_settings()
     model = params.model or settings.model
     chosen = await seeds.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
