@@ -1,6 +1,7 @@
 """The most that each input may hold. Past these, fleetd refuses."""
 
 LINE_BYTES = 16 * 1024 * 1024
+LINE_VALUES = 250_000
 NESTING = 64
 BATCH = 1000
 BATCH_ANSWER_BYTES = 64 * 1024 * 1024

@@ -104,9 +104,11 @@ class Connection:
 
     async def _run(self, call: Call, budget: list[int]) -> bytes | None:
         try:
-            if budget[0] < 0:
+            result = await self._result(call) if budget[0] >= 0 else None
+            # Waits all begin before any is answered. They change nothing, so they can still be refused now.
+            if budget[0] < 0 and (result is None or call.method == "wait"):
                 raise over_limit("the answers to this batch are too large, so this request was not run: split it")
-            answer = framing.result(call.id, await self._result(call))
+            answer = framing.result(call.id, result)
         except FleetError as error:
             answer = framing.error(call.id, error.code, self._runtime.credentials.scrub(error.message))
         except Exception as error:

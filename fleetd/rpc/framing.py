@@ -48,6 +48,8 @@ class Lines:
 def parse(line: bytes | None) -> Call | list[Call]:
     if line is None:
         return Call(refusal=over_limit(f"the line is longer than {sizes.LINE_BYTES // 2**20} MB: send less at a time"))
+    if _too_many_values(line):
+        return Call(refusal=over_limit(f"the line has more than {sizes.LINE_VALUES:,} values: send less at a time"))
     try:
         value = msgspec.json.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -64,6 +66,16 @@ def parse(line: bytes | None) -> Call | list[Call]:
 
 
 _TOO_DEEP = f"the JSON is nested more than {sizes.NESTING} levels deep"
+
+
+def _too_many_values(line: bytes) -> bool:
+    """Counted before decoding, because a line full of `[],` would hold the loop for seconds and take 500 MB."""
+    if len(line) < sizes.LINE_VALUES:
+        return False
+    most_quotes = 4 * sizes.LINE_VALUES  # a key and a string for each value
+    parts = line.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes)
+    outside_strings = b"".join(parts[::2])
+    return len(parts) > most_quotes or 1 + sum(map(outside_strings.count, b",[{")) > sizes.LINE_VALUES
 
 
 def _call(value: Any) -> Call:
