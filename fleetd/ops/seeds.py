@@ -29,6 +29,10 @@ def name_from(prompt: str) -> str:
     return "-".join(words[:3])[:_NAME_CHARS].rstrip("-")
 
 
+def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: str) -> str:
+    return runtime.credentials.scrub(chosen or "").strip() or name_from(prompt) or otherwise
+
+
 async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str]) -> Limits:
     settings = runtime.settings
     unpriced = [model for model in models if not await _is_priced(runtime, model)]
@@ -68,7 +72,7 @@ async def for_trunk(
         mcp_servers=settings.mcp_servers | params.mcp_servers,
     )
     cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.hidden)
-    name = params.name or name_from(prompt) or kind.value
+    name = name_of(runtime, params.name, prompt, kind.value)
     seed = Seed(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
     return await _completed(runtime, seed, worktree=params.worktree), limits, grants
 
@@ -91,12 +95,14 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         _check_no_dollar_limit(runtime, tree.record.limits, model)
     access, cwd = params.access or parent.access, parent.cwd
     if params.cwd is not None and params.cwd != cwd:
-        cwd = await asyncio.to_thread(os.path.realpath, os.path.join(parent.cwd, params.cwd.replace("\0", "")))
+        if "\0" in params.cwd:
+            raise invalid("cwd: a path cannot hold a NUL character")
+        cwd = await asyncio.to_thread(os.path.realpath, os.path.join(parent.cwd, params.cwd))
         fork.check_within(parent, cwd)
         await asyncio.to_thread(_check_folder, runtime.workspace(parent.cwd), cwd)
     if params.worktree and parent.access is Access.READ:
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
-    name = params.name or name_from(params.prompt) or "worker"
+    name = name_of(runtime, params.name, params.prompt, "worker")
     seed = Seed(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
     return await _completed(runtime, seed, worktree=params.worktree)
 
@@ -110,7 +116,6 @@ async def _completed(runtime: Runtime, seed: Seed, *, worktree: bool) -> Seed:
     if seed.schema is not None:
         await result_schemas.check_schema(runtime.pool, seed.schema)
     seed.id = runtime.roster.new_id()
-    seed.name = runtime.credentials.scrub(seed.name).strip() or seed.kind.value
     if worktree:
         label = f"{name_from(seed.name)}-{seed.id}".lstrip("-")
         seed.worktree, seed.cwd = await worktrees.create(seed.cwd, runtime.state_path("worktrees", label), label)

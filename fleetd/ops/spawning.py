@@ -3,14 +3,15 @@
 from typing import Annotated, Any
 
 from msgspec import Meta
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from fleetd.fleet import fork, lifecycle
+from fleetd.fleet import fork, lifecycle, mail
 from fleetd.fleet.fork import Seed
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model import inheritance
+from fleetd.model.entries import Entry, Role, mail_entry
 from fleetd.ops import seeds
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind
@@ -87,16 +88,19 @@ async def branch(request: Request, params: Branch) -> Agent:
         raise wrong_state(f"{parent.id} is a guest, which has no conversation to branch")
     if params.turn is not None and params.turn > parent.turns:
         raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
-    history = runtime.history.entries(parent, params.turn)
+    history = runtime.history.entries(parent, params.turn) or [Entry(Role.OPENING)]
+    shared = [history[0], *inheritance.settled(history, without_last_response=False)]
+    if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
+        unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]
+        shared += [replace(mail_entry(item, keep=True), at=runtime.clock.wall(), turn=parent.turns) for item in unread]
     prompt = runtime.credentials.scrub(params.prompt or "")
-    name = params.name or seeds.name_from(prompt) or "branch"
+    name = seeds.name_of(runtime, params.name, prompt, "branch")
     seed = Seed(
         id=runtime.roster.new_id(), name=name, kind=Kind.CHAT, access=parent.access, cwd=parent.cwd, model=parent.model
     )
     child = fork.fork(tree, parent, seed)
-    if history:
+    if len(shared) > 1:
         child.turns = params.turn or parent.turns
-        shared = [history[0], *inheritance.settled(history, without_last_response=False)]
         runtime.history.fork(parent, child, request.supervisor.toolbox.preamble(tree, child), shared)
     if prompt:
         lifecycle.tell(tree, child, prompt)

@@ -12,7 +12,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=200, description="An agent's i
 Text = Annotated[str, Meta(pattern=r"\S", max_length=sizes.PROMPT_CHARS)]
 Name = Annotated[
     str,
-    Meta(pattern=r"^[^\x00-\x1f\x7f-\x9f<>\"]+$", max_length=sizes.NAME_CHARS, description="A short label."),
+    Meta(pattern=r'^[^\x00-\x1f\x7f-\x9f<>"]+$(?!\n)', max_length=sizes.NAME_CHARS, description="A short label."),
 ]
 Folder = Annotated[str, Meta(min_length=1, max_length=4096, description="The absolute path of the workspace.")]
 ModelName = Annotated[str, Meta(min_length=1, max_length=200)]

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from fleetd.protocol import sizes
 from fleetd.protocol.errors import invalid
 
 _MOST_ERRORS = 5
@@ -26,13 +27,17 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
         root = Resource.from_contents(schema, default_specification=DRAFT202012)
         pending = [(Registry().resolver_with_root(root), root)]
         for resolver, resource in pending:
-            if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-                resolver.lookup(resource.contents["$ref"])
+            for key in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
+                reference = resource.contents.get(key)
+                if reference is not None and not isinstance(resolver.lookup(reference).contents, dict | bool):
+                    return f"the reference {reference[:_ERROR_CHARS]!r} leads to something that is not a schema"
             pending += [(resolver.in_subresource(part), part) for part in resource.subresources()]
     except SchemaError as error:
         return f"it is not a valid JSON Schema: at {error.json_path}, {error.message[:_ERROR_CHARS]}"
     except Unresolvable as error:
         return f"the reference {error.ref[:_ERROR_CHARS]!r} leads to nothing inside the schema"
+    except (ValueError, TypeError, AttributeError) as error:  # how the library meets a malformed address or pointer
+        return f"a `$schema`, `$id` or `$ref` in it is malformed: {str(error)[:_ERROR_CHARS]}"
     return None
 
 
@@ -45,8 +50,10 @@ def validated(schema: dict[str, Any], result: Any) -> Any:
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
     try:
         if isinstance(result, str) and not validator.is_valid(result):
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):
                 result = msgspec.json.decode(result)
+        if sizes.too_deep(result):
+            raise invalid(f"the result is nested more than {sizes.NESTING} levels deep: flatten it and reply again")
         errors = list(islice(validator.iter_errors(result), _MOST_ERRORS))
     except RecursionError:
         raise invalid("the schema refers to itself without end, so no result can satisfy it") from None
