@@ -23,6 +23,7 @@ from fleetd.ops.methods import Methods
 from fleetd.ops.toolbox import Tools
 from fleetd.protocol import VERSION, places
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.toolchain import toolchain_env
 from fleetd.rpc.listeners import Listeners
 from fleetd.runtime.clock import SystemClock
 from fleetd.runtime.core import Runtime
@@ -59,7 +60,9 @@ async def running(
         runtime.doors = listeners = Listeners(Methods(supervisor))
         try:
             supervisor.recover()
-            await runtime.syncer.or_fail()
+            runtime.syncer.sync()  # on a full disk it stays up, to tell clients why and to go on when there is space
+            if journal.damage is not None:
+                raise journal.damage
             listeners.serve(activated or instance.open_socket(where, held), OWNER)
             yield runtime
         finally:
@@ -72,6 +75,8 @@ async def _serve(systemd: Systemd) -> None:
     where, environ = Places(places.socket_path(), places.state_dir(), places.config_file()), dict(os.environ)
     for name in (*VARIABLES, "CREDENTIALS_DIRECTORY"):
         os.environ.pop(name, None)  # no child of the daemon inherits the key
+    for name in toolchain_env(environ):  # trees are stored with these, and the journal holds only UTF-8
+        os.environ[name] = os.fsencode(environ[name]).decode(errors="replace")
     credentials = Credentials(environ, where.state)
     logs.set_up(credentials.scrub)
     async with running(where, environ, credentials, SystemClock(), systemd.activated_socket()) as runtime:

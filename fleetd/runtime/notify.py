@@ -40,7 +40,8 @@ class Notifier:
             "FLEETD_NAME": agent.name,
             "FLEETD_MESSAGE": one_line,
         }
-        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        program, *arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        argv = [os.path.expanduser(program), *arguments]
         self._runtime.background.start(self._run(argv, variables, msgspec.json.encode(details) + b"\n"))
 
     async def _run(self, argv: list[str], variables: dict[str, str], details: bytes) -> None:

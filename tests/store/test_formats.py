@@ -1,0 +1,84 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from fleetd.store import schema
+from fleetd.store.journal import Journal, JournalError
+from fleetd_scripted import says
+
+PRESENT = len(schema.MIGRATIONS)
+DUMPS = [Path(__file__).with_name(f"format-{number}.sql") for number in range(1, PRESENT + 1)]
+
+
+def restore(dump, path, work="/WORK"):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(dump.read_text(encoding="utf-8").replace("/WORK", str(work)))
+
+
+def contents(path):
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
+def test_an_old_journal_ends_up_with_the_tables_of_a_new_one(tmp_path, dump):
+    """This fails if a released migration is edited."""
+    restore(dump, tmp_path / "old")
+    tables = "SELECT name, sql FROM sqlite_schema ORDER BY name"
+    with closing(Journal(str(tmp_path / "old"))) as old, closing(Journal(str(tmp_path / "new"))) as new:
+        assert old.read(tables) == new.read(tables)
+
+
+async def test_a_journal_of_format_1_opens_whole_and_its_agents_go_on(fleet, model, clock):
+    await fleet.stop()
+    (fleet.state / "journal.db").unlink()
+    restore(DUMPS[0], fleet.state / "journal.db", fleet.work)
+    model.script = lambda request: says(f"answer of {request.name}")
+    await fleet.start()
+
+    assert (await fleet.wait("flying"))["spent"]["assumed"] > 16_000
+    assert {agent["name"]: agent["state"] for agent in await fleet.tree(None)} == {
+        **dict.fromkeys(["writer", "flying", "quick"], "ended"),
+        **dict.fromkeys(["sleeper", "boss", "asker"], "waiting"),
+        "chat": "idle",
+        "paused": "paused",
+        "guest": "running",
+    }
+    assert await fleet.spawn(key="first") == (await fleet.agent("writer"))["id"]
+    assert "write" in [line.get("name") for line in (await fleet.call("log", id="writer"))["lines"]]
+    assert (await fleet.call("usage"))["total"]["requests"] == 13
+    inbox = await fleet.call("inbox", socket=(await fleet.agent("guest"))["socket"])
+    assert [mail["text"] for mail in inbox["mail"]] == ["unread"]
+    async with fleet.watching(id="chat", after=0) as replay:
+        await replay.event(type="compacted")
+
+    await fleet.call("message", id="chat", text="third turn")
+    await fleet.call("resume", id="paused", add_tokens=100_000)
+    await fleet.call("approve", id="asker", allow=False)
+    clock.advance(101)
+    for name in ("chat", "paused", "boss", "sleeper"):
+        assert (await fleet.wait(name))["result"] == f"answer of {name}"
+    remembered = {"chat": ["quince", "a summary", "second turn"], "boss": ["answer of quick"], "sleeper": ["wake up"]}
+    for name, texts in remembered.items():
+        assert [model.of(name)[-1].heard.count(text) for text in texts] == [1] * len(texts)
+
+
+def test_each_later_step_is_applied_once(tmp_path, monkeypatch):
+    restore(DUMPS[0], path := tmp_path / "journal.db")
+    later = ["ALTER TABLE meta ADD COLUMN applied DEFAULT 0", "UPDATE meta SET applied = applied + 1"]
+    monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS + later)
+    for _ in range(2):
+        with closing(Journal(str(path))) as journal:
+            assert journal.read("SELECT DISTINCT applied FROM meta") == [(1,)]
+    assert contents(path)[0] == PRESENT + 2
+
+
+def test_a_step_that_fails_changes_nothing(tmp_path, monkeypatch):
+    restore(DUMPS[-1], path := tmp_path / "journal.db")
+    before = contents(path)
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "DELETE FROM agents; SELECT * FROM nowhere"])
+    with pytest.raises(JournalError, match="nowhere"):
+        Journal(str(path))
+    assert contents(path) == before
