@@ -1,11 +1,14 @@
 """Reading the config file."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fleetd.protocol.agents import LimitChoices
 from fleetd.protocol.durations import parse_duration
 from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.validation import checked
@@ -18,7 +21,9 @@ _DURATIONS = ("retention", "stall_timeout", "shutdown_grace", "ceiling", "timeou
 def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
     """A missing file is an empty one."""
     try:
-        table = tomllib.loads(_text(Path(path)))
+        table = _parsed(_text(Path(path)))
+        _check_places(table)
+        _check_retention(table.get("retention"))
         for section in (table, table.get("limits"), *_values(table.get("mcp_servers"))):
             _convert_durations(section)
         if base_url := environ.get("ANTHROPIC_BASE_URL"):
@@ -37,7 +42,9 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
 
 
 def _text(file: Path) -> str:
-    if not file.exists():
+    try:
+        file.lstat()  # a broken link is no missing file: the limits that it led to must not lapse in silence
+    except FileNotFoundError:
         return ""
     if file.is_fifo():
         raise ValueError("it is a pipe, and fleetd reads it again for each tree")
@@ -46,6 +53,34 @@ def _text(file: Path) -> str:
     if len(text) > MOST_CHARS:
         raise ValueError(f"it is longer than {MOST_CHARS:,} characters")
     return text
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    """Text that was copied from a web page can hold curly quotes, or spaces that only look like spaces."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+            char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+            if not char.isascii():
+                raise ValueError(f"{error}: that is a {unicodedata.name(char, ascii(char)).lower()}") from None
+        raise
+
+
+def _check_places(table: dict[str, Any]) -> None:
+    """In TOML a key belongs to the header above it, so one that is added at the end lands in the wrong table."""
+    if key := next((key for key in table if key in LimitChoices.__struct_fields__), None):
+        raise ValueError(f"`{key}` belongs under [limits]")
+    sections = [table.get("limits"), table.get("approvals"), *_values(table.get("models"))]
+    for section in (*sections, *_values(table.get("mcp_servers"))):
+        if isinstance(section, dict) and (key := next(filter(Settings.__struct_fields__.__contains__, section), None)):
+            raise ValueError(f"`{key}` belongs at the top of the file, before the first [table]")
+
+
+def _check_retention(value: object) -> None:
+    """A bare 30 would be seconds, and would delete what was meant to be kept for a month."""
+    if value is not None and not str(value).strip()[-1:].isalpha():
+        raise ValueError('retention: give it a unit, as in "30d", or leave it out to keep everything')
 
 
 def _values(table: object) -> list[Any]:
