@@ -1,0 +1,176 @@
+-- What :Fleet does.
+local card = require("fleetd.card")
+local config = require("fleetd.config")
+local fleet = require("fleetd.fleet")
+local link = require("fleetd.link")
+local list = require("fleetd.list")
+local notices = require("fleetd.notices")
+local reader = require("fleetd.reader")
+local selection = require("fleetd.selection")
+local toolchain = require("fleetd.toolchain")
+local wording = require("fleetd.wording")
+
+local M = {}
+
+local KEYS = {
+  ["<CR>"] = { "<Cmd>Fleet result<CR>", "Show the result" },
+  L = { "<Cmd>Fleet log<CR>", "Show the conversation" },
+  M = { "<Cmd>Fleet message<CR>", "Write to the agent" },
+  X = { "<Cmd>Fleet cancel<CR>", "Cancel the agent" },
+  A = { "<Cmd>Fleet approve<CR>", "Open the card" },
+  R = { "<Cmd>Fleet resume<CR>", "Top up the tree" },
+}
+local latest
+local commands = {}
+
+local function split(words)
+  return words:match("^%s*(%S*)%s*(.*)$")
+end
+
+local function typed_or_asked(typed, prompt, done)
+  if typed ~= "" then
+    return done(typed)
+  end
+  vim.ui.input({ prompt = prompt }, function(answer)
+    if answer and answer:find("%S") then
+      done(answer)
+    end
+  end)
+end
+
+local function confirm(question, done)
+  typed_or_asked("", question .. " [y/N] ", function(answer)
+    if vim.tbl_contains({ "y", "yes" }, vim.trim(answer):lower()) then
+      done()
+    end
+  end)
+end
+
+local function in_view()
+  return list.is_current() and list.under_cursor() or reader.current()
+end
+
+--- A command whose first word names an agent. `run(agent, rest, context, named)` gets it fresh from the daemon.
+local function on_agent(run)
+  return function(words, context)
+    local id, rest = split(words)
+    local named = id ~= "" and id ~= "."
+    id = named and id or in_view() or (not list.is_current() and latest)
+    if not id then
+      return wording.tell("which agent? Give its id or name, or put the cursor on it in :Fleet", vim.log.levels.WARN)
+    end
+    link.call("wait", { id = id, timeout = 0 }, function(agent)
+      run(agent, rest, context, named)
+    end)
+  end
+end
+
+local function spawning(fixed)
+  return function(words, context)
+    local place = { cwd = vim.fn.getcwd(), env = toolchain.env() }
+    typed_or_asked(words, "Task: ", function(task)
+      local params = vim.tbl_deep_extend("force", place, config.spawn, fixed, { prompt = task .. context })
+      link.call("spawn", params, function(agent)
+        latest, notices.awaited[agent.id] = agent.id, agent.turns
+        link.call("limits", { id = agent.id }, function(worst)
+          wording.tell(("started %s: %s"):format(agent.id, worst.summary))
+        end)
+      end)
+    end)
+  end
+end
+
+commands.spawn = spawning({})
+commands.ask = spawning({ access = "read" })
+
+function commands.agents()
+  list.open(KEYS)
+end
+
+for _, kind in ipairs({ "result", "log" }) do
+  commands[kind] = on_agent(function(agent)
+    reader.open(kind, agent, KEYS)
+  end)
+end
+
+commands.message = on_agent(function(agent, words, context)
+  typed_or_asked(words, ("To %s: "):format(wording.who(agent)), function(message)
+    link.call("message", { id = agent.id, text = message .. context }, function(told)
+      notices.awaited[told.id] = told.turns
+      wording.tell("sent to " .. wording.who(told))
+    end)
+  end)
+end)
+
+commands.cancel = on_agent(function(agent, _, _, named)
+  local function cancel()
+    notices.awaited[agent.id] = nil
+    link.call("agent_cancel", { id = agent.id }, function(result)
+      local count = #result.cancelled
+      wording.tell(count == 0 and "it had already ended" or ("cancelled %d agent%s"):format(count, count > 1 and "s" or ""))
+    end)
+  end
+  if named then
+    cancel()
+  else
+    confirm(("Cancel %s and all below it?"):format(wording.who(agent)), cancel)
+  end
+end)
+
+commands.resume = on_agent(function(agent)
+  local pause, amounts = agent.pause, {}
+  if not pause then
+    return wording.tell(wording.who(agent) .. " is not paused")
+  end
+  amounts[#amounts + 1] = pause.add_tokens > 0 and wording.count(pause.add_tokens) .. " tokens" or nil
+  amounts[#amounts + 1] = pause.add_usd > 0 and ("$%.2f"):format(pause.add_usd) or nil
+  local offer = #amounts > 0 and ("Add %s and go on?"):format(table.concat(amounts, " and ")) or "Try again?"
+  confirm(("Paused: %s. %s"):format(pause.message:gsub("%.$", ""), offer), function()
+    link.call("resume", { id = agent.id, add_tokens = pause.add_tokens, add_usd = pause.add_usd }, function()
+      wording.tell("resumed " .. wording.who(agent))
+    end)
+  end)
+end)
+
+function commands.approve(words)
+  local wanted = words ~= "" and words or in_view()
+  link.call("approvals", {}, function(result)
+    for _, approval in ipairs(result.approvals) do
+      if vim.tbl_contains({ approval.id, approval.agent, approval.tree }, wanted) then
+        return card.open(approval)
+      end
+    end
+    if words == "" and result.approvals[1] then
+      return card.open(result.approvals[1])
+    end
+    wording.tell(words == "" and "no command waits for you" or words .. " is not the id of a card or of its agent")
+  end)
+end
+
+local function sorted_keys(map)
+  return vim.fn.sort(vim.tbl_keys(map))
+end
+
+function M.run(command)
+  local name, words = split(command.args)
+  local run = commands[name == "" and "agents" or name]
+  if not run then
+    return wording.complain(("%q is not one of: %s"):format(name, table.concat(sorted_keys(commands), ", ")))
+  end
+  run(vim.trim(words), selection.context(command))
+end
+
+function M.complete(lead, line)
+  local name, words = line:match("Fl%a*%s+(%S+)%s+(.*)$")
+  local choices = commands
+  if name == "spawn" or name == "ask" or (words or ""):find("%s") then
+    return vim.fn.getcompletion(lead, "file")
+  elseif name then
+    choices = name == "approve" and fleet.cards or fleet.agents
+  end
+  return vim.tbl_filter(function(choice)
+    return vim.startswith(choice, lead)
+  end, sorted_keys(choices))
+end
+
+return M

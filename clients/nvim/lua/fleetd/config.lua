@@ -1,0 +1,5 @@
+return {
+  fleetctl = "fleetctl",
+  reload = true,
+  spawn = {},
+}

@@ -1,0 +1,60 @@
+-- Says what needs the person. It never opens a window, where a key meant for the buffer could answer a card.
+local fleet = require("fleetd.fleet")
+local wording = require("fleetd.wording")
+
+local M = {}
+local WARN = vim.log.levels.WARN
+
+--- The agents that this editor gave work to, whose next rest is worth a line.
+M.awaited = {}
+local told_cards, told_pauses = {}, {}
+
+local function rests()
+  local lines = {}
+  for id, turn in pairs(M.awaited) do
+    local agent = fleet.agents[id]
+    if agent and agent.turns >= turn and (agent.state == "ended" or agent.state == "idle") then
+      M.awaited[id] = nil
+      local state, spent = wording.state(agent), wording.spend(agent.subtree_spent)
+      lines[#lines + 1] = ("%s, %s. :Fleet result %s (%s)"):format(state, spent, id, agent.name)
+    end
+  end
+  return lines
+end
+
+local function pauses()
+  local lines, now = {}, {}
+  for _, agent in pairs(fleet.agents) do
+    if agent.state == "paused" and not now[agent.tree] then
+      now[agent.tree] = vim.inspect(agent.limits)
+      if told_pauses[agent.tree] ~= now[agent.tree] then
+        lines[#lines + 1] = ("paused at a limit. :Fleet resume %s"):format(agent.tree)
+      end
+    end
+  end
+  told_pauses = now
+  return lines
+end
+
+local function cards()
+  local now, news = {}, false
+  for id in pairs(fleet.cards) do
+    now[id], news = true, news or not told_cards[id]
+  end
+  told_cards = now
+  local count = vim.tbl_count(now)
+  return news and { (count == 1 and "a command waits" or count .. " commands wait") .. " for you. :Fleet approve" } or {}
+end
+
+function M.start()
+  fleet.listen(function()
+    for _, line in ipairs(rests()) do
+      wording.tell(line)
+    end
+    for _, line in ipairs(vim.list_extend(pauses(), cards())) do
+      wording.tell(line, WARN)
+    end
+  end)
+end
+
+return M

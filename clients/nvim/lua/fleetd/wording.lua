@@ -1,0 +1,44 @@
+local text = require("fleetd.text")
+
+local M = {}
+
+local WAITING = { approval = "needs approval", network = "no network", wakeup = "sleeping" }
+local COLOURS = {
+  running = "DiagnosticInfo", done = "DiagnosticOk", failed = "DiagnosticError", queued = "Comment",
+  cancelled = "Comment", paused = "DiagnosticWarn", reaped = "DiagnosticWarn", ["step limit"] = "DiagnosticWarn",
+  ["needs approval"] = "DiagnosticWarn", ["no network"] = "DiagnosticWarn",
+}
+
+--- A word or two, and their highlight group.
+function M.state(agent)
+  local word = (agent.outcome or WAITING[agent.waiting_for] or agent.state):gsub("_", " ")
+  return word, COLOURS[word]
+end
+
+function M.count(number)
+  return (("%d"):format(number):reverse():gsub("(%d%d%d)", "%1,"):gsub(",$", ""):reverse())
+end
+
+--- A model with no price has only tokens to show.
+function M.spend(spent)
+  if spent.usd == 0 then
+    return M.count(spent.tokens) .. " tok"
+  end
+  return (spent.usd < 1 and "$%.4f" or "$%.2f"):format(spent.usd)
+end
+
+function M.who(agent)
+  return ("%s (%s)"):format(text.one_line(agent.name, 24), agent.id)
+end
+
+--- One line that fits, because a longer one would stop the editor at a "Press ENTER" prompt.
+function M.tell(message, level)
+  vim.notify(text.one_line("fleetd: " .. message, math.max(vim.v.echospace, 20)), level)
+end
+
+--- The whole of why something that the person asked for failed.
+function M.complain(message)
+  vim.notify(table.concat(text.lines("fleetd: " .. message), "\n"), vim.log.levels.WARN)
+end
+
+return M
