@@ -1,9 +1,12 @@
 """Fuel, steps, slots, the spawn count and the reaper, in a running daemon."""
 
+import asyncio
+
 import pytest
 
 from fleetd.protocol.errors import Code
 from fleetd_scripted import Reply, calls, says
+from tests.support.daemon import eventually
 from tests.support.programs import need
 from tests.support.scripts import cast, held, looks, spawns
 
@@ -92,6 +95,29 @@ async def test_a_command_that_waits_on_its_own_socket_gives_its_slot_back(fleet,
     assert "child is done" in model.of("trunk")[1].results[0]
 
 
+async def test_a_commands_wait_returns_only_once_its_agent_has_a_slot_again(fleet, model):
+    need("bwrap", "bubblewrap")
+    model.script = cast(trunk=[calls("bash", command="touch began; sleep 600")], second=[second := held()])
+    socket = fleet.runtime.socket_of(await fleet.spawn(limits={"max_concurrent": 1}))
+    await eventually((fleet.work / "began").exists)
+    for name in ("first", "second"):
+        await fleet.call("spawn", socket=socket, prompt="go", name=name)
+    waiting = asyncio.create_task(fleet.call("wait", socket=socket, id="first"))
+    await model.until(lambda: model.of("second"))
+    await fleet.reaches("trunk", state="queued")
+    await fleet.call("agents")
+    returned_early = waiting.done()
+    second.until.set()
+    assert ((await waiting)["outcome"], returned_early) == ("done", False)
+
+
+async def test_spawns_that_race_for_the_last_places_do_not_pass_the_count(fleet):
+    (fleet.work / "inner").mkdir()
+    guest = await fleet.call("guest", cwd=str(fleet.work), limits={"max_spawns": 2})
+    race = [fleet.call("spawn", socket=guest["socket"], prompt="go", cwd="inner") for _ in range(20)]
+    assert sum(isinstance(answer, dict) for answer in await asyncio.gather(*race, return_exceptions=True)) == 2
+
+
 async def test_finished_children_hold_no_slot(fleet):
     guest = await fleet.call("guest", cwd=str(fleet.work), limits={"max_concurrent": 1})
     for _ in range(4):
@@ -167,6 +193,15 @@ async def test_the_reaper_takes_a_child_in_time_for_its_parent_to_use_its_findin
     trunk = await fleet.wait(id)
     assert (trunk["outcome"], last.until.is_set()) == ("reaped", False)
     assert "a clue" in trunk["result"]
+
+
+async def test_the_reapers_clock_is_stored_while_nothing_else_changes(fleet, model, clock):
+    model.script = cast(trunk=[held()])
+    id = await fleet.spawn(limits={"ceiling": 600})
+    await model.until(lambda: model.in_flight)
+    clock.advance(305)
+    await fleet.call("agents")
+    assert fleet.runtime.rows.tree(id).clock >= 305 - 600 / 60
 
 
 async def test_neither_sleep_nor_a_restart_moves_the_reapers_clock(fleet, model, clock):
