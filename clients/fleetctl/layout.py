@@ -1,8 +1,8 @@
 """Fitting sanitised text into columns."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from fleetctl.screen import BOLD, PLAIN, STDOUT
+from fleetctl.screen import BOLD, PLAIN, STDOUT, Screen
 
 Cell = str | tuple[str, str]
 
@@ -46,7 +46,8 @@ def clip(text: str, width: int | None) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], *, right: Collection[str] = (),
-          spare: Sequence[str] = (), flexible: str = "") -> str:  # fmt: skip
+          spare: Sequence[str] = (), flexible: str = "",
+          on: Screen = STDOUT, room: int | None = None) -> str:  # fmt: skip
     """A cell is text, or text and a colour.
 
     On a narrow terminal the `spare` columns go, in their order, and then the `flexible` one is cut. The last column
@@ -55,7 +56,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], *, right: Colle
     grid = [[(title, BOLD) for title in header]]
     grid += [[(cell, PLAIN) if isinstance(cell, str) else cell for cell in row] for row in rows]
     widths = {title: max(cells(row[index][0]) for row in grid) for index, title in enumerate(header)}
-    if (room := STDOUT.width) is not None:
+    if (room := room or on.width) is not None:
         _fit(widths, room, spare, flexible)
     lines = []
     for row in grid:
@@ -63,7 +64,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], *, right: Colle
         for title, (text, colour) in zip(header, row, strict=True):
             if title in widths:
                 text = clip(text, widths[title])
-                padding, painted = " " * (widths[title] - cells(text)), STDOUT.paint(colour, text)
+                padding, painted = " " * (widths[title] - cells(text)), on.paint(colour, text)
                 parts.append(padding + painted if title in right else painted + padding)
         lines.append("  ".join(parts).rstrip())
     return "\n".join(lines)
@@ -89,7 +90,26 @@ def _fit(widths: dict[str, int], room: int, spare: Sequence[str], flexible: str)
     cut(flexible, 8)
 
 
-def pairs(rows: Sequence[tuple[str, str]]) -> str:
+def pairs(rows: Sequence[tuple[str, str]], on: Screen = STDOUT) -> str:
     """Labels and their values."""
     width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{STDOUT.bold(label.ljust(width))}  {value}" for label, value in rows)
+    return "\n".join(f"{on.bold(label.ljust(width))}  {value}" for label, value in rows)
+
+
+def bar(share: float, length: int, on: Screen, colour: str) -> str:
+    """It is empty only at nothing, and full only at all."""
+    filled = min(max(int(share * length), share > 0), length)
+    return on.paint(colour, "█" * filled) + on.dim("░" * (length - filled))
+
+
+def as_tree(parents: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
+    """Each id after its parent's, with the branches to draw before its name."""
+    children: dict[str | None, list[str]] = {}
+    for id, parent in parents.items():
+        children.setdefault(parent if parent in parents else None, []).append(id)
+    stack = [(id, "", "") for id in reversed(children.get(None, []))]
+    while stack:
+        id, branches, indent = stack.pop()
+        yield id, branches
+        for index, child in enumerate(reversed(children.get(id, []))):
+            stack.append((child, indent + ("├ " if index else "└ "), indent + ("│ " if index else "  ")))

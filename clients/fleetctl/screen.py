@@ -36,6 +36,17 @@ class Screen:
     def width(self) -> int | None:
         return size.columns if (size := self.size) else None
 
+    @property
+    def in_foreground(self) -> bool:
+        """False for a background job, which must neither read the terminal nor draw over the shell's prompt."""
+        try:
+            return os.tcgetpgrp(self._descriptor) == os.getpgrp()
+        except OSError:
+            return os.isatty(0)
+
+    def write(self, text: str) -> None:
+        (out if self._descriptor == 1 else err)(text, end="")
+
     def paint(self, colour: str, text: str) -> str:
         return f"\x1b[{colour}m{text}\x1b[0m" if self.has_colour and colour and text else text
 
@@ -50,8 +61,8 @@ PLAIN, BOLD, DIM, RED, GREEN, YELLOW, CYAN = "", "1", "2", "31", "32", "33", "36
 STDOUT, STDERR = Screen(1), Screen(2)
 
 
-def out(text: str) -> None:
-    print(text, flush=True)
+def out(text: str, end: str = "\n") -> None:
+    print(text, end=end, flush=True)
 
 
 def err(text: str, end: str = "\n") -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 from contextlib import asynccontextmanager, suppress
 
@@ -10,6 +11,9 @@ import pexpect
 import pyte
 
 from tests.support.daemon import BIN, eventually
+
+# All that the live tree sends, apart from colour.
+REDRAWING = re.compile(r"\x1b\[(K|J|\d+A|\?7[lh])")
 
 
 class Terminal:
@@ -30,6 +34,10 @@ class Terminal:
 
     def type(self, keys):
         self.child.send(keys)
+
+    def resize(self, columns, lines):
+        self.screen.resize(lines, columns)
+        self.child.setwinsize(lines, columns)
 
     async def shows(self, text, times=1):
         def there():

@@ -1,32 +1,108 @@
-"""What a client knows of a subtree, kept current by its events."""
+"""What a client knows of some agents and their wallets, kept current by events."""
 
+import asyncio
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetd.protocol.agents import Agent
-from fleetd.protocol.events import SpendEvent, StateEvent, ToolCallEvent
+from fleetctl import wording
+from fleetd.protocol import events
+from fleetd.protocol.agents import Agent, Limits, Pause, Spend
+from fleetd.protocol.durations import format_duration
+from fleetd_client.async_client import AsyncClient
 from fleetd_client.feed import Event
 
 
-class Board:
-    def __init__(self, root: Agent) -> None:
-        self.root_id = root.id
-        self.agents = {root.id: root}
-        self.tree_spent = root.subtree_spent
+class Wallet(Struct):
+    spent: Spend
+    limits: Limits
+    pause: Pause | None
+
+
+class Tally:
+    """Any number of trees, or parts of them. Parents come before their children."""
+
+    def __init__(self, agents: Iterable[Agent] = ()) -> None:
+        self.agents: dict[str, Agent] = {}
+        self.wallets: dict[str, Wallet] = {}
         # The agent as it was before the latest `state` event, or None if that event announced it.
         self.before: Agent | None = None
+        self._changed = asyncio.Event()
+        for agent in agents:
+            self._enter(agent)
+
+    async def survey(self, fleet: AsyncClient, id: str | None, *, ended: bool) -> None:
+        """Start from how things stand. Subscribe first, so that no change falls in between."""
+        for agent in await fleet.all_agents(id, ended=ended):
+            self._enter(agent)
+        for tree in self.wallets.keys() - self.agents.keys():
+            self.wallets[tree].spent = (await fleet.wait(tree, timeout=0)).subtree_spent
+
+    def apply(self, event: Event) -> None:
+        self.wake()
+        if isinstance(event, events.StateEvent):
+            self.before = self.agents.get(event.agent)
+            self._enter(event.info)
+        elif (agent := self.agents.get(event.agent)) is None:
+            return
+        elif isinstance(event, events.SpendEvent):
+            self.agents[agent.id] = replace(agent, steps=event.steps, spent=event.spent)
+            self.wallets[agent.tree].spent = event.tree_spent
+        elif (action := _action(event)) not in (None, agent.action):
+            self.agents[agent.id] = replace(agent, action=action)
+
+    def wake(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Checked after each event."""
+        while not condition():
+            await self._changed.wait()
+
+    def _enter(self, agent: Agent) -> None:
+        self.agents[agent.id] = agent
+        known = self.wallets.get(agent.tree)
+        spent = known.spent if known and agent.parent else agent.subtree_spent
+        self.wallets[agent.tree] = Wallet(spent, agent.limits, agent.pause)
+
+
+class Board(Tally):
+    """A tally with one agent at its centre."""
+
+    def __init__(self, root: Agent) -> None:
+        super().__init__([root])
+        self.root_id = root.id
 
     @property
     def root(self) -> Agent:
         return self.agents[self.root_id]
 
-    def apply(self, event: Event) -> None:
-        if isinstance(event, StateEvent):
-            self.before = self.agents.get(event.agent)
-            self.agents[event.agent] = event.info
-        elif (agent := self.agents.get(event.agent)) is None:
-            return
-        elif isinstance(event, SpendEvent):
-            self.agents[agent.id] = replace(agent, steps=event.steps, spent=event.spent)
-            self.tree_spent = event.tree_spent
-        elif isinstance(event, ToolCallEvent):
-            self.agents[agent.id] = replace(agent, action=event.title)
+    @property
+    def tree_spent(self) -> Spend:
+        return self.wallets[self.root.tree].spent
+
+    @tree_spent.setter
+    def tree_spent(self, spent: Spend) -> None:
+        self.wallets[self.root.tree].spent = spent
+
+
+def state_of(agent: Agent) -> tuple[str, str]:
+    """A word or two, and their colour."""
+    return wording.state({"state": agent.state, "outcome": agent.outcome, "waiting_for": agent.waiting_for})
+
+
+def retry_words(event: events.RetryEvent) -> str:
+    return f"{event.reason}; trying again" + (f" in {format_duration(event.delay)}" if event.delay else "")
+
+
+def _action(event: Event) -> str | None:
+    match event:
+        case events.ToolCallEvent():
+            return event.title
+        case events.RetryEvent():
+            return retry_words(event)
+        case events.ToolResultEvent() | events.CompactedEvent():
+            return "thinking"
+    return None

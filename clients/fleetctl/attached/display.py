@@ -1,33 +1,32 @@
 """What shows a run's progress on stderr."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 
-import msgspec
-
 from fleetctl import sanitise, screen, wording
-from fleetctl.attached.board import Board
+from fleetctl.attached.board import Board, retry_words, state_of
 from fleetctl.layout import cells, clip
 from fleetctl.screen import DIM, PLAIN, RED, STDERR, YELLOW
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
-from fleetd.protocol.durations import format_duration
 from fleetd_client.feed import Event
 
 _LINE = 200
 _NAME = 24
 
 
-class Display(Protocol):
-    def show(self, event: Event, board: Board) -> None:
-        """The board already includes the event."""
-
+class Notes(Protocol):
     def note(self, text: str) -> None:
         """Sanitised lines that must stay on the screen."""
 
-    def aside(self) -> AbstractContextManager[None]:
+    def aside(self) -> AbstractAsyncContextManager[None]:
         """Leave the terminal to a question. Events keep coming meanwhile."""
+
+
+class Display(Notes, Protocol):
+    def show(self, event: Event, board: Board) -> None:
+        """The board already includes the event."""
 
     def close(self) -> None:
         """Nothing is drawn after this."""
@@ -40,7 +39,7 @@ class Lines:
         self._held: list[str] | None = None
 
     def show(self, event: Event, board: Board) -> None:
-        if (told := describe(event, board)) is None:
+        if (told := describe(event, board.before, is_root=event.agent == board.root_id)) is None:
             return
         text, colour = told
         spent = board.tree_spent
@@ -52,35 +51,38 @@ class Lines:
 
     def note(self, text: str) -> None:
         if self._held is None:
-            screen.err(text)
+            self.write(text)
         else:
             self._held.append(text)
 
-    @contextmanager
-    def aside(self) -> Iterator[None]:
+    def write(self, text: str) -> None:
+        screen.err(text)
+
+    @asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
         self._held = []
         try:
             yield
         finally:
             held, self._held = self._held, None
             if held:
-                screen.err("\n".join(held))
+                self.write("\n".join(held))
 
     def close(self) -> None:
         pass
 
 
-def describe(event: Event, board: Board) -> tuple[str, str] | None:
-    """A sanitised line and its colour, for an event that a person cares about."""
+def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tuple[str, str] | None:
+    """A sanitised line and its colour, for an event that a person cares about. `before` is the tally's."""
     match event:
         case events.StateEvent():
-            return _change(board.before, event.info, is_root=event.agent == board.root_id)
+            return _change(before, event.info, is_root=is_root)
         case events.ToolCallEvent():
             return _brief(event.title), PLAIN
         case events.ToolResultEvent(is_error=True):
             return f"error: {_brief(event.text)}", RED
         case events.RetryEvent():
-            return f"{_brief(event.reason)}; trying again in {format_duration(event.delay)}", YELLOW
+            return _brief(retry_words(event)), YELLOW
         case events.CompactedEvent():
             return "summarised its conversation to make room", DIM
     return None
@@ -91,7 +93,7 @@ def _change(before: Agent | None, agent: Agent, *, is_root: bool) -> tuple[str, 
         return f"spawned as {agent.id}", DIM
     if (before.state, before.waiting_for) == (agent.state, agent.waiting_for):
         return None
-    word, colour = wording.state(msgspec.to_builtins(agent))
+    word, colour = state_of(agent)
     if agent.state is State.ENDED and not is_root:
         detail = f": {_brief(agent.error)}" if agent.error else f" in {wording.plural(agent.steps, 'step')}"
         return word + detail, colour

@@ -34,10 +34,10 @@ async def ask_approval(terminal: Terminal, approval: Approval) -> Verdict | None
     return None
 
 
-async def ask_top_up(terminal: Terminal, pause: Pause) -> bool:
+async def ask_top_up(terminal: Terminal, name: str, pause: Pause) -> bool:
     amounts = [wording.plural(pause.add_tokens, "token")] if pause.add_tokens else []
     amounts += [wording.cost(pause.add_usd)] if pause.add_usd else []
-    screen.err(f"\n{STDERR.paint(YELLOW, 'paused:')} {sanitise.prose(pause.message)}.")
+    screen.err(f"\n{STDERR.paint(YELLOW, f'{sanitise.one_line(name)} is paused:')} {sanitise.prose(pause.message)}.")
     await terminal.discard_typing()
     answer = await terminal.ask(f"Add {' and '.join(amounts)}, and go on? [y/N]")
     return (answer or "").lower() in ("y", "yes")

@@ -8,26 +8,29 @@ from typing import Any
 import msgspec
 
 from fleetctl import report, screen, wording
-from fleetctl.attached.attendant import Attendant, first_of
-from fleetctl.attached.display import Display, Lines
+from fleetctl.attached.attendant import Attendant
+from fleetctl.attached.display import Display, Lines, Notes
+from fleetctl.attached.racing import first_of
 from fleetctl.attached.stopping import Stop
 from fleetctl.exits import Exit, status_of_agent
+from fleetctl.live.display import LiveTree
 from fleetctl.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.durations import format_duration
 from fleetd_client.async_client import AsyncClient
+from fleetd_client.endpoint import PATIENCE
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
 
 def choose_display() -> Display:
-    return Lines()
+    return LiveTree(STDERR) if STDERR.can_redraw and STDERR.in_foreground else Lines()
 
 
-def client_for(display: Display) -> AsyncClient:
+def client_for(display: Notes, patience: float = PATIENCE) -> AsyncClient:
     """A client that tells the person when the daemon goes away."""
     notes = {False: "the daemon went away; waiting for it to come back", True: "the daemon is back"}
-    return AsyncClient(on_link=lambda up: display.note(STDERR.paint(YELLOW, notes[up])))
+    return AsyncClient(patience=patience, on_link=lambda up: display.note(STDERR.paint(YELLOW, notes[up])))
 
 
 async def until_stopped(fleet: AsyncClient, id: str, stop: Stop, work: Coroutine[Any, Any, Agent]) -> Agent:
@@ -63,6 +66,8 @@ async def _spawn(params: Json, timeout: float | None) -> tuple[Agent, int, Exit 
             display.note(report.opening(agent.id, (await fleet.limits(agent.id)).summary))
             attendant = Attendant(fleet, agent, display)
             agent = await until_stopped(fleet, agent.id, stop, attendant.attend())
+            if stop.status is not None:  # The events of the cancel were not waited for.
+                await attendant.board.survey(fleet, agent.id, ended=True)
     finally:
         display.close()
     return agent, len(attendant.board.agents), stop.status

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import termios
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from fleetctl import screen
@@ -17,22 +18,15 @@ class Terminal:
         self._descriptor = descriptor
 
     @classmethod
-    def find(cls) -> Self | None:
-        """The terminal that stderr shows on. It can be asked even when stdin is a pipe."""
-        if not screen.STDERR.is_terminal:
-            return None
+    @contextmanager
+    def attended(cls) -> Iterator[Self | None]:
+        """The terminal that stderr shows on, if a person can answer there. Stdin may be a pipe."""
+        descriptor = _open() if screen.STDERR.is_terminal and screen.STDERR.in_foreground else None
         try:
-            return cls(os.open(os.ttyname(2), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK))
-        except OSError:
-            return cls(os.dup(0)) if os.isatty(0) else None
-
-    @property
-    def attended(self) -> bool:
-        """False for a background job, which a read would stop."""
-        try:
-            return os.tcgetpgrp(self._descriptor) == os.getpgrp()
-        except OSError:
-            return os.isatty(0)
+            yield None if descriptor is None else cls(descriptor)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
 
     async def discard_typing(self) -> None:
         """Keys that were typed before a question could be read must not answer it."""
@@ -62,5 +56,9 @@ class Terminal:
                 screen.err("")
         return typed.decode(errors="replace").strip()
 
-    def close(self) -> None:
-        os.close(self._descriptor)
+
+def _open() -> int | None:
+    try:
+        return os.open(os.ttyname(2), os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+    except OSError:
+        return os.dup(0) if os.isatty(0) else None

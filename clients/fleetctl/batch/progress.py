@@ -1,12 +1,12 @@
 """A batch's output: a JSON line for each result on stdout, and its progress on stderr."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import msgspec
 
-from fleetctl import sanitise, screen, wording
+from fleetctl import layout, sanitise, screen, wording
 from fleetctl.attached.board import Board
 from fleetctl.attached.display import Lines
 from fleetctl.batch.ledger import Item, Row
@@ -79,11 +79,11 @@ class Progress(Lines):
         super().note(text)
         self._draw_soon()
 
-    @contextmanager
-    def aside(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
         self._erase()
         try:
-            with super().aside():
+            async with super().aside():
                 yield
         finally:
             while self._held_rows:
@@ -116,6 +116,5 @@ class Progress(Lines):
         words += f", {wording.cost(self._spent.usd)}" if self._spent.usd else ""
         words += f", {self._spent.tokens:,} tokens"
         length = min(max(width - len(words), 5), _BAR)
-        filled = length * finished // self._total
-        bar = STDERR.paint(CYAN, "█" * filled) + STDERR.dim("░" * (length - filled))
+        bar = layout.bar(finished / self._total, length, STDERR, CYAN)
         screen.err(f"\r{bar}{clip(words, width - length)}\x1b[K", end="")

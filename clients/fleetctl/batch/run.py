@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from fleetctl import inputs, report, screen, wording
-from fleetctl.attached.attendant import Attendant, first_of
+from fleetctl.attached.attendant import Attendant
+from fleetctl.attached.racing import first_of
 from fleetctl.attached.run import client_for, until_stopped
 from fleetctl.attached.stopping import Stop
 from fleetctl.batch.ledger import Item, Ledger, LedgerFile, items_of
@@ -111,7 +112,7 @@ class _Batch:
         async def finish() -> Agent:
             refused = await self._start(guest, todo.to_start)
             started.set()
-            await attendant.until(lambda: len(self._progress.waiting) <= refused)
+            await attendant.board.until(lambda: len(self._progress.waiting) <= refused)
             await fleet.cancel(guest.id)
             return await fleet.wait(guest.id, timeout=0)
 

@@ -1,7 +1,6 @@
 """List the live agents as a tree. Each row's spend includes the agents below it."""
 
 import time
-from collections.abc import Iterator
 
 from fleetctl import layout, sanitise, screen, wording
 from fleetctl.exits import Exit
@@ -13,6 +12,7 @@ from fleetd_client.wire import Json
 
 EXAMPLES = """\
 fleetctl agents
+fleetctl agents --watch
 fleetctl agents --all --trunks
 fleetctl agents k3x9
 fleetctl agents --json | jq -r '.agents[].id'
@@ -26,11 +26,18 @@ def declare(parser: Parser) -> None:
     parser.add_id("list this agent and all below it, ended or not", optional=True)
     parser.add_argument("-a", "--all", "--ended", dest="ended", action="store_true", help="include ended agents")
     parser.add_argument("--trunks", action="store_true", help="one row for each tree, newest first")
-    parser.add_argument("-q", "--quiet", action="store_true", help="print only the ids")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("-q", "--quiet", action="store_true", help="print only the ids")
+    form.add_argument("-w", "--watch", action="store_true", help="show the live tree until Ctrl-C, and ask in place")
 
 
 def run(args: Args) -> Exit:
-    agents = list(Link().agents(id=args.id, ended=args.ended or args.id is not None, trunks=args.trunks))
+    ended = args.ended or args.id is not None
+    if args.watch:
+        from fleetctl.live.watching import watch_agents
+
+        return watch_agents(args.id, ended=ended, trunks=args.trunks, as_json=args.json)
+    agents = list(Link().agents(id=args.id, ended=ended, trunks=args.trunks))
     if args.json:
         screen.out_json({"agents": agents, "cursor": None})
     elif not agents:
@@ -39,24 +46,12 @@ def run(args: Args) -> Exit:
     elif args.quiet:
         screen.out("\n".join(agent["id"] for agent in agents))
     else:
-        rows = [_row(agent, branches) for agent, branches in as_tree(agents)]
+        by_id = {agent["id"]: agent for agent in agents}
+        order = layout.as_tree({agent["id"]: agent["parent"] for agent in agents})
+        rows = [_row(by_id[id], branches) for id, branches in order]
         spare = ("AGE", "FUEL", "TOKENS", "STEPS", "DOING")
         screen.out(layout.table(_HEADER, rows, right=_HEADER[3:8], spare=spare, flexible="NAME"))
     return Exit.DONE
-
-
-def as_tree(agents: list[Json]) -> Iterator[tuple[Json, str]]:
-    """Each agent after its parent, with the branches to draw before its name."""
-    listed = {agent["id"] for agent in agents}
-    children: dict[str | None, list[Json]] = {}
-    for agent in agents:
-        children.setdefault(agent["parent"] if agent["parent"] in listed else None, []).append(agent)
-    stack = [(agent, "", "") for agent in reversed(children.get(None, []))]
-    while stack:
-        agent, branches, indent = stack.pop()
-        yield agent, branches
-        for index, child in enumerate(reversed(children.get(agent["id"], []))):
-            stack.append((child, indent + ("├ " if index else "└ "), indent + ("│ " if index else "  ")))
 
 
 def _row(agent: Json, branches: str) -> list[layout.Cell]:

@@ -6,7 +6,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support.daemon import BIN, eventually
-from tests.support.terminal import finished, in_background, on_terminal, shell
+from tests.support.terminal import REDRAWING, finished, in_background, on_terminal, shell
 
 HOSTILE = "a\x1b]0;title\x07\x1b[2J\u202eb"
 
@@ -139,7 +139,7 @@ async def test_hostile_text_is_visible_on_a_terminal_and_exact_in_a_pipe(fleet, 
         async with on_terminal(fleet, *command, env={"NO_COLOR": "1"}) as terminal:
             assert await terminal.exits() == 0
             assert r"\x1b[2J\u202eb" in terminal.text
-            assert not {"\x1b", "\x07", "\u202e"} & set(terminal.raw)
+            assert not {"\x1b", "\x07", "\u202e"} & set(REDRAWING.sub("", terminal.raw))
     assert (await fleet.fleetctl("wait", "job"))[1] == HOSTILE + "\n"
 
 

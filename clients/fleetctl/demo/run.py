@@ -1,0 +1,51 @@
+"""One run of the demo."""
+
+import asyncio
+import signal
+
+import msgspec
+
+from fleetctl import screen
+from fleetctl.attached.racing import first_of
+from fleetctl.demo.daemon import private_daemon
+from fleetctl.demo.scenes import SCENES
+from fleetctl.demo.stage import Stage, narrate
+from fleetctl.exits import Exit, Failure
+from fleetd_scripted import ScriptedModel
+
+_OPENING = (
+    "The model in this demo is scripted, so it needs no key and the dollars are not real. "
+    "The daemon, its limits and its file tools are real, and only read this folder."
+)
+_CLOSING = '\nFor real work, run `fleetctl login`, and then `fleetctl spawn "YOUR TASK"` or `fleetctl chat`.'
+_SIGNALS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.CANCELLED, signal.SIGHUP: Exit.CANCELLED}
+_MOST_SECONDS = 180
+
+
+def run_demo(*, as_json: bool) -> Exit:
+    if not as_json:
+        narrate(_OPENING)
+    return asyncio.run(_until_stopped(as_json))
+
+
+async def _until_stopped(as_json: bool) -> Exit:
+    """Every signal takes the same way out, however often it comes, so the clean-up always runs."""
+    stops: asyncio.Queue[Exit] = asyncio.Queue()
+    for number, status in _SIGNALS.items():
+        asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, status)
+    try:
+        async with asyncio.timeout(_MOST_SECONDS):
+            return await first_of(_play(as_json), stops.get())
+    except TimeoutError:
+        raise Failure(f"the demo did not finish in {_MOST_SECONDS} seconds: try a smaller folder") from None
+
+
+async def _play(as_json: bool) -> Exit:
+    model = ScriptedModel()
+    async with model.serving() as url, private_daemon(url) as fleet:
+        stage = Stage(fleet, model, silent=as_json)
+        trunks = {scene.__name__: await scene(stage) for scene in SCENES}
+        stage.say(_CLOSING)
+    if as_json:
+        screen.out_json({"scripted": True, "scenes": msgspec.to_builtins(trunks)})
+    return Exit.DONE
