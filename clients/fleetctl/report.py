@@ -1,5 +1,7 @@
 """What is said of a run: its result on stdout, and on stderr its worst case, its end, its changes and its cost."""
 
+from collections.abc import Callable
+
 from fleetctl import sanitise, screen, wording
 from fleetctl.exits import Exit, status_of_agent
 from fleetctl.screen import GREEN, RED, STDERR, STDOUT, YELLOW, Screen
@@ -93,6 +95,6 @@ def new_id(agent: Json, *, as_json: bool) -> Exit:
     return Exit.DONE
 
 
-def not_covered(changes: Json) -> None:
+def not_covered(changes: Json, tell: Callable[[str], None] = screen.err) -> None:
     if gaps := changes["not_covered"]:
-        screen.err(STDERR.dim(f"Not covered: {'; '.join(map(sanitise.one_line, gaps))}"))
+        tell(STDERR.dim(f"Not covered: {'; '.join(map(sanitise.one_line, gaps))}"))

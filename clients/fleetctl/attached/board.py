@@ -19,6 +19,12 @@ class Wallet(Struct):
     limits: Limits
     pause: Pause | None
 
+    @property
+    def share(self) -> float:
+        """How much of the nearer limit is spent."""
+        tokens, usd = self.spent.tokens / self.limits.max_tree_tokens, self.limits.max_tree_usd
+        return max(tokens, self.spent.usd / usd) if usd else tokens
+
 
 class Tally:
     """Any number of trees, or parts of them. Parents come before their children."""

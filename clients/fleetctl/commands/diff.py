@@ -1,9 +1,10 @@
 """Show what a run changed in its workspace, by tools or by commands."""
 
 from fleetctl import report, sanitise, screen
+from fleetctl.changes import diff_rows, why_empty
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, count
-from fleetctl.screen import BOLD, CYAN, GREEN, PLAIN, RED, STDOUT
+from fleetctl.screen import STDOUT
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -11,9 +12,6 @@ fleetctl diff k3x9
 fleetctl diff k3x9 --files
 fleetctl diff k3x9 > change.patch
 """
-
-
-_COLOURS = (("diff ", BOLD), ("+++ ", BOLD), ("--- ", BOLD), ("@@", CYAN), ("+", GREEN), ("-", RED))
 
 
 def declare(parser: Parser) -> None:
@@ -30,16 +28,10 @@ def run(args: Args) -> Exit:
         screen.out_json(changes)
         return Exit.DONE
     if not changes["files"]:
-        screen.err("The change was undone: `fleetctl undo` redoes it." if changes["undone"] else "No file was changed.")
-    elif not changes["patch"]:
-        screen.out("\n".join(report.changed_files(changes["files"], STDOUT)))
-    elif STDOUT.is_terminal:
-        screen.out("\n".join(map(_painted, sanitise.prose(changes["patch"]).removesuffix("\n").split("\n"))))
+        screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(args.id)}"))
+    elif STDOUT.is_terminal or not changes["patch"]:
+        screen.out("\n".join(diff_rows(changes, STDOUT)))
     else:
         screen.out(changes["patch"].removesuffix("\n"))
     report.not_covered(changes)
     return Exit.DONE
-
-
-def _painted(line: str) -> str:
-    return STDOUT.paint(next((colour for start, colour in _COLOURS if line.startswith(start)), PLAIN), line)

@@ -3,7 +3,8 @@
 It refuses to overwrite a file that was changed after the run.
 """
 
-from fleetctl import report, sanitise, screen, wording
+from fleetctl import report, screen
+from fleetctl.changes import NOTHING_TO_UNDO, how_to_reverse, undo_rows
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, count
 from fleetctl.screen import STDERR, STDOUT
@@ -26,12 +27,10 @@ def run(args: Args) -> Exit:
     if args.json:
         screen.out_json(changes)
         return Exit.DONE
-    if files := changes["files"]:
-        verb, again = ("put back", "redo the change") if changes["undone"] else ("redid", "put them back")
-        screen.out(f"{verb} {wording.plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:")
-        screen.out("\n".join(report.changed_files(files, STDOUT)))
-        screen.err(STDERR.dim(f"Run the same command again to {again}."))
+    if changes["files"]:
+        screen.out("\n".join(undo_rows(changes, STDOUT)))
+        screen.err(STDERR.dim(how_to_reverse(changes)))
     else:
-        screen.err("There is nothing to undo.")
+        screen.err(NOTHING_TO_UNDO)
     report.not_covered(changes)
     return Exit.DONE

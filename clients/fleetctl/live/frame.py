@@ -50,13 +50,12 @@ def frame(
 def wallet_bar(wallet: Wallet, on: Screen, width: int, elapsed: str = "") -> str:
     """The bar is as full as the nearer of the two limits. In a narrow window the words go, the last ones first."""
     spent, limits = wallet.spent, wallet.limits
-    uses = [(spent.tokens / limits.max_tree_tokens, f"{spent.tokens:,} of {limits.max_tree_tokens:,} tokens")]
+    share, length = wallet.share, min(_BAR, width // 5)
+    words = [f"{spent.tokens:,} of {limits.max_tree_tokens:,} tokens"]
     if limits.max_tree_usd:
-        uses.append(
-            (spent.usd / limits.max_tree_usd, f"{wording.cost(spent.usd)} of {wording.cost(limits.max_tree_usd)}")
-        )
-    share, nearest = max(uses)
-    words, length = [*(text for _, text in uses), *filter(None, [elapsed])], min(_BAR, width // 5)
+        words.append(f"{wording.cost(spent.usd)} of {wording.cost(limits.max_tree_usd)}")
+    nearest = words[share > spent.tokens / limits.max_tree_tokens]
+    words += filter(None, [elapsed])
     while len(words) > 1 and length + 1 + len(" · ".join(words)) > width:
         words.remove(next(word for word in reversed(words) if word != nearest))
     colour = YELLOW if wallet.pause or share >= 0.8 else CYAN

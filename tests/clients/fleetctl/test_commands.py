@@ -132,9 +132,9 @@ async def test_diff_gives_a_patch_and_undo_goes_both_ways(fleet, model):
     model.script = lambda request: says("ok") if request.step else calls("write", file_path="a.txt", content="new\n")
     await fleet.run()
     assert (await fleet.fleetctl("diff", "trunk"))[1].endswith("\n+new\n")
-    assert "put back 1 file" in (await fleet.fleetctl("undo", "trunk"))[1]
+    assert "undid the change to 1 file" in (await fleet.fleetctl("undo", "trunk"))[1]
     assert not (fleet.work / "a.txt").exists()
-    assert "redid 1 file" in (await fleet.fleetctl("undo", "trunk"))[1]
+    assert "redid the change to 1 file" in (await fleet.fleetctl("undo", "trunk"))[1]
     assert (fleet.work / "a.txt").exists()
 
 

@@ -1,0 +1,1 @@
+"""`fleetctl chat` and `fleetctl attach`."""

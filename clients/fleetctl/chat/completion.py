@@ -1,0 +1,41 @@
+"""Completion of a chat's commands, and of the agents and turns that they take."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from fleetctl import sanitise
+from fleetctl.attached.board import state_of
+from fleetctl.chat.slash import COMMANDS
+from fleetctl.chat.view import View
+
+
+class SlashCompleter(Completer):
+    def __init__(self, view: Callable[[], View | None]) -> None:
+        self._view = view
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        if not document.text.startswith("/"):
+            return
+        before, _, word = document.text_before_cursor.rpartition(" ")
+        for text, label, meaning in self._choices(before):
+            if text.startswith(word) or label.startswith(word):
+                yield Completion(text, -len(word), sanitise.one_line(label), sanitise.one_line(meaning))
+
+    def _choices(self, before: str) -> list[tuple[str, str, str]]:
+        """What to insert, what to show, and what it means."""
+        if not before:
+            return [(name, name, command.summary) for name, command in COMMANDS.items()]
+        if (view := self._view()) is None:
+            return []
+        if before in ("/switch", "/cancel"):
+            others = (agent for agent in view.board.agents.values() if agent.id != view.board.root_id)
+            listed = sorted(others, key=lambda agent: (agent.ended_at is not None, agent.kind))
+            return [(agent.id, agent.name, f"{agent.id} {state_of(agent)[0]}") for agent in listed]
+        if before == "/branch":
+            return [("--turn", "--turn", "Keep the conversation up to the end of a turn")]
+        if re.fullmatch("/branch +--turn", before):
+            return [(str(turn), str(turn), text) for turn, text in sorted(view.openings.items(), reverse=True)]
+        return []

@@ -1,0 +1,93 @@
+"""A model's Markdown as terminal rows. Nothing in it is dropped, and only colour and weight reach the terminal."""
+
+from dataclasses import replace
+from functools import cache
+from typing import Any, ClassVar
+
+from rich import markdown
+from rich.color import ColorSystem
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.theme import Theme
+
+from fleetctl import sanitise
+from fleetctl.layout import rows_of
+from fleetctl.screen import Screen
+
+_THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline",
+                "markdown.h2": "bold", "markdown.h3": "bold", "markdown.block_quote": "italic"})  # fmt: skip
+# Past these, parsing takes longer than a person will wait, or nesting leaves no room for the words.
+_MOST_CHARS = 50_000
+_MOST_LEVELS = 12
+
+
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """In the terminal's own colours, which suit a light window too."""
+        yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True, padding=(0, 0, 0, 2))
+
+
+class _Heading(markdown.Heading):
+    LEVEL_ALIGN: ClassVar = {}
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            assert isinstance(table, Table)
+            table.show_edge = False
+            table.columns = [replace(column, overflow="fold") for column in table.columns]
+            yield table
+
+
+class _Markdown(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "fence": _Code, "code_block": _Code, "heading_open": _Heading, "table_open": _Table,
+    }  # fmt: skip
+
+
+def render(text: str, width: int, on: Screen) -> list[str]:
+    text, width = sanitise.prose(text), max(width, 10)
+    if len(text) <= _MOST_CHARS:
+        document = _Markdown(text, hyperlinks=False)
+        if max((token.level for token in document.parsed), default=0) <= _MOST_LEVELS:
+            _keep_as_written(document.parsed)
+            lines = _console().render_lines(document, _console().options.update(width=width), pad=False)
+            if rows := "\n".join(_row(line, on) for line in lines).strip("\n"):
+                return rows.split("\n")
+    return [row for line in text.strip("\n").expandtabs(4).split("\n") for row in rows_of(line, width)]
+
+
+def _keep_as_written(tokens: list[Any]) -> None:
+    """In talk about code, `List<T>` is no HTML, `__init__` is not bold, and a line break is meant."""
+    for token in tokens:
+        if token.type == "html_block":
+            token.type = "code_block"
+        elif token.type == "html_inline":
+            token.type = "text"
+        elif token.type == "softbreak":
+            token.type = "hardbreak"
+        elif token.markup == "__":
+            token.type, token.content = "text", "__"
+        elif token.type == "image":
+            token.type, token.content, token.children = "text", f"{token.content} ({token.attrs['src']})", None
+        _keep_as_written(token.children or [])
+
+
+def _row(segments: list[Segment], on: Screen) -> str:
+    """Sanitised again, because the parser turns `&#x202e;` into the character."""
+    while segments and not segments[-1].text.strip():
+        segments.pop()
+    pieces = []
+    for segment in segments:
+        text = sanitise.prose(segment.text.rstrip() if segment is segments[-1] else segment.text)
+        style = segment.style if on.has_colour else None
+        pieces.append(style.render(text, color_system=ColorSystem.STANDARD) if style else text)
+    return "".join(pieces)
+
+
+@cache
+def _console() -> Console:
+    return Console(theme=_THEME, markup=False, emoji=False, highlight=False, width=80, height=24)

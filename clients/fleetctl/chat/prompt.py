@@ -1,0 +1,142 @@
+"""The line that the person types on. It stays open while the agent works, and all output goes above it."""
+
+import asyncio
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from enum import Enum, auto
+
+from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.application import in_terminal
+from prompt_toolkit.completion import Completer
+from prompt_toolkit.document import Document
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+
+from fleetctl import screen
+from fleetctl.chat.history import open_history
+from fleetctl.live.region import Picture
+from fleetctl.screen import GREEN, STDERR
+
+MARK = "> "
+_REDRAW_SECONDS = 0.03
+_MENU_ROWS = 6
+# A question waits until the person has stopped typing for this long, so that the end of a word cannot answer it.
+_QUIET_SECONDS = 1.5
+
+
+class Key(Enum):
+    INTERRUPT = auto()
+
+
+class Prompt:
+    """`picture` gives the rows above the line. `typed` gets each line, and Ctrl-C unless that only clears a draft."""
+
+    def __init__(self, picture: Picture, completer: Completer, is_busy: Callable[[], bool]) -> None:
+        self.typed: asyncio.Queue[str | Key] = asyncio.Queue()
+        self._picture, self._is_busy = picture, is_busy
+        self._unprinted: list[str] = []
+        self._above: ANSI | None = None
+        self._size = STDERR.size
+        self._last_edit = 0.0
+        depth = ColorDepth.DEPTH_4_BIT if STDERR.has_colour else ColorDepth.DEPTH_1_BIT
+        output = Vt100_Output.from_pty(sys.stderr, default_color_depth=depth, enable_bell=False)
+        # The terminal's report of its cursor would arrive as the answer to a question.
+        output.enable_cpr = False
+        self._session: PromptSession[str] = PromptSession(
+            self._message,
+            multiline=True,
+            prompt_continuation=" " * len(MARK),
+            history=open_history(),
+            completer=completer,
+            complete_while_typing=Condition(lambda: self._buffer.text.startswith("/")),
+            reserve_space_for_menu=_MENU_ROWS,
+            key_bindings=self._bindings(),
+            enable_suspend=True,
+            erase_when_done=True,
+            output=output,
+        )
+        self._app, self._buffer = self._session.app, self._session.default_buffer
+        self._app.min_redraw_interval = _REDRAW_SECONDS
+        self._app.terminal_size_polling_interval = None
+        self._app.before_render += lambda _: self._print()
+        self._buffer.on_text_changed += lambda _: self._edited()
+
+    async def run(self) -> None:
+        """Until Ctrl-D."""
+        with suppress(EOFError):
+            await self._session.prompt_async(set_exception_handler=False)
+
+    def note(self, text: str) -> None:
+        self._unprinted.append(text)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._above = None
+        self._app.invalidate()
+
+    def give_back(self, text: str) -> None:
+        """For a line that was refused, unless the person is already typing another."""
+        if not self._buffer.text:
+            self._buffer.document = Document(text)
+
+    @asynccontextmanager
+    async def aside(self) -> AsyncIterator[None]:
+        while self._buffer.text and (wait := self._last_edit + _QUIET_SECONDS - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        async with in_terminal():
+            self.flush()
+            yield
+
+    def flush(self) -> None:
+        """Only while the line is off the screen."""
+        if self._unprinted:
+            screen.err("\n".join(self._unprinted))
+            self._unprinted.clear()
+
+    def _print(self) -> None:
+        if self._unprinted:
+            self._app.renderer.erase()
+            self.flush()
+
+    def _edited(self) -> None:
+        self._last_edit = time.monotonic()
+
+    def _message(self) -> ANSI:
+        size = STDERR.size
+        if self._above is None or size != self._size:
+            rows = self._picture(size.columns - 1, max(size.lines - _MENU_ROWS - 2, 3)) if size else []
+            self._above, self._size = ANSI("\n".join([*rows, STDERR.paint(GREEN, MARK)])), size
+        return self._above
+
+    def _bindings(self) -> KeyBindings:
+        keys, editing = KeyBindings(), has_focus(DEFAULT_BUFFER)
+
+        @keys.add("enter", filter=editing)
+        def _send(event: KeyPressEvent) -> None:
+            buffer = self._buffer
+            if buffer.document.text_before_cursor.endswith("\\") and buffer.document.is_cursor_at_the_end:
+                buffer.delete_before_cursor()
+                buffer.newline(copy_margin=False)
+                return
+            # Bytes that are not UTF-8 arrive as surrogates, which cannot be sent.
+            self.typed.put_nowait(buffer.text.encode(errors="replace").decode())
+            buffer.reset(append_to_history=bool(buffer.text.strip()))
+
+        @keys.add("escape", "enter", filter=editing)
+        def _new_line(event: KeyPressEvent) -> None:
+            self._buffer.newline(copy_margin=False)
+
+        @keys.add("c-c", filter=editing)
+        @keys.add("<sigint>")
+        def _interrupt(event: KeyPressEvent) -> None:
+            if self._buffer.text and not self._is_busy():
+                self._buffer.reset()
+            else:
+                self.typed.put_nowait(Key.INTERRUPT)
+
+        return keys

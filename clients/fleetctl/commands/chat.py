@@ -1,0 +1,33 @@
+"""Talk with an agent that can read and change this folder, and delegate.
+
+Type while it works to steer it. Ctrl-C interrupts the turn, and Ctrl-D leaves
+it running. /help lists the commands.
+"""
+
+from fleetctl import report, screen, tree_flags
+from fleetctl.chat.opening import owners_link
+from fleetctl.exits import Exit
+from fleetctl.parsing import Args, Parser
+
+EXAMPLES = """\
+fleetctl chat
+fleetctl chat --read-only --max-usd 2 "How does the cache work?"
+fleetctl chat --name parser --worktree
+"""
+
+
+def declare(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] [MESSAGE]"
+    parser.add_argument("message", metavar="MESSAGE", nargs="?", default="", help="the first message")
+    tree_flags.add_tree_flags(parser)
+
+
+def run(args: Args) -> Exit:
+    link = owners_link("chat", "`fleetctl spawn`")
+    params = tree_flags.tree_params(args, link)
+    # Loaded before the chat is made, so that a Ctrl-C meanwhile leaves nothing behind.
+    from fleetctl.chat.session import converse
+
+    agent = link.call("spawn", kind="chat", **params)
+    screen.err(report.opening(agent["id"], link.call("limits", id=agent["id"])["summary"]))
+    return converse(agent, args.message, is_new=True, as_json=args.json)
