@@ -1,9 +1,12 @@
 """systemd's side of a service: socket activation, readiness and the watchdog."""
 
 import asyncio
+import json
 import os
 import socket
 from contextlib import suppress
+
+from fleetd.protocol.errors import Code
 
 _FIRST_PASSED_FD = 3
 
@@ -16,16 +19,29 @@ class Systemd:
         self._given = {name: os.environ.pop(name, "") for name in names}
 
     def activated_socket(self) -> socket.socket | None:
+        """If the calling task fails before it has served the socket, the clients that wait there are told why."""
         if self._given["LISTEN_PID"] != str(os.getpid()) or self._given["LISTEN_FDS"] in ("", "0"):
             return None
         os.set_inheritable(_FIRST_PASSED_FD, False)
-        return socket.socket(fileno=_FIRST_PASSED_FD)
+        listener = socket.socket(fileno=_FIRST_PASSED_FD)
+
+        def explain(task: asyncio.Task[object]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                why = " ".join(str(error).splitlines())
+                self.notify(f"STATUS={why}")
+                _turn_away_all(listener, f"the daemon could not start: {why}")
+
+        if task := asyncio.current_task():
+            task.add_done_callback(explain)
+        return listener
 
     def notify(self, state: str) -> None:
         if address := self._given["NOTIFY_SOCKET"]:
             with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender, suppress(OSError):
                 abstract = address.startswith("@")
-                sender.sendto(state.encode(), socket.MSG_DONTWAIT, f"\0{address[1:]}" if abstract else address)
+                sender.sendto(
+                    state.encode(errors="replace"), socket.MSG_DONTWAIT, f"\0{address[1:]}" if abstract else address
+                )
 
     async def feed_watchdog(self) -> None:
         """From the event loop, so that a loop which is stuck gets the daemon restarted."""
@@ -33,3 +49,13 @@ class Systemd:
         while period.isdigit() and int(period) and pid in ("", str(os.getpid())):
             self.notify("WATCHDOG=1")
             await asyncio.sleep(int(period) / 3e6)
+
+
+def _turn_away_all(listener: socket.socket, why: str) -> None:
+    """A client that was left in the backlog would make systemd start the daemon again at once, without end."""
+    answer = json.dumps({"jsonrpc": "2.0", "id": None, "error": {"code": Code.WRONG_STATE, "message": why}})
+    with listener, suppress(OSError):
+        listener.setblocking(False)
+        while True:
+            with listener.accept()[0] as client, suppress(OSError):
+                client.send(f"{answer}\n".encode(), socket.MSG_DONTWAIT)

@@ -1,20 +1,19 @@
 """What `doctor` looks at."""
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
 from fleetctl import daemon_control
+from fleetctl.service import session, unit_files
 from fleetd.protocol import places
+from fleetd.protocol.errors import FleetError
 from fleetd_client import launch
 from fleetd_client.link import Link
 from fleetd_client.versions import restart_advice
 from fleetd_client.wire import Json
-
-_JOURNAL = f"journalctl --user -u {launch.SERVICE_UNIT} -e"
 
 
 class Verdict(StrEnum):
@@ -34,14 +33,14 @@ def examine() -> Iterator[Check]:
     """It starts the daemon, which alone can tell whether its config and its sandbox work."""
     try:
         status = daemon_control.running() or Link().status
-    except ConnectionError as error:
+    except (ConnectionError, FleetError) as error:
         yield Check("daemon", Verdict.FAIL, str(error), "mend that, then run `fleetctl doctor` again")
-        yield _service()
+        yield service(None)
         return
     if status.get("caller") is not None:
         yield Check("socket", Verdict.OK, f"this is the socket of agent {status['caller']}; the rest is the owner's")
         return
-    yield from (_daemon(status), _socket(), _config(status), _key(status), _sandbox(status), _service())
+    yield from (_daemon(status), _socket(), _config(status), _key(status), _sandbox(status), service(status))
 
 
 def _daemon(status: Json) -> Check:
@@ -84,15 +83,29 @@ def _sandbox(status: Json) -> Check:
     return Check("sandbox", Verdict.OK, "bubblewrap works")
 
 
-def _service() -> Check:
+def service(status: Json | None) -> Check:
+    """The first thing that is amiss with the service. `status` is the running daemon's."""
+
+    def note(found: str, fix: str | None) -> Check:
+        return Check("service", Verdict.NOTE, found, fix)
+
+    install = "run `fleetctl service install`"
     if not launch.uses_systemd():
+        if other := launch.unit_socket():
+            return note(f"installed for {other}, which is not this terminal's socket", f"to move it here, {install}")
         found = "not in use: fleetctl starts the daemon when needed, and after a reboot trees wait for that"
-        return Check(
-            "service", Verdict.NOTE, found, "run `fleetctl service install`" if shutil.which("systemctl") else None
-        )
-    if launch.systemctl("is-failed", launch.SOCKET_UNIT, launch.SERVICE_UNIT).returncode == 0:
-        return Check("service", Verdict.FAIL, "the unit has failed", f"read `{_JOURNAL}`, then run `fleetctl restart`")
-    if launch.systemctl("is-enabled", launch.SOCKET_UNIT).returncode:
-        fix = f"systemctl --user enable {launch.SOCKET_UNIT}"
-        return Check("service", Verdict.NOTE, "installed, but it does not start at login", fix)
-    return Check("service", Verdict.OK, "systemd runs the daemon")
+        return note(found, None if session.manager_problem() else install)
+    if status is None and (failure := launch.service_failure()):
+        fix = f"mend that, then run `fleetctl restart`. The log is in:\n  {launch.JOURNAL}"
+        return Check("service", Verdict.FAIL, f"it has failed: {failure}", fix)
+    if status and not daemon_control.is_the_service(status):
+        return note("installed, but this daemon was started outside systemd", "run `fleetctl restart`")
+    if status and (status["state_dir"], status["config_file"]) != (places.state_dir(), places.config_file()):
+        found = f"it uses {status['state_dir']} and {status['config_file']}, and this terminal names other places"
+        return note(found, f"set FLEETD_STATE_DIR and FLEETD_CONFIG to match, or {install} to move it")
+    if launch.show(launch.SERVICE_UNIT)["UnitFileState"] != "enabled":
+        return note("installed, but it does not start at login", install)
+    if unit_files.outdated(session.unit_folder()):
+        return note("its units are from another version or installation of fleetd", install)
+    found = "systemd runs the daemon" if status else "installed, and stopped until a command needs it"
+    return Check("service", Verdict.OK, found, session.linger_advice())

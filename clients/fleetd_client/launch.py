@@ -2,12 +2,12 @@
 
 import fcntl
 import os
-import shutil
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +15,15 @@ from fleetd.protocol import places
 from fleetd_client.errors import NoDaemon
 
 SOCKET_UNIT, SERVICE_UNIT = "fleetd.socket", "fleetd.service"
-_PLACES = {
+UNITS = (SOCKET_UNIT, SERVICE_UNIT)
+JOURNAL = f"journalctl --user-unit {SERVICE_UNIT} -e"
+PLACES = {
     "FLEETD_SOCKET": places.socket_path,
     "FLEETD_STATE_DIR": places.state_dir,
     "FLEETD_CONFIG": places.config_file,
 }
 _ANOTHER_DAEMON = 3
+_NO_PROGRAM = ("127", "203")
 _START_SECONDS = 60.0
 _HANDOVER_SECONDS = 20.0
 _LOG_BYTES = 5_000_000
@@ -34,26 +37,53 @@ def log_file() -> Path:
 
 def systemctl(*arguments: str) -> subprocess.CompletedProcess[str]:
     command = ["systemctl", "--user", *arguments]
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    # cron and `su` leave the variable unset, and systemctl finds the manager by it.
+    env = os.environ | {"XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"}
+    try:
+        return subprocess.run(
+            command, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="surrogateescape", check=False
+        )
+    except (FileNotFoundError, PermissionError):
+        return subprocess.CompletedProcess(command, 127, "", "systemctl is not installed")
+
+
+def show(unit: str) -> dict[str, str]:
+    """A unit's properties, or none where there is no user manager."""
+    wanted = "LoadState,ActiveState,UnitFileState,Listen,MainPID,Result,StatusText,ExecMainStatus"
+    lines = systemctl("show", f"--property={wanted}", unit).stdout.splitlines()
+    return {name: value for name, _, value in (line.partition("=") for line in lines)}
+
+
+def unit_socket() -> str | None:
+    """The path that the installed unit listens on."""
+    return show(SOCKET_UNIT).get("Listen", "").removesuffix(" (Stream)") or None
 
 
 def uses_systemd() -> bool:
-    """Whether a user manager has the unit, and the unit serves the places that this client uses."""
-    if any(os.environ.get(variable) for variable in _PLACES) or not shutil.which("systemctl"):
-        return False
-    return systemctl("show", "--property=LoadState", "--value", SOCKET_UNIT).stdout.strip() == "loaded"
+    """Whether a user manager has the unit, for the socket that this client uses."""
+    return (path := unit_socket()) is not None and os.path.realpath(path) == os.path.realpath(places.socket_path())
+
+
+@contextmanager
+def turn_to_start() -> Iterator[None]:
+    """No other client starts a daemon while the block lasts."""
+    os.makedirs(places.state_dir(), mode=0o700, exist_ok=True)
+    with open(Path(places.state_dir(), "start.lock"), "ab", opener=_private) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def start_daemon(answers: Callable[[], bool]) -> None:
     """Return once a daemon answers. Clients that start together take turns, so only the first launches one."""
     try:
-        os.makedirs(places.state_dir(), mode=0o700, exist_ok=True)
-        with open(Path(places.state_dir(), "start.lock"), "ab", opener=_private) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with turn_to_start():
             if answers():
                 return
             if uses_systemd():
-                _start_unit(answers)
+                start_service()
+                if not answers():  # somebody has deleted the socket's file
+                    systemctl("stop", *UNITS)
+                    start_service()
             else:
                 _start_detached(answers)
     except NoDaemon:
@@ -62,12 +92,23 @@ def start_daemon(answers: Callable[[], bool]) -> None:
         raise NoDaemon(f"cannot start the daemon: {error}. Check FLEETD_STATE_DIR and the free space") from error
 
 
-def _start_unit(answers: Callable[[], bool]) -> None:
-    # The service is named too, so that a failure to start is reported here and not as a silent socket.
-    started = systemctl("start", SOCKET_UNIT, SERVICE_UNIT)
-    if started.returncode or not answers():
-        cause = started.stderr.strip() or f"{SOCKET_UNIT} does not listen on {places.socket_path()}"
-        raise NoDaemon(f"systemd could not start the daemon: {cause}\nSee: journalctl --user -u {SERVICE_UNIT} -e")
+def start_service(*, again: bool = False) -> None:
+    """Return once the daemon is ready. The service brings its socket with it, and a restart leaves that open."""
+    systemctl("reset-failed", *UNITS)
+    started = systemctl("restart" if again else "start", SERVICE_UNIT)
+    if started.returncode:
+        cause = service_failure() or started.stderr.strip()
+        raise NoDaemon(f"systemd could not start the daemon: {cause}\nSee: {JOURNAL}")
+
+
+def service_failure() -> str | None:
+    """Why the service last failed, in the daemon's own words if it left any."""
+    service = show(SERVICE_UNIT)
+    if service.get("Result", "success") == "success":
+        return None
+    if service["ExecMainStatus"] in _NO_PROGRAM:
+        return "its program is gone, as after a move or a reinstall: run `fleetctl service install` again"
+    return service["StatusText"] or f"{SERVICE_UNIT} failed ({service['Result']}, status {service['ExecMainStatus']})"
 
 
 def _start_detached(answers: Callable[[], bool]) -> None:
@@ -92,7 +133,7 @@ def _launch() -> tuple[subprocess.Popen[bytes], int]:
     path = log_file()
     if path.exists() and path.stat().st_size > _LOG_BYTES:
         path.replace(path.with_suffix(".log.1"))
-    chosen = {variable: place() for variable, place in _PLACES.items() if os.environ.get(variable)}
+    chosen = {variable: place() for variable, place in PLACES.items() if os.environ.get(variable)}
     with open(path, "ab", opener=_private) as log:
         offset = log.tell()
         daemon = subprocess.Popen(

@@ -1,6 +1,7 @@
 """Restart the daemon, as after an upgrade. Live trees carry on.
 
 Outside systemd, the new daemon takes ANTHROPIC_API_KEY from this terminal.
+While the config file has a mistake, the old daemon is left running.
 """
 
 from fleetctl import daemon_control, screen
@@ -18,7 +19,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    before = daemon_control.stop()
+    before = daemon_control.restart()
     status = Link().status
     if args.json:
         screen.out_json(status)

@@ -4,6 +4,7 @@ from fleetctl import daemon_control, layout, sanitise, screen
 from fleetctl.exits import Exit, Failure
 from fleetctl.parsing import Args, Parser
 from fleetd.protocol import places
+from fleetd_client import launch
 from fleetd_client.versions import restart_advice
 
 EXAMPLES = """\
@@ -18,8 +19,11 @@ def declare(parser: Parser) -> None:
 
 def run(args: Args) -> Exit:
     if (status := daemon_control.running()) is None:
+        failure = launch.service_failure() if launch.uses_systemd() else None
         raise Failure(
-            f"no daemon runs on {places.socket_path()}. The next command that needs one starts it", Exit.NO_DAEMON
+            f"no daemon runs on {places.socket_path()}. The next command that needs one starts it"
+            + (f"\nThe service last failed with: {failure}" if failure else ""),
+            Exit.NO_DAEMON,
         )
     if args.json:
         screen.out_json(status)
@@ -29,7 +33,7 @@ def run(args: Args) -> Exit:
         rows.append(("caller", f"agent {status['caller']}"))
     else:
         rows += [
-            ("pid", str(status["pid"])),
+            ("pid", f"{status['pid']}{', run by systemd' if daemon_control.is_the_service(status) else ''}"),
             ("agents", f"{status['live_agents']:,} live"),
             ("key", status["key_source"] or "none: run `fleetctl login`"),
             ("api", status["base_url"] or "the default"),

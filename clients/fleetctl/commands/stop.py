@@ -1,4 +1,7 @@
-"""Stop the daemon. Live trees stand still, and go on when it next starts."""
+"""Stop the daemon. Live trees stand still, and go on when it next starts.
+
+Under systemd it closes the socket too, until the next command or login.
+"""
 
 from fleetctl import daemon_control, screen, wording
 from fleetctl.exits import Exit
@@ -19,7 +22,7 @@ def run(args: Args) -> Exit:
         screen.out_json({})
     elif status is None:
         screen.out("no daemon was running")
-    elif live := status["live_agents"]:
+    elif live := status.get("live_agents"):
         screen.out(f"stopped; {wording.plural(live, 'live agent')} will go on when it next starts")
     else:
         screen.out("stopped")

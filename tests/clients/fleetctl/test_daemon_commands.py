@@ -101,20 +101,28 @@ async def test_login_refuses_what_is_no_key_without_repeating_it(cold):
 SYSTEMCTL = """#!/bin/sh
 echo "$*" >> "$HOME/asked"
 case $2 in
-    show) echo loaded ;;
+    show) echo "Listen=$HOME/unit.sock (Stream)" ;;
     start) echo "Job for fleetd.service failed" >&2; exit 1 ;;
 esac
 """
 
 
-async def test_an_installed_unit_is_used_only_for_the_usual_places(cold):
+async def test_an_installed_unit_is_used_only_for_its_own_socket(cold):
     (cold.home / "systemctl").write_text(SYSTEMCTL)
     (cold.home / "systemctl").chmod(0o700)
-    stand_in = {"PATH": f"{cold.home}:{cold.env['PATH']}", "XDG_RUNTIME_DIR": str(cold.home)}
-    usual = dict.fromkeys(("FLEETD_SOCKET", "FLEETD_STATE_DIR", "FLEETD_CONFIG"), "")
+    stand_in = {"PATH": f"{cold.home}:{cold.env['PATH']}"}
     assert (await cold.fleetctl("agents", env=stand_in))[0] == 0
-    assert not (cold.home / "asked").exists()
-    status, _, err = await cold.fleetctl("agents", env=stand_in | usual)
+    assert "start" not in (cold.home / "asked").read_text()
+    status, _, err = await cold.fleetctl("agents", env=stand_in | {"FLEETD_SOCKET": f"{cold.home}/unit.sock"})
     assert status == 3
     assert "Job for fleetd.service failed" in err
-    assert "--user start fleetd.socket" in (cold.home / "asked").read_text()
+    assert "--user start fleetd.service" in (cold.home / "asked").read_text()
+
+
+async def test_restart_leaves_the_daemon_running_while_the_config_is_bad(cold):
+    assert (await cold.fleetctl("agents"))[0] == 0
+    cold.config.write_text("[limits]\nfule = 1\n")
+    status, _, err = await cold.fleetctl("restart")
+    assert status == 1
+    assert "fule" in err
+    assert (await cold.fleetctl("status"))[0] == 0
