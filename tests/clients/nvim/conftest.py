@@ -76,7 +76,7 @@ def nvim():
     if subprocess.run(
         [program, "--clean", "-es", "+if !has('nvim-0.9') | cquit | endif", "+quit"], input=b""
     ).returncode:
-        pytest.skip(f"{program} is too old: install {INSTALL}")
+        pytest.skip(f"{program} is too old or does not run: install {INSTALL}")
     return program
 
 

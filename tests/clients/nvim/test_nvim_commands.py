@@ -24,7 +24,7 @@ async def test_spawn_sends_the_selection_and_shows_the_result(fleet, editor, mod
     await editor.press('jVj:Fleet spawn Is "this" | 100% right?<CR>')
     await editor.told("done")
     assert model.requests[0].prompt == (
-        'Is "this" | 100% right?\n\nThis is about lines 2 to 3 of café.md:\n\n````markdown\n```\nthrée\n````'
+        'Is "this" | 100% right?\n\nIn café.md, lines 2 to 3:\n\n````markdown\n```\nthrée\n````'
     )
     await editor.command("Fleet result")
     assert (await editor.shows("Truly."))[-2:] == ["It is **fine**.", "Truly."]

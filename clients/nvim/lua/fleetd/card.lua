@@ -16,7 +16,7 @@ local shown
 local function rows_of(card, width)
   local rows, colour = {}, card.need == "network" and "DiagnosticWarn" or "DiagnosticError"
   local function field(label, body, group, more)
-    for index, row in ipairs(text.rows(body, width - GUTTER)) do
+    for index, row in ipairs(text.rows(body, width - GUTTER, not more)) do
       local gutter = index == 1 and label or more or ""
       rows[#rows + 1] = { { gutter .. (" "):rep(GUTTER - api.nvim_strwidth(gutter)), "Comment" }, { row, group } }
     end
@@ -52,7 +52,8 @@ local function answer(card, params)
   link.call("approve", vim.tbl_extend("force", params, { id = card.id }), function()
     fleet.cards[card.id] = nil
     local left = vim.tbl_count(fleet.cards)
-    wording.tell((params.allow and "allowed" or "refused") .. (left > 0 and (". %d more: :Fleet approve"):format(left) or ""))
+    local more = left > 0 and (". %d more: :Fleet approve"):format(left) or ""
+    wording.tell((params.allow and "allowed" or "refused") .. more)
   end)
 end
 

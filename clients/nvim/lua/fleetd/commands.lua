@@ -107,7 +107,8 @@ commands.cancel = on_agent(function(agent, _, _, named)
     notices.awaited[agent.id] = nil
     link.call("agent_cancel", { id = agent.id }, function(result)
       local count = #result.cancelled
-      wording.tell(count == 0 and "it had already ended" or ("cancelled %d agent%s"):format(count, count > 1 and "s" or ""))
+      local below = count > 1 and (" and %d below it"):format(count - 1) or ""
+      wording.tell(count == 0 and "it had already ended" or "cancelled " .. wording.who(agent) .. below)
     end)
   end
   if named then

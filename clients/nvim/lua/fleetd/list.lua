@@ -9,16 +9,16 @@ local api = vim.api
 local M = {}
 
 local NAME_CELLS = 26
-local HELP = "<CR> result  L log  M message  X cancel  A approve  R resume  <Tab> fold  q close"
+local HELP = "<CR> result  L log  M message  X cancel  A approve  R resume  <Tab> fold"
 local buffer
 local ids, unfolded = {}, {}
 
-local function columns(name, id, state, fuel, steps, spent, doing, colour, dim)
+local function columns(name, id, state, fuel, steps, spent, doing, colour, group)
   return {
-    { name .. (" "):rep(NAME_CELLS + 1 - api.nvim_strwidth(name)), dim },
+    { name .. (" "):rep(NAME_CELLS + 1 - api.nvim_strwidth(name)), group },
     { ("%-7s"):format(id), "Comment" },
-    { ("%-15s"):format(state), colour or dim },
-    { ("%4s %5s %11s  "):format(fuel, steps, spent), dim },
+    { ("%-15s"):format(state), colour or group },
+    { ("%4s %5s %11s  "):format(fuel, steps, spent), group },
     { doing, "Comment" },
   }
 end
@@ -114,7 +114,8 @@ function M.is_current()
 end
 
 function M.open(keys)
-  local made = pane.open("agents", "botright 14split", vim.tbl_extend("force", keys, { ["<Tab>"] = { fold, "Fold" } }))
+  local split = ("botright %dsplit"):format(vim.o.lines / 3)
+  local made = pane.open("agents", split, vim.tbl_extend("force", keys, { ["<Tab>"] = { fold, "Fold" } }))
   if made then
     buffer, ids = made, {}
     pane.set_options({ wrap = false, cursorline = true, winfixheight = true })

@@ -43,7 +43,8 @@ local function cards()
   end
   told_cards = now
   local count = vim.tbl_count(now)
-  return news and { (count == 1 and "a command waits" or count .. " commands wait") .. " for you. :Fleet approve" } or {}
+  local waiting = count == 1 and "a command waits" or count .. " commands wait"
+  return { news and waiting .. " for you. :Fleet approve" or nil }
 end
 
 function M.start()

@@ -26,7 +26,7 @@ function M.set_options(options)
   end
 end
 
---- Go to the window of this name if there is one. Else `split` makes it, and the new buffer is returned.
+--- Go to the window of this name if there is one. Else the command `split` picks one, and the new buffer is returned.
 function M.open(name, split, keys)
   for _, window in ipairs(api.nvim_list_wins()) do
     if api.nvim_buf_get_name(api.nvim_win_get_buf(window)) == "fleetd://" .. name then

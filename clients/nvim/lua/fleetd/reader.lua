@@ -102,9 +102,19 @@ local function result_writer(buffer, first)
   end
 end
 
+--- Readers share one window of a tab, beside the file where there is room.
+local function split()
+  for _, window in ipairs(api.nvim_tabpage_list_wins(0)) do
+    if open[api.nvim_win_get_buf(window)] then
+      return api.nvim_win_get_number(window) .. "wincmd w"
+    end
+  end
+  return vim.o.columns >= 140 and "botright vsplit" or "topleft split"
+end
+
 --- `kind` is "result" or "log".
 function M.open(kind, agent, keys)
-  local buffer = pane.open(kind .. "/" .. agent.id, "topleft split", keys)
+  local buffer = pane.open(kind .. "/" .. agent.id, split(), keys)
   if buffer then
     pane.set_options({ wrap = true, linebreak = true, breakindent = true })
     vim.bo[buffer].filetype = "fleetd"

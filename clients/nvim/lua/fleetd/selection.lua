@@ -1,7 +1,7 @@
 -- The lines of a command's range, as context for a prompt.
 local M = {}
 
-local CONTEXT = "\n\nThis is about lines %d to %d of %s%s:\n\n%s%s\n%s\n%s"
+local CONTEXT = "\n\nIn %s, lines %d to %d%s:\n\n%s%s\n%s\n%s"
 local UNSAVED = ", as they are in my editor, which has edits that are not on disk yet"
 
 --- What to add to the prompt, which is nothing without a range.
@@ -16,7 +16,7 @@ function M.context(command)
   end
   local name = vim.fn.expand("%:p:.")
   local source, note = name ~= "" and name or "a buffer with no file", name ~= "" and vim.bo.modified and UNSAVED or ""
-  return CONTEXT:format(command.line1, command.line2, source, note, fence, vim.bo.filetype, body, fence)
+  return CONTEXT:format(source, command.line1, command.line2, note, fence, vim.bo.filetype, body, fence)
 end
 
 return M

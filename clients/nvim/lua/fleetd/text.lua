@@ -1,4 +1,6 @@
 -- The one way that text from a model, a file name or a command reaches the screen.
+local api = vim.api
+
 local M = {}
 
 -- Controls, and characters that reorder text or draw nothing.
@@ -7,7 +9,7 @@ local HIDDEN = {
   { 0x200E, 0x200F }, { 0x2028, 0x202E }, { 0x2060, 0x206F }, { 0xFEFF, 0xFEFF }, { 0xE0000, 0xE007F },
 }
 local UNUSUAL = "[^ -~][\128-\191]*"
-M.CHARACTER = ".[\128-\191]*"
+local CHARACTER = ".[\128-\191]*"
 
 local function escaping(keep)
   local function replacement(character)
@@ -44,12 +46,15 @@ function M.one_line(text, cells)
   return (#rows > 1 or #line > cells * 8) and rows[1] .. "…" or line
 end
 
-function M.rows(line, cells)
+--- With `at_spaces`, a row ends after a whole word where it can.
+function M.rows(line, cells, at_spaces)
   local rows, start, position, used = {}, 1, 1, 0
-  for character in line:gmatch(M.CHARACTER) do
-    local width = #character == 1 and 1 or math.max(vim.api.nvim_strwidth(character), 1)
+  for character in line:gmatch(CHARACTER) do
+    local width = #character == 1 and 1 or math.max(api.nvim_strwidth(character), 1)
     if used + width > cells then
-      rows[#rows + 1], start, used = line:sub(start, position - 1), position, 0
+      local full = line:sub(start, position - 1)
+      local row = at_spaces and full:match("^.+ ") or full
+      rows[#rows + 1], start, used = row, start + #row, api.nvim_strwidth(full:sub(#row + 1))
     end
     position, used = position + #character, used + width
   end
