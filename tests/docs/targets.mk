@@ -1,0 +1,4 @@
+.PHONY: docs
+
+docs: $(READY)
+	$(BIN)/python -m tests.docs.protocol_page
