@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -125,7 +126,8 @@ async def main(program, gguf, root):
             flags = ["--json", "--read-only", "--fuel", 0, "--max-steps", 4, "--timeout", "5m"]
             _, out, err = await daemon.fleetctl("spawn", *flags, "Read the file note.txt")
         finally:
-            await daemon.stop()
+            # After a kill, a fleetctl that is still attached would start another daemon.
+            await daemon.stop(signal.SIGTERM)
     print(err, end="")
     assert exchanges, "no request reached the server"
     check(exchanges, agent := json.loads(out))
