@@ -13,9 +13,9 @@ from fleetd.protocol.errors import over_limit
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
 from fleetd.runtime.session import ToolResult
-from fleetd.runtime.tasks import to_the_end
 from fleetd.workspace import files, reading, search
 from fleetd.workspace.confine import Workspace, locate_writable
+from fleetd.workspace.processes import despite_cancellation
 
 SEARCH_TIMEOUT = 20.0
 _EVENT_CHARS = 100_000
@@ -85,7 +85,7 @@ async def grep(request: Request, params: Grep) -> str:
 async def _change(request: Request, function: Callable[..., files.Written], path: str, *args: Any) -> ToolResult:
     workspace, session = _workspace(request), request.session
     call = await begin_effects(request, writes=True, file=await asyncio.to_thread(locate_writable, workspace, path))
-    written = await to_the_end(asyncio.to_thread(function, workspace, path, *args, session.conversation.seen))
+    written = await despite_cancellation(asyncio.to_thread(function, workspace, path, *args, session.conversation.seen))
     event = FileChangedEvent(agent=session.agent.id, tree=session.tree.id, path=written.path, call=call.id)
     if len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
         scrub = request.runtime.credentials.scrub

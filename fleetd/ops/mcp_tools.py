@@ -55,5 +55,5 @@ async def _call(tool: McpToolRecord, request: Request, arguments: dict[str, Any]
     tree, agent = request.me()
     await begin_effects(request, writes=not tool.read_only)
     server, servers = tree.record.grants.mcp_servers[tool.server], request.supervisor.workplaces.servers(tree)
-    result = await servers.call(tool.server, server, agent.root, tool.remote, arguments)
+    result = await servers.call(tool.server, server, agent.cwd, tool.remote, arguments)
     return ToolResult(result.text, is_error=result.is_error)

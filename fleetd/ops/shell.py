@@ -13,9 +13,9 @@ from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import Params
 from fleetd.runtime.session import ToolResult
 from fleetd.workspace import shell
+from fleetd.workspace.bubblewrap import sandbox_problem
 from fleetd.workspace.command import Command
 from fleetd.workspace.rules import allows
-from fleetd.workspace.sandbox import sandbox_problem
 
 
 class Bash(Params, kw_only=True):
@@ -49,6 +49,8 @@ async def bash(request: Request, params: Bash) -> ToolResult:
         agent=agent.id,
         socket=runtime.socket_of(agent.id),
         timeout=min(params.timeout, 86_400.0),
+        config=runtime.places.config,
+        owns_worktree=agent.cwd == agent.root and any(kin.worktree for kin in session.tree.ancestry(agent)),
     )
     runtime.doors.open(request.caller, command.socket)
     try:
@@ -64,13 +66,16 @@ async def _approved(request: Request, command: str, need: Need, reason: str) -> 
     runtime, session, call = request.runtime, request.session, request.call
     tree, agent = session.tree, session.agent
     assert call is not None
+    if agent.card is not None and agent.card.need is not need:
+        agent.card = None  # the sandbox broke across a restart, and a yes to the network is no yes to that
     if agent.card is None:
         if approvals.granted_in_advance(tree, need, command) or allows(
             runtime.settings.approvals.parsed(need), command
         ):
             return None
         if tree.record.grants.approvals is ApprovalPolicy.DENY:
-            raise wrong_state(f"Not run: it needs approval ({need}), and this run has nobody to ask. {_DO_WITHOUT}")
+            why = await sandbox_problem() or _DO_WITHOUT
+            raise wrong_state(f"Not run: it needs approval ({need}), and this run has nobody to ask. {why}")
     card = approvals.request(tree, agent, call.id, command, need, reason)
     runtime.commit(tree)
     await runtime.until(agent.id, lambda: card.allow is not None)
@@ -85,6 +90,7 @@ _BASH = (
     "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to a private "
     "/tmp and, if you may change it, the workspace. It has no network, no stdin and no home folder. Each command is a "
     "new shell, and nothing that it starts outlives it, so start a server and use it in one command. Long output keeps "
-    "its head and tail. Prefer `read`, `glob`, `grep` and `edit` for files."
+    "its head and tail. In a subfolder of a repository, git may be read-only. "
+    "Prefer `read`, `glob`, `grep` and `edit` for files."
 )
 OPERATIONS = [Operation("bash", Gate.ALWAYS, Via.TOOL, Bash, bash, _BASH)]

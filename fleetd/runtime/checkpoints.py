@@ -13,7 +13,7 @@ from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.results import Changes, FileChange
 from fleetd.runtime.core import Runtime
 from fleetd.store.history_rows import Checkpoint
-from fleetd.workspace import snapshots
+from fleetd.workspace import caches, snapshots, worktrees
 
 T = TypeVar("T")
 _MOST_EVENTS = 1_000
@@ -44,6 +44,25 @@ class Checkpoints:
             self._unused.notify_all()
 
     async def collect(self) -> int:
+        """Free what only pruned trees used. Returns the bytes."""
+        return await self._collect_snapshots() + await self._collect_leftovers()
+
+    async def _collect_leftovers(self) -> int:
+        """Package caches, and the notes that bring worktrees back, stay as long as the agent that last had them."""
+        runtime, freed = self._runtime, 0
+
+        def is_pruned(id: str) -> bool:
+            return id not in runtime.registry.agents and runtime.rows.agent(id) is None
+
+        for id, file in (await asyncio.to_thread(worktrees.tip_files, runtime.state_path("worktrees"))).items():
+            if is_pruned(id):
+                file.unlink(missing_ok=True)
+        for copies, id in (await asyncio.to_thread(caches.last_holders, runtime.state_path("caches"))).items():
+            if is_pruned(id):
+                freed += await asyncio.to_thread(caches.discard_copies, copies)
+        return freed
+
+    async def _collect_snapshots(self) -> int:
         runtime = self._runtime
         async with self._unused:
             await self._unused.wait_for(lambda: not self._users)

@@ -10,11 +10,12 @@ import structlog
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Changes, Tree
+from fleetd.protocol.agents import Kind
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
 from fleetd.workspace import worktrees
 from fleetd.workspace.mcp_servers import McpServers
-from fleetd.workspace.shell import discard_scratch
+from fleetd.workspace.scratch import discard_scratch, put_right_after_crash
 
 log = structlog.get_logger()
 
@@ -36,7 +37,7 @@ class Workplaces:
 
     def servers(self, tree: Tree) -> McpServers:
         if tree.id not in self._servers:
-            self._servers[tree.id] = McpServers()
+            self._servers[tree.id] = McpServers(tree.record.grants.env, tree.trunk.cwd)
         return self._servers[tree.id]
 
     def scratch(self, agent: AgentRecord) -> str:
@@ -59,7 +60,9 @@ class Workplaces:
         for agent in changes.agents.values():
             if agent.id in self._scratch and not agent.live and agent.id not in tree.working:
                 self._discard_scratch(agent.id)
-        if not tree.at_rest or tree.id in self.wrapping_up or self._runtime.closing.is_set():
+        # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
+        goes_on = tree.busy or tree.workers or (tree.trunk.kind is Kind.WORKER and tree.trunk.live)
+        if goes_on or tree.id in self.wrapping_up or self._runtime.closing.is_set():
             return
         if tree.record.snapshots or tree.id in self._servers or _vacant_worktrees(tree):
             self.wrapping_up.add(tree.id)
@@ -69,6 +72,7 @@ class Workplaces:
         """A new turn may begin meanwhile. It waits for the lock before it writes."""
         runtime = self._runtime
         try:
+            await runtime.until(tree.id, lambda: tree.busy or not tree.working)
             async with self.locked(tree.id):
                 if tree.at_rest:
                     await self._let_go(tree)
@@ -103,6 +107,7 @@ class Workplaces:
         with suppress(FileNotFoundError):
             for id in os.listdir(self._runtime.state_path("scratch")):
                 self._scratch.add(id)
+                put_right_after_crash(self._runtime.state_path("scratch", id))
                 if not ((agent := self._runtime.registry.agents.get(id)) and agent.live):
                     self._discard_scratch(id)
 

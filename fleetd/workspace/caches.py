@@ -1,15 +1,18 @@
 """Package caches in a sandbox. Commands read the person's caches, and write only to copies in fleetd's state."""
 
 import hashlib
-import itertools
 import os
+import tempfile
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec import Struct
 
 from fleetd.workspace.command import Command
 from fleetd.workspace.mounts import Backing, Mounts
 from fleetd.workspace.names import within
+from fleetd.workspace.scratch import discard_scratch
 
 _leasing = threading.Lock()
 
@@ -79,21 +82,33 @@ def _lease(command: Command) -> str:
         return os.path.join(command.scratch, "caches")
     workspace = os.path.join(command.caches, hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
     with _leasing:
-        holders = {}
-        for number in itertools.count():
-            link = os.path.join(workspace, str(number), "holder")
-            if not os.path.islink(link):
-                break
-            holders[link] = os.readlink(link)
-        held = [known for known, holder in holders.items() if holder == command.scratch]
-        if held:
-            return os.path.dirname(held[0])
-        link = next((known for known, holder in holders.items() if not os.path.exists(holder)), link)
-        if link in holders:
-            os.unlink(link)
-        copies = _made(os.path.dirname(link))
-        os.symlink(command.scratch, link)
-        return copies
+        # Without the last star, glob would pass over a link whose target is gone.
+        holders = {link: os.readlink(link) for link in Path(workspace).glob("*/holder*")}
+        if held := [link for link, holder in holders.items() if holder == command.scratch]:
+            return str(held[0].parent)
+        free = (link for link, holder in holders.items() if not os.path.exists(holder))
+        link = next(free, None) or Path(tempfile.mkdtemp(dir=_made(workspace)), "holder")
+        link.unlink(missing_ok=True)
+        link.symlink_to(command.scratch)
+        return str(link.parent)
+
+
+def last_holders(caches: str) -> dict[Path, str]:
+    """Each folder of copies, and the name of the scratch folder that it was last leased to."""
+    with _leasing:
+        return {link.parent: link.readlink().name for link in Path(caches).glob("*/*/holder*")}
+
+
+def discard_copies(copies: Path) -> int:
+    """Delete a folder of copies, unless it has been leased again. Returns the bytes that this freed."""
+    with _leasing:
+        if (copies / "holder").exists():
+            return 0
+        # In a folder that is no workspace's, nobody leases it, and after a crash it is still found.
+        doomed = copies.rename(Path(_made(str(copies.parents[1] / "discarded")), copies.name))
+        with suppress(OSError):
+            copies.parent.rmdir()
+    return discard_scratch(str(doomed))
 
 
 def _made(folder: str) -> str:

@@ -32,6 +32,7 @@ class Capture:
         self._store = store
         self._ws = ws
         self._settled = time.time_ns() - SETTLED_NANOSECONDS
+        self.ignored: list[str] = []
         self._files_left = MOST_FILES
         self._bytes_left = [BUDGET_BYTES, BUDGET_BYTES]
 
@@ -45,6 +46,7 @@ class Capture:
 
         for folder in walk(self._ws, self._ws.root, unreadable):
             manifest.listings[os.fsencode(folder.prefix)] = self._folder(folder)
+            self.ignored += (folder.prefix + name for name in folder.ignored)
         return Snapshot(self._store, manifest)
 
     def _folder(self, folder: Folder) -> bytes:

@@ -10,7 +10,8 @@ from fleetd.workspace.confine import Workspace
 class Command(Struct, kw_only=True):
     """`scratch` is the agent's private folder, `caches` is shared by all sandboxes, and `socket` is the agent's own.
 
-    All three are host paths.
+    All three are host paths, and so is `config`, the daemon's config file. `owns_worktree` says that the worktree which
+    holds the workspace was made for this agent.
     """
 
     text: str
@@ -24,6 +25,8 @@ class Command(Struct, kw_only=True):
     agent: str
     socket: str
     timeout: float
+    config: str
+    owns_worktree: bool = False
 
     def place(self, variable: str, default: str) -> str:
         """The folder that a variable names, else `default`, which may be relative to the home folder."""

@@ -7,6 +7,7 @@ and the kernel is asked what was really opened.
 import errno
 import os
 import stat
+import time
 from contextlib import suppress
 from functools import lru_cache
 
@@ -14,13 +15,8 @@ from msgspec import Struct
 
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
-from fleetd.workspace.gitpaths import git_protected, in_dot_git
+from fleetd.workspace.gitpaths import git_protected, in_dot_git, repositories, repositories_above
 from fleetd.workspace.names import printable, within
-
-__all__ = [
-    "Workspace", "check_workspace", "git_protected", "hidden_within", "is_hidden", "locate", "locate_writable",
-    "open_folder", "pin", "refusal", "reopen",
-]  # fmt: skip
 
 _KERNEL = ("/proc", "/sys", "/dev")
 _MASKED = (*_KERNEL, "/run", "/tmp", "/var/tmp")
@@ -63,9 +59,14 @@ def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:
     return real
 
 
-@lru_cache(maxsize=256)
-def _masks(ws: Workspace, home: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _masks(ws: Workspace) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The hidden paths below the root, and the prefixes of whatever else is hidden."""
+    return _masks_at(ws, os.path.expanduser("~"), int(time.monotonic()))
+
+
+@lru_cache(maxsize=256)
+def _masks_at(ws: Workspace, home: str, _second: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Remembered only for a moment: the person may turn the config file into a link into this workspace."""
     home = os.path.realpath(home)
     real = {os.path.realpath(path) for path in (*ws.hidden, *_MASKED)} | {home}
     paths = tuple(sorted(path for path in real if path != ws.root and within(path, ws.root)))
@@ -75,17 +76,25 @@ def _masks(ws: Workspace, home: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def is_hidden(ws: Workspace, real: str) -> bool:
-    paths, prefixes = _masks(ws, os.path.expanduser("~"))
+    paths, prefixes = _masks(ws)
     return real in paths or real.startswith(prefixes)
 
 
 def hidden_within(ws: Workspace) -> list[str]:
     """The outermost real paths below the root that an agent must not see. Some may not exist."""
-    paths = set(_masks(ws, os.path.expanduser("~"))[0])
+    paths = set(_masks(ws)[0])
     with suppress(OSError):
         dots = (os.path.join(ws.root, name) for name in os.listdir(ws.root) if name.startswith("."))
         paths.update(path for path in dots if is_hidden(ws, path) and not os.path.islink(path))
     return sorted(path for path in paths if not is_hidden(ws, os.path.dirname(path)))
+
+
+def check_in_place(root: str) -> None:
+    """A parent can swap its child's workspace for a link to any folder of the person's."""
+    if not os.path.isdir(root):
+        raise wrong_state(f"the workspace {root} no longer exists")
+    if os.path.realpath(root) != root:
+        raise wrong_state(f"the workspace {root} has been replaced by a link, which is not followed")
 
 
 def locate(ws: Workspace, path: str) -> str:
@@ -102,7 +111,8 @@ def locate_writable(ws: Workspace, path: str) -> str:
     real = locate(ws, path)
     if in_dot_git(real) or in_dot_git(os.path.normpath(path)):
         raise invalid(f"{printable(path)} is part of .git, which the file tools never change. Use git commands.")
-    if any(within(real, protected) for protected in git_protected(ws.root, also=os.path.dirname(real))):
+    tops = {*repositories(ws.root), *repositories_above(os.path.dirname(real))}
+    if any(within(real, os.path.realpath(protected)) for protected in git_protected(tops)):
         raise invalid(
             f"{printable(path)} is part of git's hooks or configuration, which agents cannot change. "
             "Say in your result what should change there."

@@ -1,4 +1,4 @@
-"""The `write` and `edit` tools, and `read` beside them. They block, so call them in a thread."""
+"""The `write` and `edit` tools. They block, so call them in a thread."""
 
 import os
 import stat
@@ -12,11 +12,8 @@ from fleetd.protocol.errors import FleetError, invalid, over_limit, wrong_state
 from fleetd.workspace import line_ends
 from fleetd.workspace.atomic import fill, staging, version
 from fleetd.workspace.confine import Workspace, locate_writable, open_folder, refusal, reopen
-from fleetd.workspace.images import Image
 from fleetd.workspace.names import counted, printable
-from fleetd.workspace.reading import WHOLE_BYTES, Reading, contents, is_binary, read, stamp_of
-
-__all__ = ["Image", "Reading", "Written", "edit", "read", "write"]
+from fleetd.workspace.reading import WHOLE_BYTES, contents, is_binary, stamp_of
 
 _BOM = "\ufeff"
 _LOCKS = [threading.Lock() for _ in range(64)]

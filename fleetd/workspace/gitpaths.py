@@ -1,11 +1,12 @@
 """Where a workspace's repositories are, and which of their files can make git run a program."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
 from fleetd.workspace.gitconfig import Config, personal_configs, small_text
+from fleetd.workspace.names import within
 
 # Folders that a tool makes again when they are missing.
 REGENERABLE = frozenset((
@@ -30,6 +31,17 @@ def repositories_above(folder: str) -> Iterator[str]:
         folder = os.path.dirname(folder)
 
 
+def project_top(root: str) -> str | None:
+    """The top of the nearest working tree that holds `root`. A repository of the whole home folder is no project."""
+    top = next(repositories_above(root), None)
+    return None if top is None or within(os.path.realpath(os.path.expanduser("~")), top) else top
+
+
+def repositories(root: str) -> list[str]:
+    """The working trees that hold `root`, then those below it, the shallowest first."""
+    return list(dict.fromkeys((*repositories_above(root), *_repositories_below(root))))
+
+
 def git_folders(top: str) -> tuple[str, str]:
     """The real paths of a working tree's own git folder, and of the one that it shares with other worktrees."""
     own = os.path.join(top, ".git")
@@ -39,21 +51,34 @@ def git_folders(top: str) -> tuple[str, str]:
     return own, os.path.realpath(os.path.join(own, small_text(os.path.join(own, "commondir")).strip()))
 
 
-def git_protected(root: str, *, also: str | None = None) -> list[str]:
-    """Real paths that must stay as they are, because git would later run what they say outside the sandbox.
+def belongs(top: str, own: str, common: str) -> bool:
+    """An agent can write a .git that points at any repository of the person's. It cannot make that one point back."""
+    if not os.path.isfile(f"{common}/HEAD"):
+        return False
+    if own == common:
+        return within(own, top) or top in map(os.path.realpath, Config([f"{own}/config"]).paths("core.worktree", own))
+    return os.path.dirname(own) == f"{common}/worktrees" and checkout_of(own) == top
 
-    Some do not exist, and must not come to. Some lie outside `root`, as a worktree's shared folder does. They cover
-    the repositories that hold `root` or `also`, their submodules and worktrees, and the repositories below `root`.
+
+def checkout_of(own: str) -> str:
+    """The working tree that a linked worktree's git folder names."""
+    return os.path.realpath(os.path.dirname(os.path.join(own, small_text(f"{own}/gitdir").strip())))
+
+
+def git_protected(tops: Iterable[str]) -> list[str]:
+    """Paths that must stay as they are, because git would later run what they say outside the sandbox.
+
+    They cover these working trees, their submodules and their worktrees. Some do not exist, and must not come to. They
+    are as git spells them, so the links on the way to them must stay too.
     """
     personal = Config(personal_configs())
     paths = [file for file in personal.files if os.path.lexists(file)]
-    for top in {*repositories_above(root), *repositories_above(also or root), *_repositories_below(root)}:
+    for top in tops:
         own, common = git_folders(top)
-        if os.path.isfile(dot_git := os.path.join(top, ".git")):
-            paths.append(dot_git)
+        paths.append(dot_git if os.path.isfile(dot_git := os.path.join(top, ".git")) else f"{dot_git}/config")
         if os.path.isdir(own):
             paths += _of_repository(top, own, common, personal)
-    return sorted({os.path.realpath(path) for path in paths} - {os.devnull})
+    return sorted(set(paths) - {os.devnull})
 
 
 def _of_repository(top: str, own: str, common: str, personal: Config) -> Iterator[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.confine import Workspace, pin, reopen
-from fleetd.workspace.gitpaths import repositories_above
+from fleetd.workspace.gitpaths import project_top
 from fleetd.workspace.line_ends import plain
 from fleetd.workspace.names import one_line, within
 from fleetd.workspace.reading import is_binary
@@ -20,9 +20,7 @@ _NOT_TEXT = "[This file is left out, because it is not UTF-8 text.]"
 
 def load_instructions(ws: Workspace) -> str | None:
     """One file from each folder between the repository's top and the workspace, the outermost first."""
-    top = next(repositories_above(ws.root), ws.root)
-    if within(os.path.realpath(os.path.expanduser("~")), top):
-        top = ws.root  # A repository of dot-files is not the project.
+    top = project_top(ws.root) or ws.root
     sections: list[str] = []
     room, folder, used = MOST_CHARS, ws.root, set()
     # The nearest file is the most specific, so it gets the room first.

@@ -1,13 +1,15 @@
 """The keeper: a small process that runs one program and outlives everything that the program starts.
 
 It is a subreaper, so a process that forks twice or calls setsid still belongs to it. It kills them all when the
-program exits, when the daemon writes to the control socket, or when the daemon's death closes that socket.
+program exits, when the daemon writes to the control socket, or when the daemon's death closes that socket. If the
+daemon has died, it also puts right the protected paths, as the daemon would have done.
 
 This module runs in a bare interpreter, once for each command. It imports nothing of fleetd, and little else.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` loads `enum`, which slows every command.
 import ctypes
+import marshal
 import os
 import select
 import sys
@@ -21,8 +23,9 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _SCOPE_ABSTRACT_UNIX_SOCKET = 1
 
 
-def keep(control: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, is_sandbox: bool) -> None:
-    """Run the program, end its descendants, then write its exit status to `control`."""
+def keep(control: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, watched: bytes | None) -> None:
+    """Run the program, end its descendants, then write its exit status to `control`. A sandbox has `watched`."""
+    is_sandbox = watched is not None
     libc = ctypes.CDLL(None)
     libc.prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     os.set_inheritable(control, False)
@@ -40,8 +43,65 @@ def keep(control: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, i
             _ask_to_stop(program, is_sandbox)
     finally:
         _kill_everything()
+        hung_up = select.poll()
+        hung_up.register(control, select.POLLHUP)
+        if watched is not None and hung_up.poll(0):
+            put_right(watched)
     if status is not None:
         os.write(control, b"%d" % status)
+
+
+def identity(path: bytes) -> bytes:
+    """Empty if nothing is there. Otherwise a link's target after `>`, or the inode."""
+    try:
+        return b">" + os.readlink(path) if os.path.islink(path) else b"%d" % os.lstat(path).st_ino
+    except OSError:
+        return b""
+
+
+def put_right(watched: bytes) -> list[bytes]:
+    """Undo what a command did to the paths in this file, each stored with its identity. Returns those it changed.
+
+    What took their place is renamed, and never deleted: the person may have made it.
+    """
+    try:
+        expected: dict[bytes, bytes] = marshal.loads(_read(watched))
+    except (EOFError, ValueError):
+        return []
+    changed = []
+    for path, was in expected.items():
+        try:
+            step = _first_link_or_end(path)
+            now = identity(step)
+            if (step, now) == (path, was) or not (now or was.startswith(b">")):
+                continue
+            changed.append(step)
+            _unlock(os.path.dirname(step), os.W_OK)
+            if now:
+                os.rename(step, b"%s.refused-%s" % (step, os.urandom(4).hex().encode()))
+            if step == path and was.startswith(b">"):
+                os.symlink(was[1:], path)
+        except OSError:
+            continue
+    os.truncate(watched, 0)
+    return changed
+
+
+def _first_link_or_end(path: bytes) -> bytes:
+    """The path's folder was real, so a link on the way is new. It may lead out of the workspace."""
+    step = b""
+    for name in path.split(b"/")[1:]:
+        _unlock(step, os.X_OK)
+        step += b"/" + name
+        if os.path.islink(step):
+            break
+    return step
+
+
+def _unlock(folder: bytes, access: int) -> None:
+    """A command could shield what it made by taking away the owner's permissions."""
+    if not os.access(folder, access) and os.path.isdir(folder):
+        os.chmod(folder, os.stat(folder).st_mode | 0o700)
 
 
 def _become(libc: ctypes.CDLL, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, is_sandbox: bool) -> None:
@@ -145,7 +205,7 @@ def _status(pid: int) -> tuple[bytes, int]:
     return (fields[0], int(fields[1])) if fields else (b"Z", 0)
 
 
-def _read(path: str) -> bytes:
+def _read(path: str | bytes) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read()

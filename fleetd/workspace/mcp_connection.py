@@ -20,7 +20,8 @@ from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.sizes import LINE_BYTES
-from fleetd.workspace.processes import Pipe, Program, open_pipe, owner_env
+from fleetd.workspace.confine import check_in_place
+from fleetd.workspace.processes import Pipe, Program, despite_cancellation, open_pipe, owner_env
 
 FLOOD_LINES = 20_000
 FLOOD_BYTES = 4 * LINE_BYTES
@@ -34,19 +35,20 @@ _Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryOb
 class Connection:
     """Starts the server at once. `life` is done when its last process is gone, and `failure` then says why."""
 
-    def __init__(self, name: str, server: McpServer, cwd: str) -> None:
-        self._name, self._server, self._cwd = name, server, cwd
+    def __init__(self, name: str, server: McpServer, cwd: str, toolchain: dict[str, str]) -> None:
+        self._name, self._server, self._cwd, self._toolchain = name, server, cwd, toolchain
         self._client: Client | None = None
         self._settled = asyncio.Event()
         self._log = b""
-        self._lines = self._bytes = 0
+        self._lines = self._bytes = self._asking = 0
         self._scope = anyio.CancelScope()
         self.failure: str | None = None
         self.life = asyncio.create_task(self._live())
 
     async def ask(self, request: Callable[[Client], Awaitable[_T]]) -> _T:
-        """Make a request within the server's time limit. A server that misses it is stopped."""
+        """Make a request within the server's time limit. A server that misses it, or is left mid-call, is stopped."""
         self._lines = self._bytes = 0
+        self._asking += 1
         try:
             async with asyncio.timeout(self._server.timeout):
                 await self._settled.wait()
@@ -54,9 +56,17 @@ class Connection:
                     return await request(self._client)
         except TimeoutError:
             self.end(f"did not answer within {format_duration(self._server.timeout)}")
+        except asyncio.CancelledError:
+            # Nothing shows that a server has heeded a cancellation, and its work must not go on after the agent's end.
+            if self._asking == 1:
+                self.end("was stopped")
+                await despite_cancellation(asyncio.wait([self.life]))
+            raise
         except Exception as error:
             if self.failure is None:
                 raise self._error(f"answered with an error: {str(error)[:_LOG_BYTES]}") from None
+        finally:
+            self._asking -= 1
         await asyncio.wait([self.life])
         log = self._log.decode(errors="replace").strip()
         raise self._error(f"{self.failure}. It starts again on its next use." + (f" Its log ends:\n{log}" * bool(log)))
@@ -95,7 +105,8 @@ class Connection:
     @asynccontextmanager
     async def _process(self) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
         """The package's own stdio transport is not used: it has no size limit, and leaves processes behind."""
-        env = owner_env() | self._server.env
+        check_in_place(self._cwd)
+        env = owner_env(self._toolchain) | self._server.env
         command = os.path.expanduser(self._server.command)
         path = os.path.join(self._cwd, command) if os.sep in command else command
         found = await asyncio.to_thread(shutil.which, path, path=env["PATH"])

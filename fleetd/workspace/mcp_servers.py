@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import importlib
+import os
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,6 +14,8 @@ from msgspec import Struct
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.sizes import TOOL_RESULT_CHARS
+from fleetd.protocol.toolchain import without_secrets
+from fleetd.workspace.names import within
 from fleetd.workspace.processes import despite_cancellation
 
 if TYPE_CHECKING:
@@ -46,7 +49,13 @@ class McpResult(Struct, frozen=True):
 class McpServers:
     """The servers of one tree. Each starts on first use in a folder, and again after it died or was closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, toolchain: dict[str, str], workspace: str) -> None:
+        def in_reach(folder: str) -> bool:
+            return not os.path.isabs(folder) or within(os.path.realpath(folder), workspace)
+
+        # Agents can write to these, and must not put a program of theirs ahead of the owner's.
+        path = sorted((toolchain.get("PATH") or os.environ.get("PATH", os.defpath)).split(":"), key=in_reach)
+        self._toolchain = without_secrets(toolchain) | {"PATH": ":".join(path)}
         self._current: dict[tuple[str, str, bytes], Connection] = {}
         self._alive: set[Connection] = set()
         self._closings = 0
@@ -92,7 +101,7 @@ class McpServers:
 
         connection = self._current.get(key)
         if connection is None or connection.failure is not None:
-            started = connection = self._current[key] = Connection(name, server, cwd)
+            started = connection = self._current[key] = Connection(name, server, cwd, self._toolchain)
             self._alive.add(started)
             started.life.add_done_callback(lambda _: self._alive.discard(started))
         return await connection.ask(request)

@@ -20,6 +20,19 @@ class Mount(Struct, frozen=True):
     options: tuple[str, ...]
 
 
+def follow(path: str) -> tuple[str, dict[str, str]]:
+    """The real path, and the target of each link on the way to it."""
+    real, ahead, links, hops = "/", path.split("/"), {}, 0
+    while ahead:
+        step = os.path.normpath(f"{real.rstrip('/')}/{ahead.pop(0)}")
+        if hops < _MOST_LINKS and os.path.islink(step):
+            target = links[step] = os.readlink(step)
+            real, ahead, hops = "/" if os.path.isabs(target) else real, target.split("/") + ahead, hops + 1
+        else:
+            real = step
+    return real, links
+
+
 class Mounts:
     """Mounts by destination, in any order. A host path keeps its place, and so do the links that lead to it."""
 
@@ -37,30 +50,33 @@ class Mounts:
 
     def trace(self, path: str) -> str:
         """The real path. Each link on the way to it is recreated in the sandbox."""
-        real, ahead, hops = "/", path.split("/"), 0
-        while ahead:
-            step = os.path.normpath(os.path.join(real, ahead.pop(0)))
-            if hops < _MOST_LINKS and os.path.islink(step):
-                target, hops = os.readlink(step), hops + 1
-                self.link(step, target)
-                real, ahead = "/" if os.path.isabs(target) else real, target.split("/") + ahead
-            else:
-                real = step
+        real, links = follow(path)
+        for link, target in links.items():
+            self.link(link, target)
         return real
 
     def show(self, path: str) -> None:
         """Make a host path readable, unless it already is."""
         if os.path.exists(path) and not self.shows(real := self.trace(path)):
-            self.put(real, Backing.HOST, "--ro-bind-try", real)
+            self.bind(real, writable=False)
 
     def bind(self, real: str, *, writable: bool) -> None:
-        self.put(real, Backing.HOST, "--bind" if writable else "--ro-bind", real)
+        self.put(real, Backing.HOST, "--bind" if writable else "--ro-bind-try", real)
 
     def freeze(self, real: str) -> None:
         """Make a path read-only and immovable, if commands could otherwise change it."""
         if self.can_change(real):
             self.pin_folders_above(real)
             self.bind(real, writable=False)
+
+    def freeze_names_in(self, folder: str) -> None:
+        """Nothing can be mounted on a link, so the folder that holds it becomes read-only. Its subfolders do not."""
+        if self.can_change(folder):
+            self.freeze(folder)
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False) and entry.path not in self._table:
+                        self.bind(entry.path, writable=True)
 
     def hide(self, real: str) -> None:
         if not self.shows(real) or not os.path.exists(real):

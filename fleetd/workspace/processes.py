@@ -1,6 +1,7 @@
 """Starting a program under a keeper, and knowing when all of its processes are gone."""
 
 import asyncio
+import functools
 import inspect
 import marshal
 import os
@@ -12,7 +13,6 @@ from contextlib import contextmanager, suppress
 from typing import Self, TypeVar
 
 from fleetd.protocol.errors import over_limit, wrong_state
-from fleetd.protocol.toolchain import toolchain_env
 from fleetd.workspace import keeper
 
 _T = TypeVar("_T")
@@ -30,10 +30,10 @@ _SESSION = (
 )  # fmt: skip
 
 
-def owner_env(toolchain: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The environment of a program outside the sandbox: the owner's session, and a toolchain (else the daemon's)."""
+def owner_env(toolchain: Mapping[str, str]) -> dict[str, str]:
+    """The environment of a program outside the sandbox: the owner's session, and a tree's toolchain."""
     session = {name: os.environ[name] for name in _SESSION if name in os.environ}
-    return {"PATH": os.defpath, **session, **(toolchain_env(os.environ) if toolchain is None else toolchain)}
+    return {"PATH": os.defpath, **session, **toolchain}
 
 
 async def despite_cancellation(work: Awaitable[_T]) -> _T:
@@ -55,7 +55,8 @@ async def despite_cancellation(work: Awaitable[_T]) -> _T:
 class Program:
     """A running program. Leaving its `async with` block stops it, and waits until its last process is gone.
 
-    `ended` gives the exit status, or None if the program was stopped.
+    `ended` gives the exit status, or None if the program was stopped. A sandbox has `watched`, a file for
+    `keeper.put_right`.
     """
 
     def __init__(
@@ -67,14 +68,15 @@ class Program:
         stdin: int = subprocess.DEVNULL,
         stdout: int,
         stderr: int,
-        is_sandbox: bool = False,
+        watched: bytes | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._status: int | None = None
         self.ended: asyncio.Future[int | None] = self._loop.create_future()
-        # As bytes, because the keeper's locale is not the daemon's.
-        encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        job = marshal.dumps((_KEEPER, (list(map(os.fsencode, argv)), encoded, os.fsencode(cwd), is_sandbox)))
+        # As bytes, because the keeper's locale is not the daemon's. marshal stores a repeated object once.
+        encode = functools.cache(os.fsencode)
+        encoded = {encode(name): encode(value) for name, value in env.items()}
+        job = marshal.dumps((_KEEPER, (list(map(encode, argv)), encoded, encode(cwd), watched)))
         if len(job) > _JOB_BYTES:
             raise over_limit(f"the arguments and environment of {argv[0]} take more than {_JOB_BYTES:,} bytes")
         self._control, theirs = socket.socketpair()

@@ -1,71 +1,75 @@
-"""Letting commands use git, while keeping them from the files that would make it run their code outside."""
+"""Keeping commands from the files that would act outside the sandbox: git's hooks and config, and fleetd's own."""
 
 import os
-import stat
-import uuid
 from contextlib import suppress
-from pathlib import PurePath
 
-from fleetd.workspace.confine import git_protected
-from fleetd.workspace.gitconfig import Config, small_text
-from fleetd.workspace.gitpaths import git_folders
-from fleetd.workspace.mounts import Mounts
+from fleetd.workspace.command import Command
+from fleetd.workspace.confine import open_folder
+from fleetd.workspace.gitpaths import checkout_of, git_folders, git_protected, repositories
+from fleetd.workspace.keeper import identity
+from fleetd.workspace.mounts import Mounts, follow
+from fleetd.workspace.names import within
 
-
-def mount_repository(mounts: Mounts, root: str, writable: bool) -> None:
-    """Show the repository of a linked worktree or a submodule, which lies outside the workspace.
-
-    An agent could write a `.git` file that names any repository, so the repository must name the workspace back.
-    """
-    if not os.path.isfile(f"{root}/.git"):
-        return
-    own, common = git_folders(root)
-    if own == common:
-        if root in map(os.path.realpath, Config([f"{own}/config"]).paths("core.worktree", own)):
-            mounts.bind(own, writable=writable)
-        return
-    named_back = os.path.realpath(os.path.join(own, small_text(f"{own}/gitdir").strip()))
-    if named_back != f"{root}/.git" or os.path.dirname(own) != f"{common}/worktrees":
-        return
-    mounts.bind(common, writable=writable)
-    # What is staged and checked out in the other worktrees is not this agent's.
-    for name in ("worktrees", "modules", "index", "HEAD"):
-        if os.path.exists(path := f"{common}/{name}") and not os.path.islink(path):
-            mounts.freeze(path)
-    mounts.bind(own, writable=writable)
+# bubblewrap's time grows with the square of its mounts. A repository that takes commits needs four, and another one.
+OPEN_REPOSITORIES = 25
 
 
-def protect(mounts: Mounts, root: str, masked: list[str]) -> list[str]:
-    """Make git's hooks and config read-only. Returns those, and the masked paths, that a command could create."""
-    forbidden = []
-    for path in filter(mounts.can_change, (*git_protected(root), *masked)):
-        if os.path.basename(path) == "hooks":
+def reserve_config(mounts: Mounts, config: str) -> None:
+    """Only what exists can be hidden, and the daemon may read its config at any moment. An empty one says nothing."""
+    real = follow(config)[0]
+    if mounts.can_change(real) and not os.path.lexists(real):
+        folder = open_folder(os.path.dirname(real), create=True)
+        try:
+            os.close(os.open(os.path.basename(real), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder))
+        finally:
+            os.close(folder)
+
+
+def protect(mounts: Mounts, command: Command) -> dict[bytes, bytes]:
+    """Make those paths read-only. Returns the ones that no mount can hold, for `keeper.put_right` to check later."""
+    root = command.workspace.root
+    tops = repositories(root)
+    watched = _seal_all_but_a_few(mounts, [top for top in tops if not within(root, top)], command.text)
+    for top in tops:
+        _freeze_unseen_worktrees(mounts, git_folders(top)[1])
+    for path in git_protected(tops):
+        real, links = follow(path)
+        for link in links:
+            if mounts.can_change(os.path.dirname(link)):
+                mounts.pin_folders_above(link)
+                watched.append(link)
+        if not mounts.can_change(real):
+            continue
+        if os.path.basename(real) == "hooks":
             with suppress(OSError):
-                os.mkdir(path)
-        if os.path.exists(path):
-            mounts.freeze(path)
+                os.mkdir(real)
+        if os.path.exists(real):
+            mounts.freeze(real)
         else:
-            mounts.pin_folders_above(path)
-            forbidden.append(path)
-    return forbidden
+            mounts.pin_folders_above(real)
+            watched.append(real)
+    for path in command.workspace.hidden:
+        for link in follow(path)[1]:
+            mounts.freeze_names_in(os.path.dirname(link))
+    return {path: identity(path) for path in map(os.fsencode, watched)}
 
 
-def set_aside(forbidden: list[str]) -> list[str]:
-    """Rename those that a command created, and return them. Nothing is deleted: the person may have made one."""
-    renamed = []
-    for path in forbidden:
-        # The path was real, so a link on the way is new. It goes instead, because it may lead out of the workspace.
-        for step in map(str, (*reversed(PurePath(path).parents), path)):
-            if os.path.islink(step) or (step == path and os.path.exists(step)):
-                _unlock(os.path.dirname(step), os.W_OK)
-                os.rename(step, f"{step}.refused-{uuid.uuid4().hex[:8]}")
-                renamed.append(step)
-                break
-            _unlock(step, os.X_OK)
-    return renamed
+def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[str]:
+    """Those that the command names stay open first. Returns each `.git` that it made read-only as a whole."""
+    named_first = sorted(nested, key=lambda top: -len(name) if (name := os.path.basename(top)) in text else 0)
+    sealed = []
+    for top in named_first[OPEN_REPOSITORIES:]:
+        own, dot_git = git_folders(top)[0], f"{top}/.git"
+        if mounts.can_change(dot_git) and not os.path.islink(dot_git):
+            mounts.bind(dot_git, writable=False)
+            mounts.freeze(own)
+            sealed.append(dot_git)
+    return sealed
 
 
-def _unlock(folder: str, access: int) -> None:
-    """A command could shield what it made by taking away the owner's permissions."""
-    if os.path.isdir(folder) and not os.access(folder, access):
-        os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
+def _freeze_unseen_worktrees(mounts: Mounts, common: str) -> None:
+    """To git in the sandbox these look deleted, so `git worktree prune` would drop their HEAD and their index."""
+    with suppress(OSError), os.scandir(f"{common}/worktrees") as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and not mounts.shows(checkout_of(entry.path)):
+                mounts.freeze(entry.path)

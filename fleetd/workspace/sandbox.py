@@ -8,26 +8,23 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
-from msgspec import Struct
-
 from fleetd.protocol.errors import over_limit
 from fleetd.workspace import bubblewrap
-from fleetd.workspace.bubblewrap import overlays_work, sandbox_problem
+from fleetd.workspace.bubblewrap import sandbox_problem as sandbox_problem
 from fleetd.workspace.caches import mount_caches
 from fleetd.workspace.command import Command
 from fleetd.workspace.confine import hidden_within
 from fleetd.workspace.mounts import Backing, Mounts
 from fleetd.workspace.names import within
 from fleetd.workspace.processes import PYTHON
-from fleetd.workspace.protected import mount_repository, protect
+from fleetd.workspace.protected import protect, reserve_config
+from fleetd.workspace.repository import mount_repository
 from fleetd.workspace.scratch import FLEETCTL_NEEDS, shared_folder
 from fleetd.workspace.settings import settings_places
 from fleetd.workspace.toolchains import installation, toolchain_paths
 
-__all__ = ["SHARED", "Launch", "enclose", "overlays_work", "sandbox_problem"]
-
 SHARED = "/.fleetd"
-MOST_MOUNTS = 750
+MOST_MOUNTS = 1500
 _SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store",
 )  # fmt: skip
@@ -36,32 +33,26 @@ _PRIVATE = ("/tmp", "/var/tmp", "/run")
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
 
 
-class Launch(Struct, frozen=True):
-    """`forbidden` are protected paths that do not exist, so no mount can guard them: see `protected.set_aside`."""
-
-    argv: list[str]
-    env: dict[str, str]
-    forbidden: list[str] = []
-
-
-def enclose(command: Command, argv: list[str], env: dict[str, str], *, overlays: bool, alone: bool) -> Launch:
-    """The bubblewrap command line that runs `argv` with `env`. Blocks."""
+def enclose(
+    command: Command, argv: list[str], env: dict[str, str], *, overlays: bool, alone: bool
+) -> tuple[list[str], dict[bytes, bytes]]:
+    """The bubblewrap command line that runs `argv` with `env`, and the paths to check afterwards. Blocks."""
     mounts, home = Mounts(), os.path.expanduser("~")
-    root = mounts.trace(command.workspace.root)
+    root = command.workspace.root
     private = _mount_system(mounts, command, home)
     if root != "/":
         mounts.bind(root, writable=command.writable)
-    masked = hidden_within(command.workspace)
-    for path in masked:
+    reserve_config(mounts, command.config)
+    for path in hidden_within(command.workspace):
         mounts.hide(path)
     hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
     _mount_toolchains(mounts, command, private, hidden)
     moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
-    mount_repository(mounts, root, command.writable)
+    for_git = mount_repository(mounts, command, hidden)
     for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
         mounts.hide(path)
-    forbidden = protect(mounts, root, masked) if command.writable else []
+    watched = protect(mounts, command) if command.writable else {}
     if len(mounts) > MOST_MOUNTS:
         raise over_limit(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
@@ -74,17 +65,17 @@ def enclose(command: Command, argv: list[str], env: dict[str, str], *, overlays:
         **_user(),
         **env,
         **moved,
+        **for_git,
         "HOME": home,
         "TMPDIR": "/tmp",
         "FLEETD_SOCKET": f"{SHARED}/socket",
     }
-    # bubblewrap itself gets no environment: it runs outside, where LD_LIBRARY_PATH could make it load an agent's code.
     options = [*bubblewrap.ISOLATION, *(["--share-net"] if command.network else []), *mounts.arguments()]
     if os.geteuid() == 0:
         options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.
     options += ("--remount-ro", "/", "--chdir", command.workspace.root)
     options += (word for name, value in env.items() for word in ("--setenv", name, value))
-    return Launch([bubblewrap.program(), *options, "--", *argv], {}, forbidden)
+    return [bubblewrap.program(), *options, "--", *argv], watched
 
 
 def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:

@@ -1,6 +1,7 @@
 """An agent's scratch folder: its /tmp, and what it may read but not change (`fleetctl`, settings, scripts, outputs)."""
 
 import importlib.util
+import marshal
 import os
 import shlex
 import shutil
@@ -9,12 +10,15 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 from fleetd.workspace.command import Command
+from fleetd.workspace.keeper import put_right
 from fleetd.workspace.processes import PYTHON
 from fleetd.workspace.settings import clean_settings
 
 KEPT_OUTPUTS = 8
+_WATCHED = "watched-"
 
 _SPECS = [importlib.util.find_spec(name) for name in ("fleetd", "fleetctl", "fleetd_client")]
 _PACKAGES = [folder for spec in _SPECS if spec for folder in spec.submodule_search_locations or ()]
@@ -56,6 +60,20 @@ def furnish(command: Command, script: bytes) -> str:
     return os.path.basename(path)
 
 
+def note_watched(command: Command, watched: dict[bytes, bytes]) -> bytes:
+    """A file for `put_right`, so that whoever outlives the command can check those paths."""
+    descriptor, path = tempfile.mkstemp(prefix=_WATCHED, dir=command.scratch)
+    with open(descriptor, "wb") as file:
+        marshal.dump(watched, file)
+    return os.fsencode(path)
+
+
+def put_right_after_crash(scratch: str) -> None:
+    """For commands whose keeper died along with the daemon."""
+    for file in Path(scratch).glob(f"{_WATCHED}*"):
+        put_right(bytes(file))
+
+
 def new_output(command: Command) -> str:
     """Reserve a file for a long output, and drop the oldest ones. Returns its path within the shared folder."""
     folder = os.path.join(shared_folder(command), "output")
@@ -68,23 +86,25 @@ def new_output(command: Command) -> str:
     return f"output/{name}"
 
 
-def discard_scratch(path: str) -> None:
-    """Delete an agent's scratch folder, whatever modes and depth its commands left there. Blocks."""
+def discard_scratch(path: str) -> int:
+    """Delete an agent's scratch folder, whatever modes and depth its commands left there. Returns its size. Blocks."""
     if not os.path.isdir(path):
-        return
+        return 0
     # Folders are moved to the top before they are emptied, so no path grows long and nothing recurses.
-    pending = [path]
+    pending, size = [path], 0
     while pending:
         with os.scandir(pending.pop()) as listing:
             entries = list(listing)
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
+                size += entry.stat(follow_symlinks=False).st_size
                 os.unlink(entry)
             else:
                 os.chmod(entry, stat.S_IRWXU)
                 pending.append(os.path.join(path, f"discarded-{entry.stat(follow_symlinks=False).st_ino}"))
                 os.rename(entry, pending[-1])
     shutil.rmtree(path)
+    return size
 
 
 def _write(path: str, content: bytes, mode: int) -> None:

@@ -2,14 +2,15 @@
 
 import json
 import os
-import shutil
 import subprocess
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from fleetd.protocol.errors import FleetError
 from fleetd.protocol.toolchain import names_a_secret, without_credentials
+from fleetd.workspace import git
 from fleetd.workspace.command import Command
 
 _GIT_KEYS = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile)|init\.defaultbranch|filter\.lfs\..*)$"
@@ -39,10 +40,10 @@ def settings_places(command: Command) -> dict[str, str]:
 
 def clean_settings(command: Command) -> dict[str, str]:
     """The text of each copy, by name. A file that is missing or unreadable has none."""
-    places, git = settings_places(command), _git_settings(command)
-    places["gitignore"] = os.path.expanduser(git.pop("core.excludesfile", places["gitignore"]))
+    places, kept = settings_places(command), _git_settings(command)
+    places["gitignore"] = os.path.expanduser(kept.pop("core.excludesfile", places["gitignore"]))
     del places["gitconfig"]
-    copies = {"gitconfig": "".join(_git_entry(key, value) for key, value in git.items())}
+    copies = {"gitconfig": "".join(_git_entry(key, value) for key, value in kept.items())}
     for name, path in places.items():
         clean: Callable[[str], str] = str if name == "gitignore" else _toml if name.endswith(".toml") else _lines
         with suppress(OSError, ValueError), open(path, encoding="utf-8-sig") as file:
@@ -52,19 +53,16 @@ def clean_settings(command: Command) -> dict[str, str]:
 
 def _git_settings(command: Command) -> dict[str, str]:
     """Asked from the workspace, so that an identity which depends on the folder is the right one."""
-    git = shutil.which("git", path=os.defpath) or shutil.which("git")
-    if git is None:
-        return {}
     try:
         listed = subprocess.run(
-            [git, "config", "--null", "--show-scope", "--get-regexp", _GIT_KEYS],
+            [git.program(), "config", "--null", "--show-scope", "--get-regexp", _GIT_KEYS],
             cwd=command.workspace.root,
             env={"HOME": os.path.expanduser("~"), "XDG_CONFIG_HOME": command.place("XDG_CONFIG_HOME", ".config")},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_GIT_SECONDS,
         )
-    except (OSError, subprocess.TimeoutExpired):
+    except (FleetError, OSError, subprocess.TimeoutExpired):
         return {}
     fields = listed.stdout.decode(errors="replace").split("\0")
     entries = (

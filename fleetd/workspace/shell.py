@@ -7,17 +7,20 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec import Struct
+
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.toolchain import without_secrets
 from fleetd.workspace import sandbox
+from fleetd.workspace.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.command import Command, Finished
+from fleetd.workspace.confine import check_in_place
+from fleetd.workspace.keeper import put_right
+from fleetd.workspace.names import printable
 from fleetd.workspace.output import MOST_BYTES, Output
 from fleetd.workspace.processes import Program, despite_cancellation, open_pipe, owner_env
-from fleetd.workspace.protected import set_aside
-from fleetd.workspace.scratch import discard_scratch, furnish, shared_folder
-
-__all__ = ["Command", "Finished", "discard_scratch", "run"]
+from fleetd.workspace.scratch import furnish, note_watched, shared_folder
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {
@@ -29,32 +32,37 @@ _SHORTEST_WAIT = 0.05
 _running: Counter[str] = Counter()
 
 
+class _Launch(Struct, frozen=True):
+    script: str
+    argv: list[str]
+    env: dict[str, str]
+    watched: bytes | None = None
+
+
 async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> Finished:
     """Run a command. When this returns, or its cancellation does, every process of the command is gone.
 
     `on_hold` gives the seconds so far that do not count against the timeout.
     """
     script = _script(command.text)
-    if not os.path.isdir(command.workspace.root):
-        raise wrong_state(f"the workspace {command.workspace.root} no longer exists")
-    if command.sandboxed and (problem := await sandbox.sandbox_problem()):
+    if command.sandboxed and (problem := await sandbox_problem()):
         raise wrong_state(problem)
     _running[command.scratch] += 1
     try:
-        overlays = command.sandboxed and await sandbox.overlays_work(command.caches)
+        overlays = command.sandboxed and await overlays_work(command.caches)
         alone = _running[command.scratch] == 1
-        name, launch = await despite_cancellation(asyncio.to_thread(_prepare, command, script, overlays, alone))
+        launch = await despite_cancellation(asyncio.to_thread(_prepare, command, script, overlays, alone))
         try:
             finished = await _watch(command, launch, on_hold)
         finally:
-            refused = await despite_cancellation(asyncio.to_thread(_tidy, command, name, launch))
+            refused = await despite_cancellation(asyncio.to_thread(_tidy, command, launch))
     except OSError as error:
         raise wrong_state(f"cannot run the command: {error}") from None
     finally:
         _running[command.scratch] -= 1
         if not _running[command.scratch]:
             del _running[command.scratch]
-    notes = "".join(f"\n[commands may not create {path}, so it was set aside]" for path in refused)
+    notes = "".join(f"\n[commands may not change {path}, so that change was set aside]" for path in refused)
     return Finished(finished.text + notes, finished.failed or bool(refused))
 
 
@@ -67,7 +75,8 @@ def _script(text: str) -> bytes:
         raise invalid("the command holds a lone surrogate, which is not valid Unicode") from None
 
 
-def _prepare(command: Command, script: bytes, overlays: bool, alone: bool) -> tuple[str, sandbox.Launch]:
+def _prepare(command: Command, script: bytes, overlays: bool, alone: bool) -> _Launch:
+    check_in_place(command.workspace.root)
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     if bash is None:
         raise wrong_state("bash is not installed: install it to let agents run commands")
@@ -76,18 +85,24 @@ def _prepare(command: Command, script: bytes, overlays: bool, alone: bool) -> tu
     argv = [bash, f"{shared}/{name}"]
     env = _UNATTENDED | without_secrets(command.env) | {"FLEETD_AGENT": command.agent}
     env["PATH"] = f"{shared}/bin:{command.env.get('PATH') or os.defpath}"
-    if command.sandboxed:
-        return name, sandbox.enclose(command, argv, env, overlays=overlays, alone=alone)
-    return name, sandbox.Launch(argv, owner_env(env) | {"FLEETD_SOCKET": command.socket})
+    if not command.sandboxed:
+        return _Launch(name, argv, owner_env(env) | {"FLEETD_SOCKET": command.socket})
+    argv, watched = sandbox.enclose(command, argv, env, overlays=overlays, alone=alone)
+    # bubblewrap itself gets no environment: it runs outside, where LD_LIBRARY_PATH could make it load an agent's code.
+    return _Launch(name, argv, {}, note_watched(command, watched))
 
 
-def _tidy(command: Command, name: str, launch: sandbox.Launch) -> list[str]:
+def _tidy(command: Command, launch: _Launch) -> list[str]:
+    refused = []
     with suppress(OSError):
-        os.unlink(os.path.join(shared_folder(command), name))
-    return set_aside(launch.forbidden)
+        if launch.watched:
+            refused = put_right(launch.watched)
+            os.unlink(launch.watched)
+        os.unlink(os.path.join(shared_folder(command), launch.script))
+    return [printable(os.fsdecode(path)) for path in refused]
 
 
-async def _watch(command: Command, launch: sandbox.Launch, on_hold: Callable[[], float]) -> Finished:
+async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]) -> Finished:
     output = Output(command)
     with open_pipe() as pipe:
         async with Program(
@@ -96,7 +111,7 @@ async def _watch(command: Command, launch: sandbox.Launch, on_hold: Callable[[],
             command.workspace.root,
             stdout=pipe.writing,
             stderr=pipe.writing,
-            is_sandbox=command.sandboxed,
+            watched=launch.watched,
         ) as program:
             timer = asyncio.create_task(_stop_when_late(program, command.timeout, on_hold))
             try:

@@ -1,4 +1,4 @@
-"""Snapshots of a workspace, for diff and undo. They block, so run them through the pool. Git is never involved."""
+"""Snapshots of a workspace, for diff and undo. They block, so run them through the pool."""
 
 import os
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections import defaultdict
 from fleetd.protocol.results import ChangeKind, FileChange
 from fleetd.workspace.capture import BUDGET_BYTES, FILE_BYTES, MOST_FILES, Capture, state_now
 from fleetd.workspace.confine import Workspace, locate_writable
+from fleetd.workspace.ignored_files import worth_covering
 from fleetd.workspace.manifest import Difference, Entry, Gap, Snapshot, content_of, differences, parent_of
 from fleetd.workspace.names import one_line, printable, some
 from fleetd.workspace.reading import is_binary
@@ -17,7 +18,7 @@ PATCH_BYTES = 4 << 20
 PATCH_FILE_BYTES = 4 << 20
 _MOST_NOTES = 100
 _GAPS = {
-    Gap.IGNORED: "Ignored paths are not covered, unless write or edit changed them: {}.",
+    Gap.IGNORED: "These ignored paths are not covered, except what git tracks or write or edit changed in them: {}.",
     Gap.TOO_LARGE: f"Files over {FILE_BYTES >> 20} MiB are not covered: {{}}.",
     Gap.OVER_BUDGET: f"Paths past the first {MOST_FILES:,} files or {BUDGET_BYTES >> 30} GiB are not covered: {{}}.",
     Gap.UNREADABLE: "Paths that could not be read are not covered: {}.",
@@ -29,8 +30,12 @@ _GIT = "Git's own state is not covered: commits, branches, the index and the sta
 def take(store: str, ws: Workspace, like: str | None = None) -> str:
     """The id of the workspace's present state. It also covers all that `like` covers, even if that is ignored now."""
     with opened(store) as objects:
-        snapshot = Capture(objects, ws).run()
-        if like:
+        capture = Capture(objects, ws)
+        snapshot = capture.run()
+        if not like:
+            for name in worth_covering(ws, capture.ignored):
+                _pin(objects, ws, snapshot, os.fsencode(name))
+        else:
             earlier = Snapshot.load(objects, like, ws)
             for path in sorted(earlier.paths_unlike(snapshot)):
                 if snapshot.state(path) is Gap.IGNORED and not isinstance(earlier.state(path), Gap):
@@ -45,15 +50,18 @@ def include(store: str, ws: Workspace, snapshot: str, path: str) -> str:
     target = os.fsencode(os.path.relpath(locate_writable(ws, path), ws.root))
     with opened(store) as objects:
         extended = Snapshot.load(objects, snapshot, ws)
-        pins = {}
-        # The folders on the way are covered too, so that undo removes those that the tool makes.
-        while target and not isinstance(state := extended.state(target), Entry):
-            pins[target] = state_now(ws, target, objects.put) if state is Gap.IGNORED else state
-            target = parent_of(target)
-        if pins.items() <= extended.manifest.pinned.items():
-            return snapshot
-        extended.manifest.pinned.update(pins)
-        return extended.save()
+        return extended.save() if _pin(objects, ws, extended, target) else snapshot
+
+
+def _pin(objects: Store, ws: Workspace, snapshot: Snapshot, path: bytes) -> bool:
+    """Cover a path and the folders on the way, so that undo removes those that are made for it. True if that is new."""
+    pins = {}
+    while path and not isinstance(state := snapshot.state(path), Entry):
+        pins[path] = state_now(ws, path, objects.put) if state is Gap.IGNORED else state
+        path = parent_of(path)
+    is_new = not pins.items() <= snapshot.manifest.pinned.items()
+    snapshot.manifest.pinned.update(pins)
+    return is_new
 
 
 def changes(store: str, ws: Workspace, before: str, after: str) -> list[FileChange]:

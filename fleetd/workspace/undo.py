@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.atomic import fill, staging
 from fleetd.workspace.capture import state_now
-from fleetd.workspace.confine import Workspace, open_folder
+from fleetd.workspace.confine import Workspace, check_in_place, open_folder
 from fleetd.workspace.manifest import Difference, Entry, State, content_of
 from fleetd.workspace.names import one_line, some
 from fleetd.workspace.snapshot_store import Store, digest_of
@@ -17,6 +17,7 @@ from fleetd.workspace.snapshot_store import Store, digest_of
 
 def put_back(store: Store, ws: Workspace, differences: list[Difference]) -> list[Difference]:
     """The differences that it undid. A path that is already as it was is skipped, so a broken-off undo can go on."""
+    check_in_place(ws.root)
     now = {change.path: state_now(ws, os.fsencode(change.path), digest_of) for change in differences}
     todo = [change for change in differences if now[change.path] != change.before]
     if conflicts := sorted(set(_conflicts(ws, todo, now))):
@@ -47,10 +48,9 @@ def _conflicts(ws: Workspace, todo: list[Difference], now: dict[str, State]) -> 
     paths = {change.path for change in todo}
     for change in todo:
         present = now[change.path]
-        # An undo that broke off between the two halves of a swap left nothing here.
-        mid_swap = present is None and _is_folder(change.before) != _is_folder(change.after) and change.before
-        only_folders = not any(map(content_of, (change.before, change.after))) and (not present or _is_folder(present))
-        if present != change.after and not only_folders and not (mid_swap and change.after):
+        only_folders = not any(map(content_of, (change.before, change.after))) and _is_folder(present)
+        # Where there is nothing, nothing is lost: the person moved it aside, or an undo broke off in the middle.
+        if present not in (None, change.after) and not only_folders:
             yield change.path
         elif _is_folder(present) and content_of(change.before):
             for folder, folders, files in os.walk(os.path.join(ws.root, change.path)):

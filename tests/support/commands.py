@@ -12,9 +12,11 @@ from pathlib import Path
 
 import pytest
 
+from fleetd.workspace.bubblewrap import sandbox_problem
+from fleetd.workspace.command import Command
 from fleetd.workspace.confine import Workspace
-from fleetd.workspace.sandbox import sandbox_problem
-from fleetd.workspace.shell import Command, discard_scratch, run
+from fleetd.workspace.scratch import discard_scratch
+from fleetd.workspace.shell import run
 from tests.support.programs import need
 
 
@@ -36,6 +38,7 @@ class Bench:
             "caches": str(self.state / "caches"),
             "socket": str(self.state / f"{agent}.sock"),
             "timeout": 60,
+            "config": str(self.root / "config.toml"),
         }
         return Command(text=text, agent=agent, **usual | changes)
 

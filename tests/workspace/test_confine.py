@@ -7,10 +7,16 @@ import pytest
 
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.confine import Workspace, check_workspace, git_protected, hidden_within
-from fleetd.workspace.files import edit, read, write
+from fleetd.workspace.confine import Workspace, check_workspace, hidden_within
+from fleetd.workspace.files import edit, write
+from fleetd.workspace.gitpaths import git_protected, repositories
+from fleetd.workspace.reading import read
 from fleetd.workspace.search import glob, grep
 from tests.support.folders import commit, git, lay_out, refused
+
+
+def protected(root):
+    return set(map(os.path.realpath, git_protected(repositories(root))))
 
 
 @pytest.mark.parametrize(
@@ -141,5 +147,5 @@ def test_submodules_worktrees_and_nested_repositories_are_protected_too(ws, tmp_
         ".git/hooks .git/config .git/commondir .git/config.worktree .git/worktrees/other/config.worktree .husky "
         ".git/modules/deps/library/hooks .git/modules/deps/library/config deps/library/.git vendor/clone/.git/hooks"
     )
-    assert {f"{ws.root}/{path}" for path in expected.split()} <= set(git_protected(ws.root))
-    assert {f"{tmp_path}/other/.git", f"{ws.root}/.git/hooks"} <= set(git_protected(f"{tmp_path}/other"))
+    assert {f"{ws.root}/{path}" for path in expected.split()} <= protected(ws.root)
+    assert {f"{tmp_path}/other/.git", f"{ws.root}/.git/hooks"} <= protected(f"{tmp_path}/other")

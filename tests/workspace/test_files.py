@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetd.workspace import files, images, line_ends
-from fleetd.workspace.files import edit, read, write
+from fleetd.workspace.files import edit, write
+from fleetd.workspace.reading import read
 from tests.support.folders import lay_out, refused
 
 

@@ -21,7 +21,7 @@ SERVER = McpServer(
 @pytest.fixture
 async def servers():
     need("flock", "util-linux")
-    opened = McpServers()
+    opened = McpServers({}, "/nowhere")
     yield opened
     await opened.close()
 
@@ -128,7 +128,7 @@ async def test_no_server_process_survives_the_daemons_death(tmp_path):
 import uvloop
 from fleetd.protocol.params import McpServer
 from fleetd.workspace.mcp_servers import McpServers
-async def main(servers=McpServers()):
+async def main(servers=McpServers(dict(), "/nowhere")):
     for tool in ("hide", "hang"):
         await servers.call("s", {SERVER!r}, {str(tmp_path)!r}, tool, dict())
 uvloop.run(main())

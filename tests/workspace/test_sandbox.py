@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from fleetd.protocol.errors import FleetError
+from fleetd.workspace.sandbox import MOST_MOUNTS
 from tests.support.commands import listening, need_sandbox, open_bench
 
 PYTHON = f"{os.path.realpath(sys.executable)} -I -S"
@@ -56,17 +57,33 @@ async def test_the_home_folder_and_fleetds_own_paths_are_hidden(bench):
     assert sorted(os.listdir(bench.work)) == ["deep", "kept"]
 
 
-async def test_a_config_file_that_a_command_creates_is_set_aside(bench):
-    bench.hidden.append(str(bench.work / "config.toml"))
-    assert "set aside" in (await bench.run("echo '[limits]' > config.toml")).text
-    assert not (bench.work / "config.toml").exists()
+async def test_setting_aside_never_follows_a_link_out_of_the_workspace(bench, repository):
+    bench.git("config", "core.hooksPath", "tools/git")
+    outside = bench.write("home/git/pre-commit", "mine")
+    assert "set aside" in (await bench.run("ln -s ~ tools")).text
+    assert (outside.exists(), (bench.work / "tools").exists()) == (True, False)
 
 
-async def test_setting_aside_never_follows_a_link_out_of_the_workspace(bench):
-    bench.hidden.append(str(bench.work / "settings/config.toml"))
-    outside = bench.write("home/config.toml", "mine")
-    assert "set aside" in (await bench.run("ln -s ~ settings")).text
-    assert (outside.exists(), (bench.work / "settings").exists()) == (True, False)
+async def test_a_link_to_the_hooks_that_a_command_replaces_is_put_back(bench, repository):
+    hooks = bench.write("work/scripts/pre-commit", "mine").parent
+    (repository / "hooks").rename(bench.root / "hooks")
+    (repository / "hooks").symlink_to(hooks)
+    assert "set aside" in (await bench.run("rm .git/hooks; mkdir .git/hooks; echo x > .git/hooks/pre-commit")).text
+    assert (repository / "hooks/pre-commit").read_text() == "mine"
+
+
+async def test_a_command_cannot_prune_the_worktrees_that_it_does_not_see(bench, repository):
+    bench.git("worktree", "add", bench.root / "theirs")
+    await bench.run("git worktree prune")
+    assert bench.git("status", "-sb", cwd=bench.root / "theirs") == "## theirs\n"
+
+
+async def test_a_workspace_that_happens_to_be_named_worktrees_cannot_claim_the_folder_above(bench):
+    bench.write("home/notes", "hush")
+    bench.write("home/worktrees/own/commondir", "../..")
+    bench.write("home/worktrees/own/gitdir", "../sub/.git")
+    sub = bench.write("home/worktrees/sub/.git", "gitdir: ../own").parent
+    assert (await bench.run("cat ~/notes", cwd=sub)).failed
 
 
 async def test_even_root_has_no_power_over_the_system(bench):
@@ -167,8 +184,18 @@ async def test_a_reader_may_work_in_the_home_folder_or_above_it(bench):
     assert await bench.output("ls -d work", cwd=bench.root, writable=False) == "work"
 
 
+async def test_among_hundreds_of_repositories_each_is_protected_and_a_named_one_takes_commits(bench, repository):
+    for number in range(200):
+        bench.write(f"work/{number:03}/.git/config", "")
+    bench.git("init", "zoo")
+    await bench.output("cd zoo; touch a; git add a; git commit -qm one; ! git config a.b c")
+    assert await bench.output("for f in */.git/config */.git/hooks; do [ ! -w $f ] || echo $f; done") == ""
+    assert "set aside" in (await bench.run("n=z; mv ${n}oo old; git init -q ${n}oo")).text
+    assert not (bench.work / "zoo/.git").exists()
+
+
 async def test_a_workspace_with_too_many_repositories_to_protect_is_refused(bench):
-    for number in range(300):
+    for number in range(MOST_MOUNTS):
         bench.write(f"work/{number}/.git/config", "")
     with pytest.raises(FleetError, match="too many git repositories"):
         await bench.run("true")

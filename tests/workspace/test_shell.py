@@ -8,7 +8,8 @@ import pytest
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace import bubblewrap, output
-from fleetd.workspace.shell import discard_scratch, run
+from fleetd.workspace.scratch import discard_scratch
+from fleetd.workspace.shell import run
 from tests.support.commands import is_locked, need_sandbox, open_bench, until
 from tests.support.programs import need
 
@@ -124,7 +125,8 @@ async def test_no_process_survives_the_daemons_death(bench, sandboxed):
     program = f"""
 import uvloop
 from fleetd.workspace.confine import Workspace
-from fleetd.workspace.shell import Command, run
+from fleetd.workspace.command import Command
+from fleetd.workspace.shell import run
 uvloop.run(run(Command(**{fields!r} | dict(workspace=Workspace({str(bench.work)!r}, ())))))
 """
     daemon = await asyncio.create_subprocess_exec(sys.executable, "-c", program)

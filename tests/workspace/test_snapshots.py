@@ -8,6 +8,7 @@ import pytest
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace import capture, snapshots, undo
+from fleetd.workspace.confine import Workspace
 from fleetd.workspace.files import edit, write
 from fleetd.workspace.snapshots import changes, collect, include, not_covered, patch, restore, take
 from tests.support.folders import commit, git, lay_out, picture, refused
@@ -178,6 +179,28 @@ def test_ignored_files_that_the_tools_change_are_covered(ws, store):
     assert picture(ws.root) == old
     restore(store, ws, after, take(store, ws, like=after))
     assert picture(ws.root) == new
+
+
+def test_tracked_and_small_ignored_files_are_covered_and_by_products_are_not(ws, store):
+    commit(ws.root, {"pkg/dist/deep/kept.js": "1", "pkg/big.bin": "x" * 2_000_000})
+    lay_out(ws.root, {".gitignore": ".env\n*.log\ndist/\n*.bin\n", "pkg/.env": "1", "pkg/run.log": "1"})
+    for place in (ws, Workspace(f"{ws.root}/pkg")):
+        old, before = picture(ws.root), take(store, place)
+        shutil.rmtree(f"{ws.root}/pkg/dist")
+        lay_out(ws.root, {"pkg/.env": "2", "pkg/big.bin": "2"})
+        os.chmod(f"{ws.root}/pkg/run.log", 0o600)
+        undone = restore(store, place, before, take(store, place, like=before))
+        assert [os.path.basename(change.path) for change in undone] == [".env", "big.bin", "kept.js"]
+        assert picture(ws.root) == old | {"pkg/run.log": (0o100600, b"1")}
+
+
+def test_a_hidden_file_is_in_no_snapshot_even_if_git_tracks_it(ws, store):
+    commit(ws.root, {"config.toml": "1"})
+    lay_out(ws.root, {".gitignore": "*.toml\n.env", ".env": ""})
+    hiding = Workspace(ws.root, (f"{ws.root}/config.toml",))
+    before = take(store, hiding)
+    lay_out(ws.root, {"config.toml": "2"})
+    assert changes(store, hiding, before, take(store, hiding, like=before)) == []
 
 
 def test_nested_repositories_are_covered_and_git_is_left_alone(ws, store):

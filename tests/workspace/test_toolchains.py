@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from fleetd.workspace import bubblewrap
-from fleetd.workspace.shell import discard_scratch
+from fleetd.workspace.scratch import discard_scratch
 from tests.support.commands import need_sandbox, open_bench
 
 
