@@ -26,6 +26,7 @@ class View:
         self._settled = False
         self._thought = ""
         self._spent_before: Spend | None = None
+        self._ended = (board.root.turns, board.root.turn_outcome) if board.root.state in AT_REST else None
         self._changed: set[str] | None = set()
         # The watch began before the log was read, so the first events may repeat its last lines.
         self._recapped = {line.call for line in recap.lines}
@@ -70,9 +71,13 @@ class View:
             found += rows.remark(f"{word}: {agent.error}" if agent.error else word, colour)
         if agent.kind is not Kind.CHAT:
             return found
-        now = agent.subtree_spent
-        cost = [] if before is None else [rows.amount(now.usd - before.usd, now.tokens - before.tokens)]
-        return found + rows.turn(agent.turns, *cost)
+        if before is None or outcome is Outcome.CANCELLED:  # what was cut off is settled later
+            return found + rows.turn(agent.turns)
+        return found + rows.turn(agent.turns, self._cost_since(before))
+
+    def _cost_since(self, before: Spend) -> str:
+        now = self.board.root.subtree_spent
+        return rows.amount(now.usd - before.usd, now.tokens - before.tokens)
 
     def _own(self, event: Event) -> list[str]:
         match event:
@@ -84,6 +89,11 @@ class View:
                 self._thought = (self._thought + event.text)[-_THOUGHT_CHARS:]
             case events.SpendEvent():
                 self._settled, self._thought = True, ""
+                if event.cost.assumed:
+                    charge = rows.amount(event.cost.usd, event.cost.tokens)
+                    return rows.remark(
+                        f"The request that was cut off counts as {charge}, the most that it can have cost."
+                    )
             case events.SaidEvent():
                 return self._said(event.text)
             case events.RetryEvent():
@@ -128,6 +138,9 @@ class View:
         # What an interrupt cut short stays readable.
         unfinished, self._thought = rows.said(self._answer.unfinished), ""
         self._void()
+        if agent.state is State.IDLE and self._ended == (agent.turns, agent.turn_outcome) and self._spent_before:
+            return rows.remark(f"That cost {self._cost_since(self._spent_before)}.")  # a summary between two turns
+        self._ended = agent.turns, agent.turn_outcome
         return unfinished + self.ending()
 
     def _other(self, event: events.StateEvent) -> list[str]:

@@ -12,7 +12,7 @@ from fleetd.protocol.agents import Agent, Kind, Spend, State, WaitingFor
 
 _COLUMNS = ("ID", "AGENT", "STATE", "FUEL", "STEPS", "TOKENS", "SPENT", "DOING")
 _FIGURES = _COLUMNS[3:7]
-_WIDE = 99
+_NARROW, _WIDE = 56, 99
 _BAR = 20
 _GLIMPSE_CHARS = 300
 
@@ -92,7 +92,7 @@ def _in_order(agents: list[Agent]) -> list[tuple[Agent, str]]:
 
 
 def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, Cell]:
-    room = min(max(width * 3 // 10, 12), 36)
+    room = min(width * 3 // 10 if width >= _NARROW else max(width - 19, 8), 36)
     if cells(branches) > room // 2:
         branches = "…" + branches[1 - room // 2 :]
     word, colour = state_of(agent)
@@ -100,7 +100,7 @@ def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, C
     # The padding keeps the columns still while the words in them change.
     return {
         "ID": (agent.id, DIM),
-        "AGENT": clip(branches + sanitise.one_line(agent.name), room),
+        "AGENT": branches + _shortened(sanitise.one_line(agent.name), room - cells(branches)),
         "STATE": (word.ljust(7), colour),
         "FUEL": str(agent.fuel),
         "STEPS": str(agent.steps),
@@ -108,6 +108,13 @@ def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, C
         "SPENT": _spent(agent.spent).rjust(7),
         "DOING": (doing(agent, workers), colour if urgent else PLAIN if agent.state is State.RUNNING else DIM),
     }
+
+
+def _shortened(name: str, room: int) -> str:
+    """Siblings' names often differ only at the end."""
+    if cells(name) <= room or room < 12:
+        return clip(name, room)
+    return clip(name, room - cells(name[-4:])) + name[-4:]
 
 
 def _spent(spent: Spend) -> str:
