@@ -1,0 +1,1 @@
+"""`fleetctl mcp`: a guest's view as MCP tools."""
