@@ -1,0 +1,1 @@
+"""`fleetctl acp`: chats as sessions of the Agent Client Protocol."""

@@ -1,0 +1,90 @@
+"""An editor on the ACP package's own client, with `fleetctl acp` as its agent."""
+
+import asyncio
+import signal
+from contextlib import asynccontextmanager
+
+import acp
+from acp import schema
+
+from tests.support.daemon import BIN, eventually
+
+
+class Editor:
+    """`updates` are as they were on the wire. A question waits in `asked` until `answer` is an option's kind."""
+
+    def __init__(self, fleet):
+        self.cwd = str(fleet.work)
+        self.updates, self.asked, self.withdrawn = [], [], []
+        self.answer = self.session = self.agent = self.process = self.hello = None
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update.model_dump(mode="json", by_alias=True, exclude_none=True))
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.asked.append(tool_call)
+        try:
+            kind = await eventually(lambda: self.answer)
+        except asyncio.CancelledError:
+            self.withdrawn.append(tool_call)
+            raise
+        if kind == "error":
+            raise acp.RequestError.method_not_found("session/request_permission")
+        chosen = next((option.option_id for option in options if option.kind == kind), kind)
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
+
+    async def new(self, mcp_servers=()):
+        self.session = (await self.agent.new_session(cwd=self.cwd, mcp_servers=list(mcp_servers))).session_id
+        return self.session
+
+    async def load(self, session):
+        self.session = session
+        await self.agent.load_session(cwd=self.cwd, session_id=session, mcp_servers=[])
+        await eventually(lambda: self.of("usage_update"))
+
+    async def prompt(self, *blocks):
+        """The stop reason."""
+        prompt = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
+        return (await self.agent.prompt(session_id=self.session or await self.new(), prompt=prompt)).stop_reason
+
+    def start(self, *blocks):
+        return asyncio.create_task(self.prompt(*blocks))
+
+    def of(self, kind):
+        return [update for update in self.updates if update["sessionUpdate"] == kind]
+
+    def messages(self, kind="agent_message_chunk"):
+        texts = {}
+        for chunk in self.of(kind):
+            texts[chunk["messageId"]] = texts.get(chunk["messageId"], "") + chunk["content"]["text"]
+        return [text.strip() for text in texts.values()]
+
+    def rows(self, prefix=""):
+        """Each tool call whose title starts so, as its updates have left it."""
+        rows = {}
+        for update in self.updates:
+            if update["sessionUpdate"] == "tool_call":
+                assert update["toolCallId"] not in rows
+                rows[update["toolCallId"]] = dict(update)
+            elif update["sessionUpdate"] == "tool_call_update":
+                rows[update["toolCallId"]].update(update)
+        return [row for row in rows.values() if row["title"].startswith(prefix)]
+
+
+@asynccontextmanager
+async def editing(fleet, *flags, capabilities=None):
+    editor = Editor(fleet)
+    started = acp.spawn_agent_process(
+        editor,
+        str(BIN / "fleetctl"),
+        "acp",
+        *flags,
+        env=fleet.env,
+        cwd=fleet.root,
+        transport_kwargs={"stderr": asyncio.subprocess.PIPE, "shutdown_timeout": 60},
+    )
+    async with started as (editor.agent, editor.process):
+        editor.hello = await editor.agent.initialize(protocol_version=1, client_capabilities=capabilities)
+        yield editor
+    assert (await editor.process.stderr.read()).decode() == ""
+    assert editor.process.returncode in (0, -signal.SIGKILL)
