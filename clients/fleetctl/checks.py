@@ -35,7 +35,8 @@ def examine() -> Iterator[Check]:
         status = daemon_control.running() or Link().status
     except (ConnectionError, FleetError) as error:
         yield Check("daemon", Verdict.FAIL, str(error), "mend that, then run `fleetctl doctor` again")
-        yield service(None)
+        if (unit := service(None)).verdict is not Verdict.OK:
+            yield unit
         return
     if status.get("caller") is not None:
         yield Check("socket", Verdict.OK, f"this is the socket of agent {status['caller']}; the rest is the owner's")
