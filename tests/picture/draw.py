@@ -41,13 +41,13 @@ def record():
 
 
 def busiest(output):
-    """The rows of the frame that shows the most kinds of state, and then the most agents at work."""
+    """The rows of the frame that has both finished and running agents, and the most of them between two tool calls."""
     screen, frames = Screen(COLUMNS, LINES), []
     stream = pyte.Stream(screen)
     for piece in output.partition("✓")[0].split(END_OF_FRAME)[:-1]:
         stream.feed(piece + END_OF_FRAME)
         text = "\n".join(screen.display).rstrip()
-        score = sum(f" {state} " in text for state in ("running", "waiting", "done", "queued")), text.count(" running ")
+        score = sum(f" {state} " in text for state in ("running", "done")), text.count(", after ")
         rows = [[screen.buffer[y][x] for x in range(COLUMNS)] for y in range(text.count("\n") + 1)]
         frames.append((score, rows))
     return max(frames, key=lambda frame: frame[0])[1]

@@ -55,7 +55,7 @@ class Tally:
         elif isinstance(event, events.SpendEvent):
             self.agents[agent.id] = replace(agent, steps=event.steps, spent=event.spent)
             self.wallets[agent.tree].spent = event.tree_spent
-        elif (action := _action(event)) not in (None, agent.action):
+        elif (action := _action(event, agent.action)) not in (None, agent.action):
             self.agents[agent.id] = replace(agent, action=action)
 
     def wake(self) -> None:
@@ -103,12 +103,15 @@ def retry_words(event: events.RetryEvent) -> str:
     return f"{event.reason}; trying again" + (f" in {format_duration(event.delay)}" if event.delay else "")
 
 
-def _action(event: Event) -> str | None:
+def _action(event: Event, last: str | None) -> str | None:
     match event:
         case events.ToolCallEvent():
             return event.title
         case events.RetryEvent():
             return retry_words(event)
-        case events.ToolResultEvent() | events.CompactedEvent():
+        case events.ToolResultEvent() if last and not last.startswith("thinking"):
+            # Most tools are over before a frame can show them.
+            return f"thinking, after {last}"
+        case events.CompactedEvent():
             return "thinking"
     return None

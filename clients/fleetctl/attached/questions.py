@@ -5,6 +5,7 @@ import msgspec
 from fleetctl import sanitise, screen, wording
 from fleetctl.attached.terminal import Terminal
 from fleetctl.cards import card
+from fleetctl.layout import wrap
 from fleetctl.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Approval, Pause
 
@@ -37,7 +38,8 @@ async def ask_approval(terminal: Terminal, approval: Approval) -> Verdict | None
 async def ask_top_up(terminal: Terminal, name: str, pause: Pause) -> bool:
     amounts = [wording.plural(pause.add_tokens, "token")] if pause.add_tokens else []
     amounts += [wording.cost(pause.add_usd)] if pause.add_usd else []
-    screen.err(f"\n{STDERR.paint(YELLOW, f'{sanitise.one_line(name)} is paused:')} {sanitise.prose(pause.message)}.")
+    news = sanitise.one_line(f"{name} is paused: {pause.message}.")
+    screen.err("\n".join(["", *(STDERR.paint(YELLOW, row) for row in wrap(news, (STDERR.width or 80) - 1))]))
     await terminal.discard_typing()
     answer = await terminal.ask(f"Add {' and '.join(amounts)}, and go on? [y/N]")
     return (answer or "").lower() in ("y", "yes")

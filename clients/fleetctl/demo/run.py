@@ -1,6 +1,7 @@
 """One run of the demo."""
 
 import asyncio
+import os
 import signal
 
 import msgspec
@@ -23,6 +24,10 @@ _MOST_SECONDS = 180
 
 
 def run_demo(*, as_json: bool) -> Exit:
+    try:
+        os.getcwd().encode()
+    except (OSError, UnicodeError):
+        raise Failure("this folder is gone, or its name is not UTF-8: run the demo in another", Exit.USAGE) from None
     if not as_json:
         narrate(_OPENING)
     return asyncio.run(_until_stopped(as_json))

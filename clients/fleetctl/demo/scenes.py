@@ -23,6 +23,8 @@ async def delegation(stage: Stage) -> Agent:
     workers = [agent for agent in board.agents.values() if agent.parent]
     answer = board.root.result or ""
     stage.say(answer, mark="• ")
+    if script.left_out:
+        stage.say(f"There are more, but the demo takes the first {len(script.folders)}.", DIM)
     reported = all(worker.outcome is Outcome.DONE and worker.result in answer for worker in workers)
     stage.confirm(
         board.root.outcome is Outcome.DONE and len(workers) == len(script.folders) and reported,

@@ -8,7 +8,7 @@ from fleetctl.wording import plural
 from fleetd_scripted import Reply, Request, calls, says
 
 TASK = "Summarise each package in this folder, one worker each"
-MOST_WORKERS = 6
+_MOST_WORKERS = 6
 _WORKER_TASK = "Summarise the package at "
 _MARKERS = ("__init__.py", "package.json", "Cargo.toml", "go.mod")
 _DESCRIBERS = (*_MARKERS[:3], "README.md", "README.rst", "README.txt", "README")
@@ -22,6 +22,7 @@ _SENTENCE = re.compile(r"^\s*\d+\t(\w.*)", re.MULTILINE)
 class Survey:
     def __init__(self) -> None:
         self.folders: list[str] = []
+        self.left_out = False
         self._contents: dict[str, str] = {}
 
     def __call__(self, request: Request) -> Reply:
@@ -31,7 +32,10 @@ class Survey:
         if request.step == 0:
             return calls("glob", pattern=f"{{*,*/*}}/{{{','.join(_MARKERS)}}}") + calls("glob", pattern="*/")
         if request.step == 1:
-            self.folders = _packages(*map(_paths, request.results))[:MOST_WORKERS]
+            if request.results[1].startswith("error: "):
+                return calls("reply", result=request.results[1], unfinished=True)
+            packages = _packages(*map(_paths, request.results))
+            self.folders, self.left_out = packages[:_MOST_WORKERS], len(packages) > _MOST_WORKERS
             return sum(map(_delegate, self.folders), Reply())
         found = _OUTCOME.findall(request.heard)
         return says("\n".join(sorted(found)) if len(found) >= len(self.folders) else "The workers are reading.")

@@ -29,7 +29,7 @@ def frame(
     live = (agent for agent in agents.values() if agent.kind is Kind.WORKER and agent.state is not State.ENDED)
     workers = Counter(agent.parent for agent in live)
     hidden = () if width >= _WIDE else ("TOKENS",) if ids else ("ID", "TOKENS")
-    columns = [title for title in _COLUMNS if title not in hidden]
+    columns = [title for title in _COLUMNS[: None if width >= _NARROW else -1] if title not in hidden]
     grid = [_cells(agent, branches, workers[agent.id], width) for agent, branches in order]
     header, *body = layout.table(
         columns, [[row[title] for title in columns] for row in grid],
@@ -92,7 +92,7 @@ def _in_order(agents: list[Agent]) -> list[tuple[Agent, str]]:
 
 
 def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, Cell]:
-    room = min(width * 3 // 10 if width >= _NARROW else max(width - 19, 8), 36)
+    room = min(width * 3 // 10 if width >= _NARROW else max(width - 25, 12), 36)
     if cells(branches) > room // 2:
         branches = "…" + branches[1 - room // 2 :]
     word, colour = state_of(agent)
