@@ -36,7 +36,7 @@ def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: str) -
 async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str]) -> Limits:
     settings = runtime.settings
     unpriced = [model for model in models if not await _is_priced(runtime, model)]
-    limits = choose(settings.limits, chosen, priced=not unpriced)
+    limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models))
     if unpriced:
         _check_no_dollar_limit(runtime, limits, unpriced[0])
     return limits
@@ -99,7 +99,7 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
             raise invalid("cwd: a path cannot hold a NUL character")
         cwd = await asyncio.to_thread(os.path.realpath, os.path.join(parent.cwd, params.cwd))
         fork.check_within(parent, cwd)
-        await asyncio.to_thread(_check_folder, runtime.workspace(parent.cwd), cwd)
+        await asyncio.to_thread(_check_folder, runtime.workspace(parent.cwd), cwd, access)
     if params.worktree and parent.access is Access.READ:
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     name = name_of(runtime, params.name, params.prompt, "worker")
@@ -107,9 +107,8 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
     return await _completed(runtime, seed, worktree=params.worktree)
 
 
-def _check_folder(workspace: Workspace, path: str) -> None:
-    if not os.path.isdir(locate(workspace, path)):
-        raise invalid(f"cwd {path} is not a folder")
+def _check_folder(parent: Workspace, path: str, access: Access) -> None:
+    check_workspace(locate(parent, path), access, ())  # `locate` refuses what is hidden
 
 
 async def _completed(runtime: Runtime, seed: Seed, *, worktree: bool) -> Seed:

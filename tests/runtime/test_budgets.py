@@ -128,6 +128,13 @@ async def test_a_dollar_limit_on_a_model_without_a_price_is_refused(fleet, confi
     assert (await fleet.call("agents", ended=True))["agents"] == []
 
 
+async def test_workers_without_a_price_do_not_lift_the_dollar_limit_of_a_trunk_that_has_one(fleet):
+    refusal = await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), worker_model="local")
+    assert '[models."local"]' in refusal.message
+    fleet.config.write_text("[models.local]\ninput = 0\noutput = 0\n")
+    assert (await fleet.run(worker_model="local"))["limits"]["max_tree_usd"] == 10
+
+
 async def test_a_model_without_a_price_runs_on_tokens_until_the_config_file_gives_one(fleet):
     unpriced = await fleet.run(model="local")
     assert (unpriced["outcome"], unpriced["limits"]["max_tree_usd"], unpriced["spent"]["usd"]) == ("done", None, 0)
