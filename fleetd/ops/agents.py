@@ -6,7 +6,7 @@ from fleetd.fleet import lifecycle, mail, wallet
 from fleetd.fleet.findings import as_text, clip
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.tree import Tree
-from fleetd.ops.operation import Operation, Request, Via
+from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Agents, Message, Params, Resume, Target
@@ -125,6 +125,7 @@ OPERATIONS = [
         "Stop an agent and the workers below it. Its findings so far go to its parent. "
         "An agent may cancel any worker of its tree but itself and its ancestors.",
         Cancelled,
+        on_stall=OnStall.ACT,
     ),
     Operation(
         "interrupt",
@@ -134,6 +135,7 @@ OPERATIONS = [
         interrupt,
         "Stop a chat's turn, its workers and its wakeups, and leave it idle.",
         Agent,
+        on_stall=OnStall.ACT,
     ),
     Operation(
         "compact",

@@ -5,7 +5,7 @@ import os
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.limits import worst_case
 from fleetd.ops import seeds
-from fleetd.ops.operation import Operation, Request, Via
+from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import AskLimits, Params, Prune
@@ -67,7 +67,7 @@ _PRUNE = (
 _SHUTDOWN = "Stop the daemon as SIGTERM does. Its agents go on when it starts again."
 OPERATIONS = [
     Operation("limits", Gate.ALWAYS, Via.METHOD, AskLimits, limits, _LIMITS, WorstCase),
-    Operation("status", Gate.ALWAYS, Via.METHOD, Params, status, _STATUS, Status, needs_journal=False),
+    Operation("status", Gate.ALWAYS, Via.METHOD, Params, status, _STATUS, Status, on_stall=OnStall.ANSWER),
     Operation("prune", Gate.OWNER, Via.METHOD, Prune, prune, _PRUNE, Pruned),
-    Operation("shutdown", Gate.OWNER, Via.METHOD, Params, shutdown, _SHUTDOWN, Empty, needs_journal=False),
+    Operation("shutdown", Gate.OWNER, Via.METHOD, Params, shutdown, _SHUTDOWN, Empty, on_stall=OnStall.ANSWER),
 ]

@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from fleetd.fleet.gates import Caller
-from fleetd.ops.operation import Operation, Peer, Request, Via
+from fleetd.ops.operation import OnStall, Operation, Peer, Request, Via
 from fleetd.ops.table import view_of
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import Code, FleetError, invalid, wrong_state
@@ -29,7 +29,7 @@ class Methods:
             raise invalid("params go by name: send an object, not an array")
         params = checked(given or {}, op.params)
         request, syncer = Request(self._supervisor, caller, peer=peer), self.runtime.syncer
-        if syncer.stall is not None and op.needs_journal:
+        if syncer.stall is not None and op.on_stall is OnStall.REFUSE:
             await syncer.or_fail()
         if caller.id is not None and not request.me()[1].live:
             raise wrong_state(f"{caller.id}, whose socket this is, has ended")
@@ -38,7 +38,7 @@ class Methods:
             result = await (op.handler(request, params) if key is None else self._once(request, op, params, key))
         finally:
             syncer.later()
-        if op.needs_journal:
+        if op.on_stall is not OnStall.ANSWER:
             await syncer.or_fail()
         return result
 

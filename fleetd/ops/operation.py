@@ -1,7 +1,7 @@
 """What an operation is, and what its handler is given."""
 
 from collections.abc import Awaitable, Callable
-from enum import Flag, auto
+from enum import Enum, Flag, auto
 from typing import Any, Protocol
 
 from msgspec import Struct
@@ -21,6 +21,14 @@ class Via(Flag):
     TOOL = auto()
     METHOD = auto()
     BOTH = TOOL | METHOD
+
+
+class OnStall(Enum):
+    """What a method does while the journal cannot be written."""
+
+    REFUSE = auto()
+    ACT = auto()  # it only stops work, so it takes effect in memory, and then reports the journal's error
+    ANSWER = auto()  # it needs no journal
 
 
 class Peer(Protocol):
@@ -85,4 +93,4 @@ class Operation(Struct, frozen=True):
     for_model: Callable[[Any], Any] | None = None  # makes a method's result into a tool's, which must be brief
     input_schema: dict[str, Any] | None = None  # for a tool whose params are not a struct
     only_waits: bool = False  # it is dropped when its client hangs up
-    needs_journal: bool = True
+    on_stall: OnStall = OnStall.REFUSE

@@ -44,6 +44,17 @@ async def test_a_full_disk_stops_work_until_there_is_space_again(daemon, model):
     assert (daemon.log.count("work has stopped"), daemon.log.count("work goes on")) == (1, 1)
 
 
+async def test_cancel_closes_a_request_even_on_a_full_disk(daemon, model):
+    model.script = lambda request: says("slow", until=asyncio.Event())
+    id = await daemon.spawn()
+    await model.until(lambda: model.in_flight)
+    limit_files(daemon, 4096)
+    assert (await daemon.refusal("message", id=id, text="the first to meet it")).code == Code.JOURNAL
+    assert (await daemon.refusal("agent_cancel", id=id)).code == Code.JOURNAL
+    await model.until(lambda: not model.in_flight)
+    assert (await daemon.call("status"))["live_agents"] == 0
+
+
 async def test_a_daemon_that_is_stopped_on_a_full_disk_has_sent_nothing_unrecorded(daemon, model):
     id = await stalled_after_one_response(daemon, model)
     assert (await daemon.fleetctl("stop"))[0] == await daemon.process.wait() == 0
