@@ -23,7 +23,6 @@ from fleetd.ops.methods import Methods
 from fleetd.ops.toolbox import Tools
 from fleetd.protocol import VERSION, places
 from fleetd.protocol.errors import FleetError
-from fleetd.protocol.toolchain import toolchain_env
 from fleetd.rpc.listeners import Listeners
 from fleetd.runtime.clock import SystemClock
 from fleetd.runtime.core import Runtime
@@ -75,8 +74,6 @@ async def _serve(systemd: Systemd) -> None:
     where, environ = Places(places.socket_path(), places.state_dir(), places.config_file()), dict(os.environ)
     for name in (*VARIABLES, "CREDENTIALS_DIRECTORY"):
         os.environ.pop(name, None)  # no child of the daemon inherits the key
-    for name in toolchain_env(environ):  # trees are stored with these, and the journal holds only UTF-8
-        os.environ[name] = os.fsencode(environ[name]).decode(errors="replace")
     credentials = Credentials(environ, where.state)
     logs.set_up(credentials.scrub)
     async with running(where, environ, credentials, SystemClock(), systemd.activated_socket()) as runtime:

@@ -1,5 +1,6 @@
 """The part of a terminal's environment that commands need, without its secrets."""
 
+import os
 from collections.abc import Mapping
 
 CERTIFICATE_VARIABLES = (
@@ -37,7 +38,9 @@ _SECRET_WORDS = frozenset(("KEY", "AUTH", "PASS"))
 
 def toolchain_env(environ: Mapping[str, str]) -> dict[str, str]:
     """PATH, the locale and the variables that toolchains read. A URL loses its credentials."""
-    return without_secrets({name: value for name, value in environ.items() if name.upper() in _ALLOWED})
+    wanted = (name for name in environ if name.upper() in _ALLOWED)
+    # The socket and the journal carry only UTF-8.
+    return without_secrets({name: os.fsencode(environ[name]).decode(errors="replace") for name in wanted})
 
 
 def without_secrets(environ: Mapping[str, str]) -> dict[str, str]:

@@ -13,7 +13,6 @@ from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Conversation, Preamble
 from fleetd.model.entries import Call, Entry, mail_entry, notice
 from fleetd.protocol.agents import WaitingFor
-from fleetd.protocol.results import Source
 from fleetd.runtime import briefing
 from fleetd.runtime.core import Runtime
 from fleetd.workspace.instructions import load_instructions
@@ -58,10 +57,7 @@ class Session:
 
     def take_mail(self) -> None:
         for item in mail.take(self.tree, self.agent):
-            instructs = item.source is Source.OWNER or (
-                item.source is Source.AGENT and item.sender == self.agent.parent
-            )
-            self.append(mail_entry(item, keep=instructs))
+            self.append(mail_entry(item, keep=mail.instructs(self.agent, item)))
 
     async def brief(self) -> None:
         """Tell a new conversation whose it is. A fork has the workspace's instructions from its parent."""
