@@ -35,6 +35,8 @@ def answer(method, params):
         return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
     if method == "tools/list":
         page = PAGES["2" if "endless" in sys.argv else params.get("cursor")]
+        if "more" in sys.argv:
+            page = {"tools": [*PAGES[None]["tools"], *({"name": name} for name in ("hide", "die", "hang"))]}
         return {"result": page | {"tools": [tool | {"inputSchema": {"type": "object"}} for tool in page["tools"]]}}
     if method == "tools/call" and params["name"] != "unknown":
         return {"result": call(params["name"], params["arguments"])}

@@ -1,0 +1,89 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from fleetd_scripted import calls, says
+from tests.support.commands import need_sandbox
+from tests.support.folders import commit, git, lay_out
+from tests.support.playing import bash, cast, hire, results
+
+COMMIT = bash("echo new > b; git add -A; git commit -qm mine; git status --short")
+
+
+@pytest.fixture(autouse=True)
+async def repository(fleet):
+    await need_sandbox()
+    lay_out(fleet.home, {".gitconfig": "[user]\nname = test\nemail = test@example.invalid\n"})
+    commit(fleet.work, {"a": "1\n", "pkg/a": "1\n"})
+
+
+def branches(fleet):
+    return git(fleet.work, "branch", "--list", "--format=%(refname:short)", "fleetd/*").split()
+
+
+def kids_branch(model):
+    return json.loads(results(model)[0])["branch"]
+
+
+@pytest.mark.parametrize("folder", ["", "pkg"])
+async def test_a_trunk_commits_on_a_branch_of_its_own_and_leaves_the_checkout_alone(fleet, model, folder):
+    cast(model, trunk=[COMMIT])
+    trunk = await fleet.run(worktree=True, cwd=str(fleet.work / folder))
+    assert (results(model), git(fleet.work, "status", "--short")) == (["[exit status 0]"], "")
+    assert git(fleet.work, "diff", "--name-only", "main", trunk["worktree"]["branch"]) == os.path.join(folder, "b")
+    assert [file["path"] for file in (await fleet.call("diff", id=trunk["id"]))["files"]] == ["b"]
+
+
+@pytest.mark.parametrize("parent_has_one", [False, True])
+async def test_a_parent_merges_its_childs_branch_from_its_sandbox(fleet, model, parent_has_one):
+    def merge(_):
+        return bash(f"echo 2 > a; git commit -qam parent; git merge -q --no-edit {kids_branch(model)}; cat b")
+
+    def after_the_child(request):
+        return says("waiting") if request.step == 1 else merge(request)
+
+    cast(model, trunk=[hire("kid", worktree=True), after_the_child, after_the_child], kid=[COMMIT])
+    trunk = await fleet.run(worktree=parent_has_one)
+    assert results(model)[-1] == "new\n[exit status 0]"
+    assert (fleet.work / "b").exists() != parent_has_one
+    assert len(branches(fleet)) == 2 * parent_has_one, "a branch is tidied once its work is on one of the person's"
+    assert trunk["outcome"] == "done"
+
+
+async def test_a_parent_in_a_subfolder_applies_its_childs_branch(fleet, model):
+    def apply(_):
+        return bash(f"git diff HEAD...{kids_branch(model)} | git apply")
+
+    cast(model, trunk=[hire("kid", worktree=True), says("waiting"), apply], kid=[COMMIT])
+    await fleet.run(cwd=str(fleet.work / "pkg"))
+    assert (fleet.work / "pkg/b").read_text() == "new\n"
+
+
+async def test_a_narrower_child_in_its_parents_worktree_neither_commits_nor_sees_the_rest(fleet, model):
+    cast(model, trunk=[hire("kid", cwd="pkg")], kid=[bash("git log --format=%s; ls .."), bash("git tag x")])
+    await fleet.run(worktree=True)
+    listed, tagged = results(model, "kid")
+    assert (listed, tagged.startswith("error")) == ("work\npkg\n[exit status 0]", True)
+
+
+async def test_clean_up_and_pruning_keep_uncommitted_work(fleet, model, clock):
+    cast(model, trunk=[calls("write", file_path="draft", content="precious")])
+    trunk = await fleet.run(worktree=True)
+    clock.advance(100)
+    assert (await fleet.call("prune", older_than=0))["kept"] == [trunk["worktree"]["path"]]
+    assert Path(trunk["cwd"], "draft").read_text() == "precious"
+
+
+async def test_a_tidied_worktree_comes_back_with_its_agent_and_goes_for_good_when_that_is_pruned(fleet, model, clock):
+    cast(model, trunk=[bash("echo new > b; git add b; git commit -qm mine; git tag kept"), says("one"), bash("cat b")])
+    id = (await fleet.run(worktree=True))["id"]
+    assert branches(fleet) == []
+    await fleet.call("prune", older_than=1_000)
+    await fleet.call("message", id=id, text="again")
+    await fleet.wait(id)
+    assert results(model)[-1] == "new\n[exit status 0]"
+    clock.advance(100)
+    await fleet.call("prune", older_than=0)
+    assert os.listdir(fleet.state / "worktrees") == []
