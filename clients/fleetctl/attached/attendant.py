@@ -6,7 +6,7 @@ from contextlib import suppress
 from fleetctl.attached.board import Board
 from fleetctl.attached.desk import Desk
 from fleetctl.attached.display import Display
-from fleetctl.attached.racing import first_of as first_of
+from fleetctl.attached.racing import first_of
 from fleetd.protocol.agents import Agent, State
 from fleetd.protocol.events import StateEvent
 from fleetd_client.async_client import AsyncClient

@@ -192,4 +192,7 @@ class View:
             return "Ctrl-C interrupts" if agent.kind is Kind.CHAT else "Ctrl-D leaves"
         if self._changed:
             return f"{wording.plural(len(self._changed), 'file')} changed: /diff"
-        return "a message revives it" if agent.state is State.ENDED else "/help"
+        if agent.state is not State.ENDED:
+            return "/help"
+        parent = self.board.agents.get(agent.parent or "")
+        return "/branch goes on from here" if parent and parent.state is State.ENDED else "a message revives it"
