@@ -1,5 +1,7 @@
 """The owner's one inbox of approvals."""
 
+import re
+
 from fleetd.fleet import approvals
 from fleetd.fleet.gates import Gate
 from fleetd.ops.operation import Operation, Request, Via
@@ -7,6 +9,8 @@ from fleetd.protocol.agents import Approval
 from fleetd.protocol.errors import Code, FleetError
 from fleetd.protocol.params import Approve, Params
 from fleetd.protocol.results import Approvals, Empty
+
+_CARD_ID = re.compile(r"[a-z][2-9][a-z2-9]{4}-[0-9]+")
 
 
 def _pending(request: Request) -> list[Approval]:
@@ -21,11 +25,14 @@ async def list_approvals(request: Request, params: Params) -> Approvals:
 
 async def approve(request: Request, params: Approve) -> Empty:
     cards = _pending(request)
-    matches = [card for card in cards if params.id in (card.id, card.agent, card.path[-1])]
-    matches = matches or [card for card in cards if card.agent.startswith(params.id)]
-    if len(matches) != 1:
-        problem = "matches more than one card" if matches else "is not a pending card; it may have been answered"
-        raise FleetError(Code.NO_SUCH_AGENT, f"{params.id!r} {problem}: `approvals` lists them")
+    if _CARD_ID.fullmatch(params.id):  # a model names its workers, and must not catch a yes meant for another card
+        matches = [card for card in cards if card.id == params.id]
+    else:
+        agent = request.find(params.id)[1]
+        matches = [card for card in cards if card.agent == agent.id]
+    if not matches:
+        why = f"{params.id!r} is not a pending card, and may have been answered: `approvals` lists them"
+        raise FleetError(Code.NO_SUCH_AGENT, why)
     tree, agent = request.runtime.roster.get(matches[0].agent)
     note = params.text and request.runtime.credentials.scrub(params.text)
     approvals.answer(tree, agent, allow=params.allow, note=note, always=params.always)

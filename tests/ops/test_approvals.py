@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from fleetd.ops import shell
+from fleetd_scripted import says
 from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
 from tests.support.playing import bash, cast, hire, next_card, play, results
@@ -44,6 +45,17 @@ async def test_one_yes_runs_one_command_once_and_a_no_carries_its_reason(fleet, 
     await fleet.wait(trunk)
     assert runs(fleet) == 1
     assert results(model)[1] == "error: Not run: the owner said no. Their reason: once is enough"
+
+
+async def test_an_agent_named_after_another_card_cannot_catch_the_yes_for_it(fleet, model):
+    model.script = lambda request: says("ok") if request.step else OUTSIDE
+    first = await fleet.spawn()
+    card = await next_card(fleet)
+    await fleet.call("agent_cancel", id=first)
+    await fleet.spawn(name=card["id"])
+    pending = await next_card(fleet)
+    assert "not a pending card" in (await fleet.refusal("approve", id=card["id"], allow=True)).message
+    assert (await fleet.call("approvals"))["approvals"] == [pending]
 
 
 async def test_always_covers_that_exact_command_in_that_tree(fleet, model):
