@@ -62,9 +62,14 @@ class Tree:
         return self.agents[self.id]
 
     @property
+    def in_turn(self) -> bool:
+        """Whether an agent owes work, or a worker is waited for."""
+        return bool(self.busy or self.workers or (self.trunk.kind is Kind.WORKER and self.trunk.live))
+
+    @property
     def at_rest(self) -> bool:
-        """Whether the turn is over: nothing works, and no worker is waited for."""
-        return not (self.busy or self.working or self.workers or (self.trunk.kind is Kind.WORKER and self.trunk.live))
+        """Whether the turn is over, and its last task has ended."""
+        return not (self.in_turn or self.working)
 
     def now(self) -> float:
         """The tree's own clock, which ceilings are measured on."""

@@ -64,7 +64,7 @@ class Announcer:
         elif agent.outcome is not None and before.state is not State.ENDED:
             spend = {"steps": agent.steps, "tokens": agent.spent.tokens}
             log.info(agent.outcome.value, agent=agent.id, name=agent.name, error=agent.error, **spend)
-            if agent.parent is None:
+            if agent.parent is None and (agent.turns or agent.subtree_spent.tokens):  # an unused tree is no news
                 self._notifier.notify(Occasion.ENDED, info, agent.error or agent.outcome.value)
         elif agent.parent is None and now.pause is not None and before.pause is None:
             log.warning("paused", agent=agent.id, name=agent.name, why=now.pause.message)

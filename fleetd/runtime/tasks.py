@@ -1,7 +1,7 @@
 """Owners for background work, so that no task is lost or fails in silence."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 import structlog
@@ -32,13 +32,3 @@ class Background:
             for task in self.tasks:
                 task.cancel()
             await asyncio.wait(self.tasks)
-
-
-async def to_the_end(work: Awaitable[T]) -> T:
-    """A cancel waits until the work is over. For work that must not be left half done, or running in a thread."""
-    future = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        await asyncio.gather(future, return_exceptions=True)
-        raise

@@ -10,7 +10,6 @@ import structlog
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Changes, Tree
-from fleetd.protocol.agents import Kind
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
 from fleetd.workspace import worktrees
@@ -61,8 +60,7 @@ class Workplaces:
             if agent.id in self._scratch and not agent.live and agent.id not in tree.working:
                 self._discard_scratch(agent.id)
         # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
-        goes_on = tree.busy or tree.workers or (tree.trunk.kind is Kind.WORKER and tree.trunk.live)
-        if goes_on or tree.id in self.wrapping_up or self._runtime.closing.is_set():
+        if tree.in_turn or tree.id in self.wrapping_up or self._runtime.closing.is_set():
             return
         if tree.record.snapshots or tree.id in self._servers or _vacant_worktrees(tree):
             self.wrapping_up.add(tree.id)

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from fleetd.protocol.errors import over_limit
 from fleetd.workspace import bubblewrap
-from fleetd.workspace.bubblewrap import sandbox_problem as sandbox_problem
 from fleetd.workspace.caches import mount_caches
 from fleetd.workspace.command import Command
 from fleetd.workspace.confine import hidden_within
