@@ -33,6 +33,7 @@ from fleetd.systemd import Systemd
 
 CANNOT_START, ALREADY_RUNNING = 1, 3
 _OPEN_FILES = 65_536
+_YOUNG_OBJECTS = 10_000  # with the usual 700, a burst of agents is walked again and again as it grows
 log = structlog.get_logger()
 
 
@@ -102,6 +103,7 @@ def main() -> None:
     parser.parse_args()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         uvloop.run(_serve(Systemd()))
     except (instance.AlreadyRunning, FleetError, OSError) as error:

@@ -1,6 +1,7 @@
 """The file tools."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from fleetd.runtime.session import ToolResult
 from fleetd.workspace import files, reading, search
 from fleetd.workspace.confine import Workspace, locate_writable
 from fleetd.workspace.processes import despite_cancellation
+from fleetd.workspace.quick import is_quick
 
 SEARCH_TIMEOUT = 20.0
 _EVENT_CHARS = 100_000
@@ -60,8 +62,13 @@ def _workspace(request: Request) -> Workspace:
 
 
 async def read(request: Request, params: Read) -> ToolResult:
-    arguments = (_workspace(request), params.file_path, max(params.offset, 1), params.limit)
-    found = await asyncio.get_running_loop().run_in_executor(None, reading.read, *arguments)
+    workspace = _workspace(request)
+    arguments = (workspace, params.file_path, params.offset, params.limit)
+    # The loop waits for the journal's disk at every step anyway.
+    if is_quick(os.path.join(workspace.root, params.file_path), request.runtime.journal.device):
+        found = reading.read(*arguments)
+    else:
+        found = await asyncio.to_thread(reading.read, *arguments)
     image = (found.image.media_type, found.image.data) if found.image else None
     return ToolResult(found.text, image=image, saw=(found.path, found.stamp))
 

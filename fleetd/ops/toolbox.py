@@ -1,9 +1,11 @@
 """The table as a model meets it: a tool list, and a result for every call."""
 
+from functools import cache
+
 import structlog
 
 from fleetd.fleet.findings import as_text
-from fleetd.fleet.gates import caller_for
+from fleetd.fleet.gates import Gate, caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Preamble, ToolSpec
@@ -26,8 +28,7 @@ class Tools:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
 
-    def _view(self, tree: Tree, agent: AgentRecord) -> dict[str, Operation]:
-        gates = caller_for(tree, agent).gates
+    def _view(self, tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:
         view = view_of(gates, Via.TOOL)
         if not tree.record.mcp_tools:
             return view
@@ -37,16 +38,15 @@ class Tools:
         return await mcp_tools.discover(self._supervisor, tree)
 
     def preamble(self, tree: Tree, agent: AgentRecord) -> Preamble:
-        view = self._view(tree, agent).values()
-        specs = [ToolSpec(op.name, op.description, op.input_schema or tool_schema(op.params)) for op in view]
-        return Preamble.of(SYSTEM_PROMPT, specs)
+        gates = caller_for(tree, agent).gates
+        return _preamble_of(self._view(tree, gates)) if tree.record.mcp_tools else _usual_preamble(gates)
 
     async def run(self, session: Session, call: Call) -> ToolResult:
         try:
-            op = self._view(session.tree, session.agent).get(call.name)
+            op = self._view(session.tree, session.caller.gates).get(call.name)
             if op is None:
                 raise invalid(f"there is no tool named {call.name}: use the tools that you were given")
-            request = Request(self._supervisor, caller_for(session.tree, session.agent), call=call)
+            request = Request(self._supervisor, session.caller, call=call)
             result = await op.handler(request, checked(call.input, op.params))
         except JournalError:
             raise
@@ -58,3 +58,13 @@ class Tools:
         if isinstance(result, ToolResult):
             return result
         return ToolResult(as_text(op.for_model(result) if op.for_model else result))
+
+
+def _preamble_of(view: dict[str, Operation]) -> Preamble:
+    specs = [ToolSpec(op.name, op.description, op.input_schema or tool_schema(op.params)) for op in view.values()]
+    return Preamble.of(SYSTEM_PROMPT, specs)
+
+
+@cache
+def _usual_preamble(gates: frozenset[Gate]) -> Preamble:
+    return _preamble_of(view_of(gates, Via.TOOL))

@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from fleetd.fleet import mail, states
+from fleetd.fleet.gates import caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Conversation, Preamble
@@ -43,6 +44,7 @@ class Session:
 
     def __init__(self, runtime: Runtime, tree: Tree, agent: AgentRecord) -> None:
         self.runtime, self.tree, self.agent = runtime, tree, agent
+        self.caller = caller_for(tree, agent)
         self.in_flight = False  # stopping now would waste money or cut a command short
         self._on_hold = 0.0
         self._holds = 0

@@ -81,6 +81,7 @@ class Supervisor:
         """Whatever goes wrong in here fails this agent, and nothing else."""
         runtime, tree, agent = self.runtime, session.tree, session.agent
         try:
+            await runtime.transport.ready()  # so that after a start the socket answers before conversations load
             await self.workplaces.enter(tree, agent)
             await run_agent(session, self.toolbox, self._attempts)
         except JournalError:

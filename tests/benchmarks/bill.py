@@ -38,7 +38,9 @@ def run(api):
         table(title, ["Steps of each child", "Same tools as the parent", "Children out of fuel"], shares)
         bills = {
             "fleetd": billed(api, lambda: until_paused(rig)),
-            "pydantic-ai": billed(api, lambda: rig.peer("pydantic-ai", prompt=job(100), agents=WORKERS, limit=LIMIT)),
+            "pydantic-ai": billed(
+                api, lambda: rig.peer("pydantic-ai, tuned", prompt=job(100), agents=WORKERS, limit=LIMIT)
+            ),
         }
         rows = [[name, f"{bill['tokens']:,}", f"{bill['tokens'] / LIMIT:.0%}"] for name, bill in bills.items()]
         table("A limit of 50,000 tokens under 8 parallel workers", ["Runner", "Tokens billed", "Of the limit"], rows)

@@ -18,9 +18,10 @@ from tests.support.daemon import BIN, KEY
 REPO = Path(__file__).parents[2]
 ROOMY = {"max_tree_tokens": 10**11, "max_tree_usd": 10**8, "max_steps": 5_000, "ceiling": 86_400}
 PEERS = {
-    "bare aiohttp": (sys.executable, "bare_loop.py"),
-    "agno": (REPO / ".cache/bench/agno/bin/python", "agno_loop.py"),
-    "pydantic-ai": (REPO / ".cache/bench/pydantic-ai/bin/python", "pydantic_ai_loop.py"),
+    "bare aiohttp": (sys.executable, "bare_loop.py", True),
+    "agno": (REPO / ".cache/bench/agno/bin/python", "agno_loop.py", False),
+    "agno, tuned": (REPO / ".cache/bench/agno/bin/python", "agno_loop.py", True),
+    "pydantic-ai, tuned": (REPO / ".cache/bench/pydantic-ai/bin/python", "pydantic_ai_loop.py", True),
 }
 
 
@@ -116,8 +117,8 @@ class Bench:
         assert done.returncode == 0, done.stderr
 
     def peer(self, name, **order):
-        python, script = PEERS[name]
-        command = [python, Path(__file__).parent / "peers" / script, json.dumps(order)]
+        python, script, tuned = PEERS[name]
+        command = [python, Path(__file__).parent / "peers" / script, json.dumps({**order, "tuned": tuned})]
         done = subprocess.run(command, env=self.env, cwd=self.work, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout.splitlines()[-1])["cpu"]

@@ -1,18 +1,19 @@
 """Faults below the level of HTTP, from a server that writes whatever bytes it is given."""
 
 import asyncio
+import gzip
 from contextlib import asynccontextmanager
 
 import pytest
 
-from fleetd.model import transport as transport_module
+from fleetd.model import sdk
 from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
 from fleetd.model.failures import Remedy
 from fleetd.model.prices import ModelSettings
 from fleetd.model.stream import Response
 from fleetd.model.transport import Transport
-from fleetd_scripted import ScriptedModel, events
+from fleetd_scripted import ScriptedModel, events, says
 from fleetd_scripted.script import Bill
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -79,7 +80,7 @@ async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer):
 
 
 async def test_an_upload_that_is_not_taken_is_a_stall_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(transport_module, "_CONNECT_TIMEOUT", 1)
+    monkeypatch.setattr(sdk, "CONNECT_TIMEOUT", 1)
     response = await attempt(tmp_path, b"", hang_up=False, stall_timeout=0.1, body=b"{" + b" " * 30_000_000)
     assert "stalled" in response.failure.reason
 
@@ -102,3 +103,38 @@ async def test_a_model_that_could_not_be_described_is_asked_about_again(tmp_path
             clock.advance(61)
             described = await catalog.model("local", ModelSettings(), clock.today())
     assert (described.window, described.shows_thinking) == (50_000, True)
+
+
+@pytest.mark.parametrize(("no_proxy", "complete"), [("", True), ("127.0.0.1", False)])
+async def test_a_request_goes_through_the_proxy_of_the_environment(tmp_path, monkeypatch, no_proxy, complete):
+    async def relay(reader, writer):
+        asked.append(await reader.readuntil(b"{"))
+        writer.write(STREAM + chunk(WHOLE) + chunk(b""))
+        writer.close()
+
+    asked, response = [], Response(lambda *piece: None, lambda: None)
+    async with ScriptedModel().serving() as closed:
+        pass
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv("http_proxy", f"me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", no_proxy)
+        async with transport_to(f"{closed}/prefix", tmp_path) as transport:
+            await transport.send(b"{}", response)
+    assert response.complete is complete
+    wanted = (f"POST {closed}/prefix/v1/messages ".encode(), b"Basic bWU6c2VjcmV0")
+    assert [all(part in head for part in wanted) for head in asked] == [True] * complete
+
+
+async def test_a_compressed_error_is_read_and_a_redirect_is_not_followed(tmp_path):
+    body = gzip.compress(b'{"error": {"message": "moved"}}')
+    head = b"HTTP/1.1 307 Moved\r\nlocation: /v2\r\ncontent-encoding: gzip\r\ncontent-length: %d\r\n\r\n" % len(body)
+    response = await attempt(tmp_path, head + body, hang_up=True)
+    assert (response.billable, response.failure.remedy) == (False, Remedy.NONE)
+    assert "307: moved" in response.failure.reason
+
+
+async def test_a_stream_that_trickles_arrives_whole(fleet, model):
+    text = "one word at a time, " * 10
+    model.script = lambda request: says(text, pace=0.002, piece=5, calls=[] if request.step else [("agents", {})])
+    trunk = await fleet.run()
+    assert (trunk["result"], trunk["steps"], trunk["spent"]["assumed"]) == (text, 2, 0)

@@ -1,4 +1,4 @@
-"""agno, on the SDK's fastest HTTP client."""
+"""agno: as it comes, or tuned, with uvloop and the SDK's aiohttp client. All its agents share one client."""
 
 import anthropic
 import harness
@@ -7,7 +7,8 @@ from agno.models.anthropic import Claude
 
 
 async def set_up(job):
-    client = anthropic.AsyncAnthropic(http_client=anthropic.DefaultAioHttpClient(), open_telemetry=False)
+    http = anthropic.DefaultAioHttpClient() if job["tuned"] else None
+    client = anthropic.AsyncAnthropic(http_client=http, open_telemetry=False)
 
     async def run(prompt):
         agent = Agent(model=Claude(id=harness.MODEL, async_client=client), tools=[harness.read], telemetry=False)

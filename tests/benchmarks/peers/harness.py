@@ -32,4 +32,4 @@ def main(set_up):
         await asyncio.gather(*(run(job["prompt"]) for _ in range(job["agents"])))
         print(json.dumps({"cpu": time.process_time() - start}), flush=True)
 
-    uvloop.run(measure())
+    (uvloop if job["tuned"] else asyncio).run(measure())

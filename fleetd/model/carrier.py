@@ -1,0 +1,82 @@
+"""The HTTP client under the SDK. It hands each request straight to aiohttp, and lets a stream be read from there."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+CONNECT_TIMEOUT = 10.0
+_KEEP_ALIVE = 60.0  # longer than most tool calls, so that a step seldom pays for a TLS handshake
+_GULP = 0.05
+_BRISK_READS = 4
+_TRICKLE_BYTES = 8192
+
+
+class Carrier(httpx2.AsyncClient):
+    def __init__(self) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport())
+        # A limit of 0 is none: trees do not compete, not even for connections.
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, ssl=httpx2.create_ssl_context())
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._route = lru_cache(16)(_route)
+
+    def build_request(self, method: str, url: httpx2.URL | str, **parts: Any) -> httpx2.Request:
+        """The SDK has made the whole request, so there is nothing of this client's to merge into it."""
+        extensions = {"body": parts.get("content"), "stall": parts["timeout"].read}
+        return httpx2.Request(method, url, headers=parts["headers"], stream=_NO_BODY, extensions=extensions)
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """The body of a successful POST is left for `chunks`. Any other is read here."""
+        url, proxy = self._route(str(request.url))
+        answer = await self._session.request(
+            request.method,
+            url,
+            headers=request.headers.multi_items(),
+            data=request.extensions["body"],
+            proxy=proxy,
+            allow_redirects=False,  # the key goes to the base URL, and nowhere else
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=request.extensions["stall"]),
+        )
+        if request.method == "POST" and answer.status == 200:
+            return httpx2.Response(200, request=request, stream=_NO_BODY, extensions={"answer": answer})
+        body = b""
+        async with answer:
+            with suppress(aiohttp.ClientError):  # the status of an error counts, even if its body is cut
+                body = await answer.read()
+        headers = [pair for pair in answer.raw_headers if pair[0].lower() != b"content-encoding"]
+        return httpx2.Response(answer.status, headers=headers, content=body, request=request)
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+_NO_BODY = httpx2.ByteStream(b"")
+
+
+def _route(address: str) -> tuple[URL, URL | None]:
+    """The address, and the proxy that the environment names for it."""
+    url, proxies = URL(address, encoded=True), getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
+        return url, None
+    return url, URL(proxy if "://" in proxy else f"http://{proxy}")
+
+
+async def chunks(answer: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
+    """A stream that trickles is read in gulps, because waking up for each event costs far more than decoding it."""
+    reads = 0
+    while chunk := await answer.content.readany():
+        yield chunk
+        reads += 1
+        if reads >= _BRISK_READS and len(chunk) < _TRICKLE_BYTES and (link := answer.connection) and link.transport:
+            transport = link.transport
+            transport.pause_reading()
+            await asyncio.sleep(_GULP)
+            if not transport.is_closing():
+                transport.resume_reading()
