@@ -7,7 +7,7 @@ import stat
 import time
 from contextlib import ExitStack, suppress
 
-from fleetd.protocol.places import socket_address
+from fleetd.protocol.places import socket_address, socket_lock
 from fleetd.rpc.listeners import listen
 from fleetd.runtime.settings import Places
 
@@ -27,7 +27,7 @@ def claim(places: Places, held: ExitStack, *, activated: bool) -> None:
     if not os.stat(places.state).st_mode & stat.S_ISVTX:
         os.chmod(places.state, 0o700)
     held.callback(os.close, _lock(os.path.join(places.state, "lock"), f"the state folder {places.state}"))
-    held.callback(os.close, _lock(f"{places.socket}.lock", f"the socket {places.socket}"))
+    held.callback(os.close, _lock(socket_lock(places.socket), f"the socket {places.socket}"))
 
 
 def open_socket(places: Places, held: ExitStack) -> socket.socket:

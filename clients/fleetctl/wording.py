@@ -2,6 +2,7 @@
 
 from fleetctl import sanitise
 from fleetctl.screen import CYAN, DIM, GREEN, PLAIN, RED, YELLOW
+from fleetd.protocol.money import dollars
 from fleetd_client.wire import Json
 
 _COLOURS = {"running": CYAN, "queued": DIM, "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
@@ -13,18 +14,13 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def cost(usd: float) -> str:
-    """Under a dollar, cents would hide most of a step's price."""
-    return f"${usd:,.2f}" if usd >= 1 or usd == round(usd, 2) else f"${usd:.4f}"
-
-
 def spend(spent: Json) -> str:
     """A model with no known price has no dollars to show."""
     notes = [
         f"{spent[key]:,} {word}" for key, word in (("cached", "more cached"), ("assumed", "assumed")) if spent[key]
     ]
     tokens = plural(spent["tokens"], "token") + (f" ({', '.join(notes)})" if notes else "")
-    return f"{cost(spent['usd'])}, {tokens}" if spent["usd"] else tokens
+    return f"{dollars(spent['usd'])}, {tokens}" if spent["usd"] else tokens
 
 
 def state(agent: Json) -> tuple[str, str]:
@@ -41,5 +37,5 @@ def who(agent: Json) -> str:
 def resume_command(agent: Json) -> str:
     pause = agent.get("pause") or {}
     tokens = f" --add-tokens {pause['add_tokens']}" if pause.get("add_tokens") else ""
-    dollars = f" --add-usd {pause['add_usd']:.2f}" if pause.get("add_usd") else ""
-    return f"fleetctl resume {agent['tree']}{tokens}{dollars}"
+    usd = f" --add-usd {pause['add_usd']:.2f}" if pause.get("add_usd") else ""
+    return f"fleetctl resume {agent['tree']}{tokens}{usd}"

@@ -15,7 +15,8 @@ class Endpoint:
 
     def __init__(self, path: str | os.PathLike[str] | None, *, start: bool, patience: float) -> None:
         self.path = places.socket_path() if path is None else os.path.abspath(path)
-        usual = self.path == places.socket_path() and not _is_an_agents(self.path)
+        # A daemon started on an ended guest's socket would make its program the owner.
+        usual = self.path == places.socket_path() and not places.is_agents_socket(self.path)
         self.may_start = start and usual and not os.environ.get("FLEETD_AGENT")
         self.patience = patience
         self.answered = False
@@ -47,9 +48,3 @@ class Endpoint:
         from fleetd_client.launch import start_daemon  # Only a cold start pays for importing subprocess.
 
         start_daemon(self.answers)
-
-
-def _is_an_agents(path: str) -> bool:
-    """Agents' sockets lie in `SOCKET.d`. A daemon started on an ended guest's would make its program the owner."""
-    folder = os.path.dirname(path)
-    return folder.endswith(".d") and os.path.exists(f"{folder.removesuffix('.d')}.lock")

@@ -2,9 +2,9 @@
 
 from msgspec.structs import asdict, replace
 
-from fleetd.fleet.wallet import dollars
 from fleetd.protocol.agents import LimitChoices, Limits
 from fleetd.protocol.durations import format_duration
+from fleetd.protocol.money import dollars
 from fleetd.protocol.results import WorstCase
 
 

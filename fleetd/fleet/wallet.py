@@ -10,6 +10,7 @@ from fleetd.fleet.records import PICO, AgentRecord, Cost, Reservation
 from fleetd.fleet.tree import Ask, Tree
 from fleetd.protocol.agents import Budget, Pause
 from fleetd.protocol.errors import invalid
+from fleetd.protocol.money import dollars
 
 
 class Day:
@@ -130,11 +131,6 @@ def resume(tree: Tree, add_tokens: int = 0, add_usd: float = 0.0, add_spawns: in
     )
     tree.record.pause = None
     tree.touch_all()
-
-
-def dollars(amount: float) -> str:
-    """Cents, or more digits where cents would hide a difference."""
-    return f"${amount:,.2f}" if amount >= 1 or amount == round(amount, 2) else f"${amount:.4f}"
 
 
 def _pause(tree: Tree, empty: list[_Purse], wanted: Reservation) -> Pause:

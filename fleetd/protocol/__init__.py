@@ -1,6 +1,6 @@
 """What the daemon and its clients agree on.
 
-`errors`, `places`, `durations` and `toolchain` load no third-party package, so that quick commands can use them.
+`errors`, `places`, `sizes`, `durations`, `money` and `toolchain` load no third-party package, for quick commands.
 """
 
 VERSION = "0.1.0"

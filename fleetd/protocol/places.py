@@ -32,6 +32,20 @@ def socket_path() -> str:
     return os.path.join(state_dir(), "run", "fleetd.sock")
 
 
+def agent_sockets(socket: str) -> str:
+    """The folder of the sockets that belong to one agent each."""
+    return f"{socket}.d"
+
+
+def socket_lock(socket: str) -> str:
+    return f"{socket}.lock"
+
+
+def is_agents_socket(path: str) -> bool:
+    main = os.path.dirname(path).rpartition(".")[0]
+    return os.path.dirname(path) == agent_sockets(main) and os.path.exists(socket_lock(main))
+
+
 def key_file(state: str) -> str:
     """Where `fleetctl login` keeps the API key."""
     return os.path.join(state, "api-key")

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from fleetd.model.prices import ModelSettings
+from fleetd.protocol import places
 from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
 from fleetd.protocol.params import McpServer, ModelName, Span
 from fleetd.workspace.rules import Rule, parse_rule
@@ -52,4 +53,4 @@ class Places(Struct, frozen=True):
 
     @property
     def agent_sockets(self) -> str:
-        return f"{self.socket}.d"
+        return places.agent_sockets(self.socket)

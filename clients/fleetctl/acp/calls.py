@@ -10,6 +10,7 @@ from fleetctl.acp import markdown
 from fleetctl.acp.thread import text_block
 from fleetctl.attached.board import state_of
 from fleetd.protocol.agents import Agent, Outcome, State
+from fleetd.protocol.money import dollars
 from fleetd.protocol.results import Changes
 
 _KINDS: dict[str, schema.ToolKind] = {
@@ -60,7 +61,7 @@ def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | sche
     """One row for the worker's whole life. `path` lists names from the chat's own worker down."""
     word = state_of(agent)[0]
     doing = sanitise.one_line(agent.action) if agent.state is State.RUNNING and agent.action else word
-    spent = wording.cost(agent.spent.usd) if agent.spent.usd else wording.plural(agent.spent.tokens, "token")
+    spent = dollars(agent.spent.usd) if agent.spent.usd else wording.plural(agent.spent.tokens, "token")
     bill = f"{wording.plural(agent.steps, 'step')}, {spent}"
     fields: dict[str, Any] = {"tool_call_id": f"worker-{agent.id}", "title": f"Worker {path} ({bill}): {doing}"}
     if agent.state is State.ENDED:

@@ -14,6 +14,7 @@ from fleetctl.attached.racing import first_of
 from fleetctl.screen import Screen
 from fleetd.protocol.agents import Approval, Need, Pause
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.money import dollars
 from fleetd_client.async_client import AsyncClient
 
 _TITLE_CHARS = 60
@@ -81,7 +82,7 @@ async def put_approval(
 async def ask_top_up(thread: Thread, pause: Pause, over: Coroutine[Any, Any, None]) -> bool | None:
     """None if `over` came first, because the tree was resumed or stopped from elsewhere."""
     amounts = [wording.plural(pause.add_tokens, "token")] if pause.add_tokens else []
-    amounts += [wording.cost(pause.add_usd)] if pause.add_usd else []
+    amounts += [dollars(pause.add_usd)] if pause.add_usd else []
     offer = f"Add {' and '.join(amounts)}"
     row: dict[str, Any] = {
         "tool_call_id": f"top-up-{new_id()}",

@@ -10,6 +10,7 @@ from fleetctl.layout import cells, clip
 from fleetctl.screen import DIM, PLAIN, RED, STDERR, YELLOW
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
+from fleetd.protocol.money import dollars
 from fleetd_client.feed import Event
 
 _LINE = 200
@@ -43,7 +44,7 @@ class Lines:
             return
         text, colour = told
         spent = board.tree_spent
-        total = f"{wording.cost(spent.usd) if spent.usd else f'{spent.tokens:,} tok' if spent.tokens else '':>8}"
+        total = f"{dollars(spent.usd) if spent.usd else f'{spent.tokens:,} tok' if spent.tokens else '':>8}"
         agent = board.agents.get(event.agent)
         name = clip(sanitise.one_line(agent.name), _NAME) if agent else event.agent
         room = (STDERR.width or _LINE) - len(total) - cells(name) - 4

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from fleetctl import layout, sanitise, screen, wording
+from fleetctl import layout, sanitise, screen
 from fleetctl.attached.board import Board
 from fleetctl.attached.display import Lines
 from fleetctl.batch.ledger import Item, Row
@@ -14,6 +14,7 @@ from fleetctl.layout import clip
 from fleetctl.screen import CYAN, RED, STDERR, STDOUT
 from fleetd.protocol.agents import Agent, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.events import RetryEvent, StateEvent
+from fleetd.protocol.money import dollars
 from fleetd_client.feed import Event
 
 _BAR = 30
@@ -113,7 +114,7 @@ class Progress(Lines):
             return
         finished, width = len(self.done) + len(self.failed), (STDERR.width or 80) - 1
         words = f" {finished:,}/{self._total:,}" + (f", {len(self.failed):,} failed" if self.failed else "")
-        words += f", {wording.cost(self._spent.usd)}" if self._spent.usd else ""
+        words += f", {dollars(self._spent.usd)}" if self._spent.usd else ""
         words += f", {self._spent.tokens:,} tokens"
         length = min(max(width - len(words), 5), _BAR)
         bar = layout.bar(finished / self._total, length, STDERR, CYAN)

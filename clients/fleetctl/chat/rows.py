@@ -5,6 +5,7 @@ from fleetctl.chat import markdown
 from fleetctl.chat.prompt import MARK
 from fleetctl.layout import clip, wrap
 from fleetctl.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
+from fleetd.protocol.money import dollars
 from fleetd.protocol.results import Source
 
 _INDENT = "  "
@@ -65,4 +66,4 @@ def remark(text: str, colour: str = DIM) -> list[str]:
 
 def amount(usd: float, tokens: int) -> str:
     """A model with no known price has no dollars to show."""
-    return wording.cost(usd) if usd else wording.plural(tokens, "token")
+    return dollars(usd) if usd else wording.plural(tokens, "token")

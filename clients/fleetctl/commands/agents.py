@@ -7,6 +7,7 @@ from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser
 from fleetctl.screen import DIM
 from fleetd.protocol.durations import format_duration
+from fleetd.protocol.money import dollars
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
@@ -67,7 +68,7 @@ def _row(agent: Json, branches: str) -> list[layout.Cell]:
         str(agent["fuel"]),
         str(agent["steps"]),
         f"{spent['tokens']:,}",
-        wording.cost(spent["usd"]) if spent["usd"] else "-",
+        dollars(spent["usd"]) if spent["usd"] else "-",
         format_duration(max(round(time.time() - agent["created"]), 0)),
         (sanitise.one_line(doing[:200]), DIM),
     ]

@@ -7,6 +7,7 @@ from fleetctl import layout, sanitise, screen, tree_flags, wording
 from fleetctl.exits import Exit, Failure
 from fleetctl.parsing import Args, Parser
 from fleetd.protocol.durations import format_duration
+from fleetd.protocol.money import dollars
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -40,11 +41,11 @@ def run(args: Args) -> Exit:
         ("agents", f"{worst['agents']:,}, in {wording.plural(worst['generations'], 'generation')}"),
         ("requests", f"{worst['requests']:,}"),
         ("tokens", f"{worst['tokens']:,}"),
-        ("dollars", "unknown: the model has no price" if worst["usd"] is None else wording.cost(worst["usd"])),
+        ("dollars", "unknown: the model has no price" if worst["usd"] is None else dollars(worst["usd"])),
         ("time", format_duration(worst["seconds"])),
     ]
     if worst["daily_usd"] is not None:
-        totals.append(("each day", f"{wording.cost(worst['daily_usd'])} for all trees together"))
+        totals.append(("each day", f"{dollars(worst['daily_usd'])} for all trees together"))
     screen.out(layout.pairs([(f"  {label}", value) for label, value in totals]))
     return Exit.DONE
 
@@ -54,4 +55,4 @@ def _value(key: str, value: float | None) -> str:
         return "none"
     if key == "ceiling":
         return format_duration(value)
-    return wording.cost(value) if key == "max_tree_usd" else f"{value:,}"
+    return dollars(value) if key == "max_tree_usd" else f"{value:,}"

@@ -4,6 +4,7 @@ from fleetctl import layout, sanitise, screen, wording
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, count
 from fleetctl.screen import BOLD
+from fleetd.protocol.money import dollars
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
@@ -39,11 +40,11 @@ def run(args: Args) -> Exit:
     if assumed := usage["total"]["spent"]["assumed"]:
         screen.out(f"{assumed:,} of these tokens are assumed, for requests that were cut off.")
     if usage["daily_usd"] is not None:
-        screen.out(f"Today: {wording.cost(usage['today_usd'])} of the daily {wording.cost(usage['daily_usd'])}.")
+        screen.out(f"Today: {dollars(usage['today_usd'])} of the daily {dollars(usage['daily_usd'])}.")
     return Exit.DONE
 
 
 def _figures(row: Json) -> list[str]:
     spent = row["spent"]
     counts = [f"{number:,}" for number in (row["requests"], spent["tokens"], spent["cached"])]
-    return [*counts, f"{row['cache_share']:.0%}", wording.cost(spent["usd"])]
+    return [*counts, f"{row['cache_share']:.0%}", dollars(spent["usd"])]

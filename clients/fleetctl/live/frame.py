@@ -9,6 +9,7 @@ from fleetctl.layout import Cell, cells, clip
 from fleetctl.live.folding import choose
 from fleetctl.screen import CYAN, DIM, PLAIN, YELLOW, Screen
 from fleetd.protocol.agents import Agent, Kind, Spend, State, WaitingFor
+from fleetd.protocol.money import dollars
 
 _COLUMNS = ("ID", "AGENT", "STATE", "FUEL", "STEPS", "TOKENS", "SPENT", "DOING")
 _FIGURES = _COLUMNS[3:7]
@@ -53,7 +54,7 @@ def wallet_bar(wallet: Wallet, on: Screen, width: int, elapsed: str = "") -> str
     share, length = wallet.share, min(_BAR, width // 5)
     words = [f"{spent.tokens:,} of {limits.max_tree_tokens:,} tokens"]
     if limits.max_tree_usd:
-        words.append(f"{wording.cost(spent.usd)} of {wording.cost(limits.max_tree_usd)}")
+        words.append(f"{dollars(spent.usd)} of {dollars(limits.max_tree_usd)}")
     nearest = words[share > spent.tokens / limits.max_tree_tokens]
     words += filter(None, [elapsed])
     while len(words) > 1 and length + 1 + len(" · ".join(words)) > width:
@@ -119,7 +120,7 @@ def _shortened(name: str, room: int) -> str:
 
 def _spent(spent: Spend) -> str:
     if spent.usd:
-        return f"${spent.usd:.4f}" if spent.usd < 1 else wording.cost(spent.usd)
+        return f"${spent.usd:.4f}" if spent.usd < 1 else dollars(spent.usd)
     return f"{spent.tokens:,} tok" if spent.tokens else "-"
 
 
