@@ -1,0 +1,4 @@
+.PHONY: live
+
+live: $(READY)
+	@$(BIN)/python -m tests.live.check
