@@ -81,10 +81,10 @@ class Bench:
         self.link = Link(self.socket, start=False)
         self.process = None
 
-    def start(self):
+    def start(self, command=(BIN / "fleetd",), **options):
         """Returns once `agents` has answered."""
         with (self.work.parent / "daemon.log").open("ab") as log:
-            self.process = subprocess.Popen([BIN / "fleetd"], env=self.env, stderr=log)
+            self.process = subprocess.Popen(command, env=self.env, stderr=log, **options)
         while not os.path.exists(self.socket):
             assert self.process.poll() is None, (self.work.parent / "daemon.log").read_text()
             time.sleep(0.002)
