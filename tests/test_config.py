@@ -28,12 +28,9 @@ def test_a_missing_or_empty_file_gives_the_defaults(read, tmp_path):
     assert read_settings(str(tmp_path / "no" / "file"), {}) == read("") == Settings()
 
 
-def test_the_manual_lists_every_key_and_its_examples_are_valid(read):
+def test_the_manual_lists_every_key():
     for table in (Settings, LimitChoices, AllowRules, ModelSettings, McpServer):
         assert [key for key in table.__struct_fields__ if not re.search(rf"[`\[]{key}[`.\]]", MANUAL)] == []
-    examples = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
-    assert examples
-    assert Settings() not in map(read, examples)
 
 
 @pytest.mark.parametrize("text", [ORDINARY, f"\ufeff{ORDINARY}", ORDINARY.replace("\n", " \t\r\n"), ORDINARY.strip()])

@@ -1,8 +1,8 @@
 import asyncio
 import json
-import re
 
 from fleetd_scripted import says
+from tests.docs import manual
 from tests.docs.protocol_page import PAGE, page
 from tests.support.programs import need
 
@@ -11,16 +11,10 @@ def test_the_page_is_what_the_table_gives():
     assert PAGE.read_text(encoding="utf-8") == page(), "docs/protocol.md is stale: run `make docs`"
 
 
-def test_every_link_on_the_page_has_its_heading():
-    text = page()
-    headings = {heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", text, re.MULTILINE)}
-    assert set(re.findall(r"\]\(#(.*?)\)", text)) <= headings
-
-
 async def test_the_socat_example_spawns_a_tree_and_prints_its_result(fleet, model):
     need("socat", "socat")
     model.script = lambda request: says("Hello!")
-    [example] = [block for block in re.findall(r"```sh\n(.*?)```", page(), re.DOTALL) if "socat" in block]
+    [example] = [block for block in manual.blocks("docs/protocol.md", "sh") if "socat" in block]
     shell = await asyncio.create_subprocess_exec(
         "sh", "-ec", example, env=fleet.env, cwd=fleet.work, stdout=asyncio.subprocess.PIPE
     )
