@@ -6,11 +6,6 @@ from tests.support.clock import FakeClock
 from tests.support.daemon import InProcess, Process
 
 
-def pytest_configure(config):
-    # aiohttp's advice for a body over 1 MB, which is silent outside tests. As an error it would fail the request.
-    config.addinivalue_line("filterwarnings", "ignore:Sending a large body directly:ResourceWarning")
-
-
 def pytest_asyncio_loop_factories(config, item):
     return {"uvloop": uvloop.new_event_loop}
 
