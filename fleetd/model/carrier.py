@@ -1,8 +1,9 @@
 """The HTTP client under the SDK. It hands each request straight to aiohttp, and lets a stream be read from there."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+import socket
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
@@ -10,6 +11,8 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx2
 from yarl import URL
+
+from fleetd.protocol.errors import wrong_state
 
 CONNECT_TIMEOUT = 10.0
 _KEEP_ALIVE = 60.0  # longer than most tool calls, so that a step seldom pays for a TLS handshake
@@ -21,8 +24,12 @@ _TRICKLE_BYTES = 8192
 class Carrier(httpx2.AsyncClient):
     def __init__(self) -> None:
         super().__init__(transport=httpx2.AsyncBaseTransport())
+        try:
+            trusted = httpx2.create_ssl_context()
+        except OSError as error:
+            raise wrong_state(f"cannot load the certificates that SSL_CERT_FILE names ({error})") from None
         # A limit of 0 is none: trees do not compete, not even for connections.
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, ssl=httpx2.create_ssl_context())
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, ssl=trusted)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
         self._route = lru_cache(16)(_route)
 
@@ -65,18 +72,47 @@ def _route(address: str) -> tuple[URL, URL | None]:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(f"{url.host}:{url.port}"):
         return url, None
-    return url, URL(proxy if "://" in proxy else f"http://{proxy}")
+    with suppress(ValueError):
+        if (way := URL(proxy if "://" in proxy else f"http://{proxy}")).scheme in ("http", "https"):
+            return url, way
+    raise ValueError(f"set {url.scheme}_proxy to an HTTP proxy, as in http://host:3128; SOCKS is not supported")
 
 
 async def chunks(answer: aiohttp.ClientResponse) -> AsyncGenerator[bytes, None]:
     """A stream that trickles is read in gulps, because waking up for each event costs far more than decoding it."""
-    reads = 0
-    while chunk := await answer.content.readany():
+    reads, chunk = 0, await answer.content.readany()
+    while chunk:
         yield chunk
         reads += 1
-        if reads >= _BRISK_READS and len(chunk) < _TRICKLE_BYTES and (link := answer.connection) and link.transport:
-            transport = link.transport
-            transport.pause_reading()
-            await asyncio.sleep(_GULP)
-            if not transport.is_closing():
-                transport.resume_reading()
+        transport = _transport_of(answer) if reads >= _BRISK_READS and len(chunk) < _TRICKLE_BYTES else None
+        with _gulp(transport) if transport else nullcontext():
+            chunk = await answer.content.readany()
+
+
+@contextmanager
+def _gulp(transport: asyncio.Transport) -> Iterator[None]:
+    """The kernel holds the bytes back. A paused TLS transport would lose them if the server hung up meanwhile."""
+    link = transport.get_extra_info("socket")
+
+    def wake_at(size: int) -> None:
+        if not transport.is_closing():
+            with suppress(OSError):
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+
+    wake_at(_TRICKLE_BYTES)
+    timer = asyncio.get_running_loop().call_later(_GULP, wake_at, 1)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        wake_at(1)
+
+
+def hang_up(answer: aiohttp.ClientResponse) -> None:
+    """Close an unfinished response now. Over TLS, aiohttp would keep the socket open until the server agreed."""
+    if transport := _transport_of(answer):
+        transport.abort()
+
+
+def _transport_of(answer: aiohttp.ClientResponse) -> asyncio.Transport | None:
+    return answer.connection.transport if answer.connection else None

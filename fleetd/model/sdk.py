@@ -5,6 +5,7 @@ request and builds a pydantic model for each event.
 """
 
 import asyncio
+import re
 from contextlib import aclosing
 from typing import Any
 from urllib.parse import quote
@@ -17,12 +18,13 @@ from aiohttp.http import HttpProcessingError
 from msgspec import Struct
 
 from fleetd.model import failures
-from fleetd.model.carrier import CONNECT_TIMEOUT, Carrier, chunks
+from fleetd.model.carrier import CONNECT_TIMEOUT, Carrier, chunks, hang_up
 from fleetd.model.credentials import Key
 from fleetd.model.failures import ApiError, Failure, Remedy
 from fleetd.model.stream import Response
 
 _DESCRIBE_TIMEOUT = 5.0
+_LOGIN = re.compile(r"//[^/\s]*@")  # aiohttp quotes a proxy's address with its password
 _LINGER = 0.5  # how long to wait for the end of a complete response, which lets its connection be used again
 
 
@@ -73,7 +75,10 @@ class Api:
             response.failure = self._stalled if went_quiet else _unreachable(_cause_of(error))
         else:
             async with begun.extensions["answer"] as answer:
-                await self._read(answer, response)
+                try:
+                    await self._read(answer, response)
+                finally:
+                    hang_up(answer)
 
     async def _read(self, answer: aiohttp.ClientResponse, response: Response) -> None:
         if answer.headers.get("content-type", "").startswith("text/html"):
@@ -104,7 +109,7 @@ def _unreachable(cause: str) -> Failure:
 
 def _cause_of(error: BaseException) -> str:
     cause = error.__cause__ or error
-    return str(cause) or type(cause).__name__
+    return _LOGIN.sub("//", str(cause)) or type(cause).__name__
 
 
 def _error_in(error: anthropic.APIStatusError) -> ApiError:
