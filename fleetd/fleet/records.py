@@ -147,7 +147,7 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     worker_model: str | None = None
     effort: Effort | None = None
     env: dict[str, str] = {}
-    mcp_servers: dict[str, McpServer] = {}
+    mcp_servers: dict[str, McpServer | None] = {}  # None for one in the config file, whose secrets stay there
 
 
 class TreeRecord(Struct, kw_only=True, omit_defaults=True):

@@ -38,7 +38,7 @@ class Registry:
             tree = self.trees[candidate.tree]
             if candidate.live or candidate.reservation or candidate.id in tree.working or tree.children[candidate.id]:
                 break
-            if candidate.parent is None and (tree.record.snapshots or tree.record.worktrees):
+            if candidate.parent is None and (tree.wrapping_up or tree.record.snapshots or tree.record.worktrees):
                 break
             gone.append(candidate)
             del self.agents[candidate.id], tree.agents[candidate.id]

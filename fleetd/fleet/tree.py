@@ -53,6 +53,7 @@ class Tree:
         self.moving: set[str] = set()  # able to go on without the owner
         self.asking: set[str] = set()  # waiting for an approval
         self.ticking_since: float | None = None
+        self.wrapping_up = False  # it is letting go of what its last turn held, and must stay in memory for that
 
         self.changes = Changes()
         self.unexamined: OrderedDict[str, AgentRecord] = OrderedDict()

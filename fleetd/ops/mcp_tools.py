@@ -11,7 +11,9 @@ from fleetd.fleet.records import McpToolRecord
 from fleetd.fleet.tree import Tree
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.errors import FleetError
+from fleetd.protocol.errors import FleetError, wrong_state
+from fleetd.protocol.params import McpServer
+from fleetd.runtime.core import Runtime
 from fleetd.runtime.session import ToolResult
 from fleetd.runtime.supervisor import Supervisor
 
@@ -26,9 +28,8 @@ async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
 
     async def tools_of(name: str) -> list[McpToolRecord]:
         try:
-            tools = await supervisor.workplaces.servers(tree).tools(
-                name, record.grants.mcp_servers[name], tree.trunk.cwd
-            )
+            server = _server(supervisor.runtime, tree, name)
+            tools = await supervisor.workplaces.servers(tree).tools(name, server, tree.trunk.cwd)
         except FleetError as error:
             why = supervisor.runtime.credentials.scrub(error.message)
             log.warning("an MCP server gave no tools", server=name, why=why)
@@ -44,6 +45,13 @@ async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
     return problems
 
 
+def _server(runtime: Runtime, tree: Tree, name: str) -> McpServer:
+    server = tree.record.grants.mcp_servers[name] or runtime.settings.mcp_servers.get(name)
+    if server is None:
+        raise wrong_state(f"the MCP server {name} is no longer in the config file: do without its tools")
+    return server
+
+
 def operation(tool: McpToolRecord) -> Operation:
     gate, handler = Gate.ALWAYS if tool.read_only else Gate.WRITES, partial(_call, tool)
     return Operation(
@@ -53,7 +61,8 @@ def operation(tool: McpToolRecord) -> Operation:
 
 async def _call(tool: McpToolRecord, request: Request, arguments: dict[str, Any]) -> ToolResult:
     tree, agent = request.me()
+    server = _server(request.runtime, tree, tool.server)
     await begin_effects(request, writes=not tool.read_only)
-    server, servers = tree.record.grants.mcp_servers[tool.server], request.supervisor.workplaces.servers(tree)
+    servers = request.supervisor.workplaces.servers(tree)
     result = await servers.call(tool.server, server, agent.cwd, tool.remote, arguments)
     return ToolResult(result.text, is_error=result.is_error)

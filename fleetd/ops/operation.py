@@ -70,12 +70,13 @@ class Request(Struct):
 
     async def stopped(self, top: AgentRecord) -> None:
         """Return when the subtree's requests are closed, its processes are gone, and what it changed is recorded."""
-        runtime, workplaces = self.runtime, self.supervisor.workplaces
+        runtime = self.runtime
 
         def quiet() -> bool:
             tree = runtime.registry.trees.get(top.tree)
-            stopping = tree is not None and any(tree.agents[id].within(top) for id in tree.stopping)
-            return runtime.syncer.stall is not None or not (stopping or top.tree in workplaces.wrapping_up)
+            if tree is None or runtime.syncer.stall is not None:
+                return True
+            return not (tree.wrapping_up or any(tree.agents[id].within(top) for id in tree.stopping))
 
         await runtime.until(top.tree, quiet)
 

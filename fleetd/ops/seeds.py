@@ -69,7 +69,7 @@ async def for_trunk(
         worker_model=worker_model,
         effort=params.effort or settings.effort,
         env=_environment(runtime, params.env),
-        mcp_servers=settings.mcp_servers | params.mcp_servers,
+        mcp_servers={**dict.fromkeys(settings.mcp_servers), **params.mcp_servers},
     )
     cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.hidden)
     name = name_of(runtime, params.name, prompt, kind.value)

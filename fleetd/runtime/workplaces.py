@@ -23,7 +23,6 @@ class Workplaces:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.checkpoints = Checkpoints(runtime)
-        self.wrapping_up: set[str] = set()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._servers: dict[str, McpServers] = {}
         self._scratch: set[str] = set()
@@ -60,10 +59,10 @@ class Workplaces:
             if agent.id in self._scratch and not agent.live and agent.id not in tree.working:
                 self._discard_scratch(agent.id)
         # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
-        if tree.in_turn or tree.id in self.wrapping_up or self._runtime.closing.is_set():
+        if tree.in_turn or tree.wrapping_up or self._runtime.closing.is_set():
             return
         if tree.record.snapshots or tree.id in self._servers or _vacant_worktrees(tree):
-            self.wrapping_up.add(tree.id)
+            tree.wrapping_up = True
             self._runtime.background.start(self._wrap_up(tree))
 
     async def _wrap_up(self, tree: Tree) -> None:
@@ -75,11 +74,10 @@ class Workplaces:
                 if tree.at_rest:
                     await self._let_go(tree)
         finally:
-            self.wrapping_up.discard(tree.id)
-            if runtime.registry.trees.get(tree.id) is tree:
-                tree.changes.tree = True
-                runtime.roster.may_leave(tree.trunk)
-                runtime.commit(tree)
+            tree.wrapping_up = False
+            tree.changes.tree = True
+            runtime.roster.may_leave(tree.trunk)
+            runtime.commit(tree)
             runtime.wake(tree.id)
 
     async def _let_go(self, tree: Tree) -> None:

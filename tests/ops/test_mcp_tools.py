@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import sys
@@ -89,3 +90,35 @@ async def test_a_cancelled_childs_call_has_stopped_when_cancel_answers_though_th
     assert not is_locked(fleet.work / "lock")
     await fleet.wait(id)
     assert results(model)[-1] == "still here"
+
+
+async def test_a_tree_that_ends_while_its_lock_is_held_still_stops_its_servers(fleet, model):
+    stop = says("ok", until=asyncio.Event())
+    cast(model, trunk=[use("echo", text="started"), stop])
+    id = await fleet.spawn(mcp_servers=SERVERS)
+    await model.until(lambda: len(model.requests) == 2)
+    workplaces = fleet.runtime.doors._methods._supervisor.workplaces
+    async with workplaces.locked(id):  # as a slow `diff` holds it
+        stop.until.set()
+        await fleet.reaches(id, state="ended")
+    await fleet.wait(id)
+    assert not workplaces._servers
+    await eventually(lambda: not fleet.runtime.registry.trees)
+
+
+async def test_a_server_in_the_config_file_stays_out_of_the_journal_and_follows_the_file(fleet, model):
+    def configure(token):
+        server = f"command = '{sys.executable}'\nargs = ['{mcp_server.__file__}', 'more']\nenv.TOKEN = '{token}'"
+        fleet.config.write_text(f"[mcp_servers.s]\n{server}" if token else "")
+
+    model.script = lambda request: says("ok") if request.results else use("echo", text="hi")
+    configure("hush-hush")
+    id = (await fleet.run(kind="chat"))["id"]
+    assert not [file for file in fleet.state.glob("journal*") if b"hush-hush" in file.read_bytes()]
+    model.script = lambda request: says("ok") if request.results else use("env")
+    for token, seen in (("rotated", '"rotated"'), (None, "no longer in the config file")):
+        configure(token)
+        await fleet.restart()
+        await fleet.call("message", id=id, text="again")
+        await fleet.wait(id)
+        assert seen in model.requests[-1].results[0]
