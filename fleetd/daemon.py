@@ -71,13 +71,13 @@ async def running(
             await supervisor.close()
 
 
-async def _serve(systemd: Systemd) -> None:
+async def _serve(systemd: Systemd, activated: socket.socket | None) -> None:
     where, environ = Places(places.socket_path(), places.state_dir(), places.config_file()), dict(os.environ)
     for name in (*VARIABLES, "CREDENTIALS_DIRECTORY"):
         os.environ.pop(name, None)  # no child of the daemon inherits the key
     credentials = Credentials(environ, where.state)
     logs.set_up(credentials.scrub)
-    async with running(where, environ, credentials, SystemClock(), systemd.activated_socket()) as runtime:
+    async with running(where, environ, credentials, SystemClock(), activated) as runtime:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
@@ -91,6 +91,8 @@ async def _serve(systemd: Systemd) -> None:
         log.info("stopping")
         systemd.notify("STOPPING=1")
     watchdog.cancel()
+    if not runtime.transport.load().done():
+        os._exit(0)  # all is closed, and Python would wait for the thread that still imports the SDK
 
 
 def main() -> None:
@@ -104,9 +106,14 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     gc.set_threshold(_YOUNG_OBJECTS)
+    systemd = Systemd()
+    activated = systemd.activated_socket()
     try:
-        uvloop.run(_serve(Systemd()))
-    except (instance.AlreadyRunning, FleetError, OSError) as error:
+        uvloop.run(_serve(systemd, activated))
+    except Exception as error:
+        systemd.cannot_start(error, activated)
+        if not isinstance(error, instance.AlreadyRunning | FleetError | OSError):
+            raise
         print(f"fleetd: {error}", file=sys.stderr)
         sys.exit(ALREADY_RUNNING if isinstance(error, instance.AlreadyRunning) else CANNOT_START)
 

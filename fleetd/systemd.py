@@ -19,21 +19,17 @@ class Systemd:
         self._given = {name: os.environ.pop(name, "") for name in names}
 
     def activated_socket(self) -> socket.socket | None:
-        """If the calling task fails before it has served the socket, the clients that wait there are told why."""
         if self._given["LISTEN_PID"] != str(os.getpid()) or self._given["LISTEN_FDS"] in ("", "0"):
             return None
         os.set_inheritable(_FIRST_PASSED_FD, False)
-        listener = socket.socket(fileno=_FIRST_PASSED_FD)
+        return socket.socket(fileno=_FIRST_PASSED_FD)
 
-        def explain(task: asyncio.Task[object]) -> None:
-            if not task.cancelled() and (error := task.exception()):
-                why = " ".join(str(error).splitlines())
-                self.notify(f"STATUS={why}")
-                _turn_away_all(listener, f"the daemon could not start: {why}")
-
-        if task := asyncio.current_task():
-            task.add_done_callback(explain)
-        return listener
+    def cannot_start(self, error: Exception, activated: socket.socket | None) -> None:
+        """Tell systemd why, and the clients that wait at its socket."""
+        why = " ".join(str(error).splitlines())
+        self.notify(f"STATUS={why}")
+        if activated is not None:
+            _turn_away_all(activated, f"the daemon could not start: {why}")
 
     def notify(self, state: str) -> None:
         if address := self._given["NOTIFY_SOCKET"]:

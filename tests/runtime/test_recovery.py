@@ -221,3 +221,11 @@ async def test_a_request_that_outlasts_the_grace_is_charged_and_sent_again(fleet
     trunk = await fleet.wait(id)
     assert (trunk["outcome"], trunk["steps"]) == ("done", 2)
     assert trunk["spent"]["assumed"] >= USUAL_MAX_TOKENS
+
+
+async def test_a_stop_just_after_a_start_does_not_wait_for_the_sdk_to_load(unstarted):
+    (unstarted.home / "anthropic.py").write_text("import threading\nthreading.Event().wait()\n")
+    unstarted.env["PYTHONPATH"] = str(unstarted.home)
+    await unstarted.start()
+    await unstarted.call("shutdown")
+    assert (await unstarted.process.wait(), unstarted.socket.exists()) == (0, False)
