@@ -1,11 +1,9 @@
 """Inboxes. A letter is posted once, and taken once."""
 
-import math
-
 from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.tree import Tree
 from fleetd.protocol import sizes
-from fleetd.protocol.agents import Outcome
+from fleetd.protocol.agents import Kind, Outcome
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.results import Mail, Source
 
@@ -15,19 +13,20 @@ def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
 
 
 def post(tree: Tree, to: AgentRecord, mail: Mail) -> None:
+    """A guest may never ask for its workers' outcomes, so those wait in the journal alone."""
     letter = Letter(next(tree.registry.numbers), to.id, mail)
-    tree.inboxes.setdefault(to.id, []).append(letter)
+    if to.kind is not Kind.GUEST or mail.source is not Source.OUTCOME:
+        tree.inboxes.setdefault(to.id, []).append(letter)
     tree.changes.posted.append(letter)
     tree.touch(to)
 
 
-def take(tree: Tree, agent: AgentRecord, most_chars: float = math.inf) -> list[Mail]:
-    """The oldest letters, up to and including the one that passes `most_chars`."""
-    letters = tree.inboxes.pop(agent.id, [])
-    for count, letter in enumerate(letters[:-1], 1):
-        if (most_chars := most_chars - len(letter.mail.text)) < 0:
-            letters, tree.inboxes[agent.id] = letters[:count], letters[count:]
-            break
+def take(tree: Tree, agent: AgentRecord, oldest: list[Letter] | None = None) -> list[Mail]:
+    """The whole inbox, or for a guest its `oldest` letters as the journal has them."""
+    held = tree.inboxes.pop(agent.id, [])
+    letters = held if oldest is None else oldest
+    if oldest and (newer := [letter for letter in held if letter.id > oldest[-1].id]):
+        tree.inboxes[agent.id] = newer
     tree.changes.taken += letters
     return [letter.mail for letter in letters]
 

@@ -14,7 +14,6 @@ from fleetd.protocol.results import AgentPage, Cancelled, Inbox
 from fleetd.runtime.describe import describe
 
 PAGE = 200
-_INBOX_CHARS = 4_000_000
 _GLIMPSE_CHARS = 200
 
 
@@ -88,7 +87,7 @@ async def resume(request: Request, params: Resume) -> Agent:
 
 async def inbox(request: Request, params: Params) -> Inbox:
     tree, agent = request.me()
-    taken = mail.take(tree, agent, _INBOX_CHARS)
+    taken = mail.take(tree, agent, request.runtime.rows.oldest_mail(agent))
     request.runtime.commit(tree)
     return Inbox(taken)
 

@@ -7,11 +7,14 @@ import msgspec
 
 from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
 from fleetd.fleet.tree import Changes, Tree
+from fleetd.protocol.agents import Kind
+from fleetd.protocol.results import Source
 from fleetd.store.journal import Journal
 
 T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 _PAGE_BYTES = 4_000_000
+_PAGE_LETTERS = 1_000
 
 
 def decoded(journal: Journal, body: bytes, kind: type[T]) -> T:
@@ -57,9 +60,23 @@ class FleetRows:
             write(listing, agent.number)
 
     def loaded(self, agent: AgentRecord) -> list[Letter]:
-        """Note that a stored agent is in memory now, and return its inbox."""
+        """Note that a stored agent is in memory now, and return the letters that memory holds for it."""
         self._stored[agent.id] = _is_open(agent)
-        rows = self._journal.read("SELECT body FROM mail WHERE agent = ? ORDER BY id", agent.id)
+        if agent.kind is Kind.GUEST:
+            return self._letters(agent, "json_extract(CAST(body AS TEXT), '$.mail.source') != ?", Source.OUTCOME.value)
+        return self._letters(agent)
+
+    def oldest_mail(self, agent: AgentRecord) -> list[Letter]:
+        """A page of its inbox, up to and including the letter that fills the page."""
+        query = "SELECT id, length(body) FROM mail WHERE agent = ? ORDER BY id LIMIT ?"
+        last, room = 0, _PAGE_BYTES
+        for id, size in self._journal.read(query, agent.id, _PAGE_LETTERS):
+            if room > 0:
+                last, room = id, room - size
+        return self._letters(agent, "id <= ?", last)
+
+    def _letters(self, agent: AgentRecord, where: str = "1", *values: object) -> list[Letter]:
+        rows = self._journal.read(f"SELECT body FROM mail WHERE agent = ? AND {where} ORDER BY id", agent.id, *values)
         return [decoded(self._journal, body, Letter) for (body,) in rows]
 
     def unloaded(self, agent: AgentRecord) -> None:

@@ -259,6 +259,8 @@ class Forest(RuleBasedStateMachine):
     @invariant()
     def mail_is_delivered_once_and_wakes_its_reader(self):
         unread = [letter for tree in self.trees.values() for inbox in tree.inboxes.values() for letter in inbox]
+        outcomes = [letter for letter in self.rules.posted if letter.mail.source is Source.OUTCOME]
+        unread += [letter for letter in outcomes if self.agents[letter.to].kind is Kind.GUEST]  # in the journal alone
         assert sorted(letter.id for letter in unread + self.rules.taken) == sorted(x.id for x in self.rules.posted)
         reports = Counter((x.mail.sender, x.to) for x in self.rules.posted if x.mail.source is Source.OUTCOME)
         for agent in self.agents.values():

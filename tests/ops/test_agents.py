@@ -7,6 +7,7 @@ import pytest
 
 from fleetd.ops import agents
 from fleetd.protocol.errors import Code
+from fleetd.store import fleet_rows
 from fleetd_scripted import calls, says
 from tests.support.scripts import cast, held, spawns
 
@@ -118,3 +119,18 @@ async def test_a_key_belongs_to_its_caller_and_a_refusal_does_not_use_it_up(flee
 
 async def test_resuming_a_tree_that_is_not_paused_needs_a_top_up(fleet, guest):
     assert (await fleet.refusal("resume", id=guest["id"])).code == Code.WRONG_STATE
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_guests_outcomes_wait_on_disk_and_come_in_order_a_page_at_a_time(fleet, guest, monkeypatch, restart):
+    monkeypatch.setattr(fleet_rows, "_PAGE_BYTES", 1)
+    door = guest["socket"]
+    for name in ("first", "second"):
+        await fleet.wait((await fleet.call("spawn", socket=door, prompt="go", name=name))["id"])
+        await fleet.call("message", id=guest["id"], text=f"after the {name}")
+    if restart:
+        await fleet.restart()
+    held = fleet.runtime.registry.trees[guest["id"]].inboxes
+    assert [letter.mail.text for letter in held[guest["id"]]] == ["after the first", "after the second"]
+    pages = [[item["text"] for item in (await fleet.call("inbox", socket=door))["mail"]] for _ in range(5)]
+    assert (pages, held) == ([["ok"], ["after the first"], ["ok"], ["after the second"], []], {})
