@@ -46,6 +46,7 @@ class Conversation:
         self.unanswered: dict[str, Call] = {}
         self.seen: dict[str, str] = {}  # the stamp of each file as this conversation last saw it
         self.responses = 0
+        self.results_bound = 0  # the most tokens that the results of the last response can take
         self.inherits = False
         self._has_own_response = False
         self._ends_with: Role | None = None
@@ -80,6 +81,7 @@ class Conversation:
             self._floor = self._floor or self.estimate
             self._anchor = len(self._messages)
             self.responses += 1
+            self.results_bound = 0
             self._has_own_response |= not entry.inherited
             self.unanswered = {call.id: call for call in (entry.calls() if calls is None else calls)}
         self._messages += self._joint(entry.role)
@@ -88,12 +90,14 @@ class Conversation:
         self.inherits |= entry.inherited and not entry.carried
         if entry.inherited and entry.role is Role.USER:
             self._anchor = len(self._messages)
+        bound = entry.bound or sum(map(len, entry.blocks))
         if entry.size:
             self._exact, self._unmeasured = entry.size, 0
         else:
-            self._unmeasured += (entry.bound or sum(map(len, entry.blocks))) + _BLOCK_OVERHEAD * len(entry.blocks)
+            self._unmeasured += bound + _BLOCK_OVERHEAD * len(entry.blocks)
         if entry.answers is not None:
             self.unanswered.pop(entry.answers, None)
+            self.results_bound += bound
         if entry.saw is not None:
             self.seen[entry.saw[0]] = entry.saw[1]
 

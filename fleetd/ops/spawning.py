@@ -72,7 +72,8 @@ async def amnemon(request: Request, params: Delegate) -> Agent:
 
 
 async def mnemon(request: Request, params: Delegate) -> Agent:
-    parent = request.me()[1]
+    tree, parent = request.me()
+    fork.check_spawn(tree, parent)  # so that sixty calls past the limit do not each load the history
     history = request.runtime.history.entries(parent)
     tree, child = await _spawn(request, SpawnChild(**asdict(params)))
     shared = [history[0], *inheritance.settled(history, without_last_response=True)]

@@ -14,6 +14,7 @@ SCHEMA_BYTES = 100_000
 NAME_CHARS = 64
 WAKEUPS = 20
 TOOL_RESULT_CHARS = 100_000
+STEP_RESULT_BYTES = 400_000
 
 
 def too_deep(value: object) -> bool:

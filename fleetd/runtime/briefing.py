@@ -23,6 +23,7 @@ EMPTY = "Your last response was empty. Call a tool, give your result, or say in 
 GO_ON = "Go on."
 INTERRUPTED = "Interrupted while it ran, so it may have had some or all of its effects. Check before you repeat it."
 NOT_RUN = "Not run, because you were stopped first."
+NO_ROOM = "Not run: the results above are all that one step can hold. Call it again if you still need it."
 UNDONE = "The owner has {verb} the changes to these files, so read them again before you rely on them: {files}"
 
 _WORKER = "You are worker {id} ({name}). Your result goes to {reader}."

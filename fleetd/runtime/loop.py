@@ -58,7 +58,8 @@ async def _run_call(session: Session, toolbox: Toolbox, call: Call) -> None:
     runtime.events.emit(agent, event)
     runtime.syncer.later()
     try:
-        result = await toolbox.run(session, call)
+        has_room = session.conversation.results_bound < sizes.STEP_RESULT_BYTES
+        result = await toolbox.run(session, call) if has_room else ToolResult(briefing.NO_ROOM, is_error=True)
     finally:
         session.in_flight = False
     _record(session, call, result)

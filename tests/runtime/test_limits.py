@@ -216,3 +216,14 @@ async def test_neither_sleep_nor_a_restart_moves_the_reapers_clock(fleet, model,
     assert (await fleet.agent(id))["outcome"] is None
     clock.advance(2)
     assert (await fleet.agent(id))["outcome"] == "reaped"
+
+
+async def test_a_response_with_hundreds_of_large_results_is_cut_short_and_the_run_goes_on(fleet, model):
+    (fleet.work / "big").write_text(("word " * 20 + "\n") * 900)
+    read = calls("read", file_path="big")
+    model.script = lambda request: [sum([read] * 299, read), read, says("ok")][request.step]
+    assert (await fleet.run())["outcome"] == "done"
+    many, (again,) = (request.results for request in model.requests[1:])
+    run = [result for result in many if not result.startswith("error: Not run")]
+    assert (len(many), run) == (300, [again] * len(run))
+    assert 350_000 < sum(map(len, run)) < 500_000
