@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import fcntl
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -75,8 +74,9 @@ def open_bench(monkeypatch, under="/var/tmp"):
 
 
 async def need_sandbox():
-    if not shutil.which("bwrap") or await sandbox_problem():
-        pytest.skip(f"needs a sandbox: {await sandbox_problem()}")
+    need("bwrap", "bubblewrap")
+    if problem := await sandbox_problem():
+        pytest.skip(f"needs a sandbox: {problem}")
 
 
 @contextlib.contextmanager
