@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from fleetctl import screen
 from fleetctl.exits import Failure
 from fleetd.protocol.errors import FleetError
 from fleetd_client import launch
@@ -12,6 +13,7 @@ from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
 _ANSWER_SECONDS = 10.0
+_QUIET_SECONDS = 1.0
 _STOP_SECONDS = 90.0
 
 
@@ -84,11 +86,21 @@ def _owners_status() -> Json | None:
 def _shut_down(status: Json) -> None:
     with suppress(ConnectionLost, NotListening):
         probe().call("shutdown")
-    deadline = time.monotonic() + _STOP_SECONDS
-    while _alive(status["pid"]):
+    if _ends_within(status["pid"], _QUIET_SECONDS):
+        return
+    if screen.STDERR.is_terminal:
+        screen.err("waiting for the daemon, which lets requests in flight finish")
+    if not _ends_within(status["pid"], _STOP_SECONDS):
+        raise Failure(f"the daemon (pid {status['pid']}) is still there after {_STOP_SECONDS:.0f} seconds")
+
+
+def _ends_within(pid: int, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while _alive(pid):
         if time.monotonic() > deadline:
-            raise Failure(f"the daemon (pid {status['pid']}) is still there after {_STOP_SECONDS:.0f} seconds")
+            return False
         time.sleep(0.02)
+    return True
 
 
 def _alive(pid: int) -> bool:

@@ -18,6 +18,9 @@ def cells(text: str) -> int:
 
 def rows_of(text: str, width: int) -> Iterator[str]:
     """The text cut into pieces of at most `width` columns, with nothing dropped."""
+    if cells(text) <= width:
+        yield text
+        return
     start = used = 0
     for index, char in enumerate(text):
         if used + (size := cells(char)) > width and index > start:

@@ -6,7 +6,7 @@ import sys
 
 from fleetctl import screen
 from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS
-from fleetctl.exits import Exit, Failure, status_of_error
+from fleetctl.exits import Exit, Failure, message_of, status_of_error
 from fleetctl.parsing import Parser, load, suggestion
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
@@ -48,7 +48,7 @@ def _run(words: list[str]) -> Exit:
     except BrokenPipeError:
         raise
     except (Failure, FleetError, OSError) as error:
-        screen.complain(str(error))
+        screen.complain(message_of(error))
         return status_of_error(error)
 
 
@@ -65,10 +65,19 @@ def _dispatch(words: list[str]) -> Exit:
         return Exit.DONE
     name = ALIASES.get(words[0], words[0])
     if name not in COMMANDS:
-        hint = suggestion(SYNONYMS.get(name, name), COMMANDS)
-        raise Failure(f"there is no command {name!r}.{hint} See `fleetctl --help`.", Exit.USAGE)
+        raise Failure(f"{_no_command(words)} See `fleetctl --help`.", Exit.USAGE)
     parser = Parser(f"fleetctl {name}")
     return load(name, parser).run(parser.read(words[1:]))
+
+
+def _no_command(words: list[str]) -> str:
+    first = words[0]
+    if " " in first.strip():
+        return 'a command comes first. To give agents a task, run `fleetctl spawn "YOUR TASK"`.'
+    if first.startswith("-"):
+        command = next((word for word in words if word in COMMANDS), "COMMAND")
+        return f"options go after the command, as in `fleetctl {command} {first}`."
+    return f"there is no command {first!r}.{suggestion(SYNONYMS.get(first, first), COMMANDS)}"
 
 
 def _overview() -> str:

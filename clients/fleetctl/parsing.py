@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, allow_abbrev=False, formatter_class=_formatter, **options)
 
     def add_id(self, help: str = "the agent's id, its name, or a prefix of its id", *, optional: bool = False) -> None:
-        self.add_argument("id", metavar="ID", nargs="?" if optional else None, help=help)
+        self.add_argument("id", metavar="ID", type=_id, nargs="?" if optional else None, help=help)
 
     def add_key(self) -> None:
         self.add_argument("--key", help="a repeat with the same key does nothing twice")
@@ -45,6 +45,12 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise Failure(f"{message}\nSee `{self.prog} --help`.", Exit.USAGE)
+
+
+def _id(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty. `fleetctl agents --all` lists the ids")
+    return text.strip()
 
 
 def _formatter(prog: str) -> argparse.HelpFormatter:

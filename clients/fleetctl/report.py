@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fleetctl import sanitise, screen, wording
-from fleetctl.exits import Exit, status_of_agent
+from fleetctl.exits import Exit, Failure, message_of, status_of_agent
 from fleetctl.screen import GREEN, RED, STDERR, STDOUT, YELLOW, Screen
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
@@ -19,6 +19,15 @@ def opening(id: str, worst_case: str) -> str:
 
 def result(agent: Json, *, as_json: bool, has_schema: bool = False) -> None:
     """A pipe gets the text as it is. Findings are marked as partial on stderr, so that stdout stays theirs."""
+    try:
+        _print_result(agent, as_json, has_schema)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Failure(f"{message_of(error)}. The result is kept: `fleetctl wait {agent['id']}` prints it") from None
+
+
+def _print_result(agent: Json, as_json: bool, has_schema: bool) -> None:
     value, complete = agent.get("result"), status_of_agent(agent) is Exit.DONE
     if as_json:
         screen.out_json(agent)
@@ -38,7 +47,9 @@ def cause(agent: Json) -> None:
         screen.err(f"Continue with: {wording.resume_command(agent)}")
     elif (outcome := agent.get("outcome") or agent.get("turn_outcome")) not in (None, "done"):
         word, colour = wording.state({**agent, "outcome": outcome})
-        screen.err(f"{STDERR.paint(colour, f'{word}:')} {sanitise.prose(agent.get('error') or 'no cause was given')}")
+        why = sanitise.prose(agent.get("error") or "no cause was given")
+        rest = why.removeprefix(word) if why.startswith(f"{word} ") else f": {why}"
+        screen.err(STDERR.paint(colour, word) + rest)
         if outcome in ("step_limit", "reaped") and agent["parent"] is None:
             screen.err(f'Continue with: fleetctl message {agent["id"]} "Go on"')
 

@@ -62,7 +62,13 @@ STDOUT, STDERR = Screen(1), Screen(2)
 
 
 def out(text: str, end: str = "\n") -> None:
-    print(text, end=end, flush=True)
+    try:
+        print(text, end=end, flush=True)
+    except OSError as error:
+        # Python would try the same bytes again as it exits, and change the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        error.filename = "stdout"
+        raise
 
 
 def err(text: str, end: str = "\n") -> None:

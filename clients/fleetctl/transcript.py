@@ -3,7 +3,7 @@
 import time
 
 from fleetctl import sanitise, wording
-from fleetctl.layout import clip
+from fleetctl.layout import cells, clip, wrap
 from fleetctl.screen import BOLD, CYAN, DIM, GREEN, PLAIN, RED, STDOUT
 from fleetd_client.wire import Json
 
@@ -64,4 +64,16 @@ class Transcript:
 
 
 def _indented(text: str, colour: str = PLAIN) -> list[str]:
-    return [f"  {STDOUT.paint(colour, line)}" if line else "" for line in sanitise.prose(text).splitlines()]
+    rows = sanitise.prose(text).splitlines()
+    if width := STDOUT.width:
+        rows = [row for line in rows for row in _fitted(line.expandtabs(4), max(width - 2, 8))]
+    return [f"  {STDOUT.paint(colour, row)}" if row else "" for row in rows]
+
+
+def _fitted(line: str, room: int) -> list[str]:
+    """Left to the terminal, a long line would go on at the margin, where the headings are."""
+    if cells(line) <= room:
+        return [line]
+    words = line.lstrip(" ")
+    indent = min(len(line) - len(words), room // 2)
+    return [" " * indent + row for row in wrap(words, room - indent)]

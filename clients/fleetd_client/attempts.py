@@ -51,7 +51,7 @@ class Attempts:
             ) from error
         # A daemon that hangs up on a new client at once was on its way out, and counts as not having been there.
         new = not endpoint.answered and now - self._began < _GRACE
-        if (first or new) and isinstance(error, NotListening):
+        if (first or new) and isinstance(error, NotListening) and not endpoint.following:
             if endpoint.may_start:
                 return True
             if not endpoint.answered:

@@ -20,6 +20,8 @@ class Endpoint:
         self.may_start = start and usual and not os.environ.get("FLEETD_AGENT")
         self.patience = patience
         self.answered = False
+        # Calls that events prompt, and no person, must not start a daemon that was stopped on purpose.
+        self.following = False
 
     def dial(self, timeout: float | None = None) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)

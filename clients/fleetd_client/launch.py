@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from fleetd.protocol import places
-from fleetd_client.errors import NoDaemon
+from fleetd_client.errors import CANNOT_START, NoDaemon
 
 SOCKET_UNIT, SERVICE_UNIT = "fleetd.socket", "fleetd.service"
 UNITS = (SOCKET_UNIT, SERVICE_UNIT)
@@ -23,6 +23,7 @@ PLACES = {
     "FLEETD_CONFIG": places.config_file,
 }
 _ANOTHER_DAEMON = 3
+_UNFLUSHED = 120  # Python's own status when it cannot write out stderr
 _NO_PROGRAM = ("127", "203")
 _START_SECONDS = 60.0
 _HANDOVER_SECONDS = 20.0
@@ -122,7 +123,7 @@ def _start_detached(answers: Callable[[], bool]) -> None:
             if not answers():
                 daemon, offset = _launch()
         elif daemon.returncode is not None:
-            raise NoDaemon(f"the daemon could not start: {_last_words(offset, daemon.returncode)}")
+            raise NoDaemon(f"{CANNOT_START}: {_last_words(offset, daemon.returncode)}")
         elif waited > _START_SECONDS:
             raise NoDaemon(f"the daemon is not listening after {_START_SECONDS:.0f} seconds: see {log_file()}")
         time.sleep(0.01)
@@ -151,6 +152,10 @@ def _launch() -> tuple[subprocess.Popen[bytes], int]:
 
 
 def _last_words(offset: int, status: int) -> str:
+    if status == _UNFLUSHED:
+        return (
+            f"it cannot write to {log_file()}, so its reason is lost. Free some space there, or run `fleetd` to see it"
+        )
     with log_file().open("rb") as log:
         log.seek(offset)
         lines = log.read().decode(errors="replace").splitlines()

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code, FleetError, invalid
-from fleetd_client.errors import ConnectionLost, NoDaemon
+from fleetd_client.errors import CANNOT_START, ConnectionLost, NoDaemon
 
 Json = dict[str, Any]
 
@@ -17,7 +17,8 @@ def request(id: int, method: str, params: Json) -> bytes:
     try:
         line = json.dumps(message, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
     except UnicodeEncodeError as error:
-        nearby = error.object[max(error.start - 20, 0) : error.end + 20]
+        before, after = error.object[: error.start][-20:], error.object[error.start : error.start + 20]
+        nearby = before.rpartition('"')[2] + after.partition('"')[0]
         raise invalid(f"the text near {nearby!r} is not valid UTF-8: convert or rename it") from None
     except (ValueError, RecursionError) as error:
         raise invalid(f"the params of {method} cannot be written as JSON: {error}") from None
@@ -40,6 +41,9 @@ def parse(line: bytes) -> Json:
 
 def result_of(answer: Json) -> Json:
     if error := answer.get("error"):
+        # Under socket activation, a daemon that fails turns away the clients that waited for it.
+        if answer.get("id") is None and error["message"].startswith(CANNOT_START):
+            raise NoDaemon(error["message"])
         code = next((code for code in Code if code == error["code"]), Code.INTERNAL)
         raise FleetError(code, error["message"])
     result: Json = answer["result"]

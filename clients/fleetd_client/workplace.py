@@ -2,6 +2,7 @@
 
 import os
 
+from fleetd.protocol.errors import invalid
 from fleetd.protocol.toolchain import toolchain_env
 from fleetd_client.wire import Json
 
@@ -12,7 +13,10 @@ def with_workplace(params: Json, *, owner: bool) -> Json:
     """The owner's tree gets this process's folder and toolchain. A child gets its parent's, so it sends neither."""
     filled = dict(params)
     if owner or params.get("cwd"):
-        filled["cwd"] = os.path.abspath(params.get("cwd") or os.curdir)
+        try:
+            filled["cwd"] = os.path.abspath(params.get("cwd") or os.curdir)
+        except FileNotFoundError:
+            raise invalid("the current folder has been deleted: change to one that exists") from None
     if owner and params.get("env") is None:
         # A value that is not UTF-8 cannot be sent, and is no reason to refuse the whole spawn.
         filled["env"] = {name: value for name, value in toolchain_env(os.environ).items() if _is_utf8(value)}

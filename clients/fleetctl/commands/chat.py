@@ -4,6 +4,10 @@ Type while it works to steer it. Ctrl-C interrupts the turn, and Ctrl-D leaves
 it running. /help lists the commands.
 """
 
+import os
+import re
+import time
+
 from fleetctl import report, screen, tree_flags
 from fleetctl.chat.opening import owners_link
 from fleetctl.exits import Exit
@@ -25,9 +29,16 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     link = owners_link("chat", "`fleetctl spawn`")
     params = tree_flags.tree_params(args, link)
+    params.setdefault("name", _name_in(params["cwd"]))
     # Loaded before the chat is made, so that a Ctrl-C meanwhile leaves nothing behind.
     from fleetctl.chat.session import converse
 
     agent = link.call("spawn", kind="chat", **params)
     screen.err(report.opening(agent["id"], link.call("limits", id=agent["id"])["summary"]))
     return converse(agent, args.message, is_new=True, as_json=args.json)
+
+
+def _name_in(folder: str) -> str:
+    """A chat has no task to be named after, so where and when it began tell it from the others."""
+    place = "-".join(re.findall(r"[^\W_]+", os.path.basename(folder).lower()))[:16].rstrip("-")
+    return f"{place or 'chat'}-{time.strftime('%H%M')}"

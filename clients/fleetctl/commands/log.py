@@ -30,6 +30,7 @@ def run(args: Args) -> Exit:
         pages = list(_pages(link, id, None))
         screen.out_json(pages[-1] | {"lines": [line for page in pages for line in page["lines"]]})
         return Exit.DONE
+    link.endpoint.following = args.follow
     transcript, cursor = Transcript(full=args.full), None
     for _ in _news(id) if args.follow else [None]:
         for page in _pages(link, id, cursor):

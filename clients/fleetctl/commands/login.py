@@ -6,6 +6,7 @@ the key from its next request.
 
 import os
 import re
+from argparse import SUPPRESS
 from getpass import getpass
 from pathlib import Path
 
@@ -26,12 +27,19 @@ _QUESTION = "API key (from https://console.anthropic.com/settings/keys): "
 
 
 def declare(parser: Parser) -> None:
+    # Taken only to be refused, because the usual complaint about an extra argument would print the key.
+    parser.add_argument("pasted", nargs="*", help=SUPPRESS)
     parser.add_argument("--forget", action="store_true", help="delete the stored key")
 
 
 def run(args: Args) -> Exit:
     if os.environ.get("FLEETD_AGENT"):
         raise Failure("only the owner can log in, and this is an agent's shell")
+    if args.pasted:
+        raise Failure(
+            "a key given as an argument stays in your shell's history. Run `fleetctl login` alone, and paste it there",
+            Exit.USAGE,
+        )
     path = Path(places.key_file(places.state_dir()))
     if args.forget:
         path.unlink(missing_ok=True)

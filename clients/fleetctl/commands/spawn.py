@@ -62,6 +62,8 @@ def run(args: Args) -> Exit:
 def _check(args: Args) -> None:
     if args.detach and args.timeout is not None:
         raise Failure("--timeout needs an attached run: with -d, use --ceiling", Exit.USAGE)
+    if args.timeout == 0:
+        raise Failure("--timeout 0 would cancel the run as it starts: leave it out to have no timeout", Exit.USAGE)
     if args.fresh and args.each is None:
         raise Failure("--fresh goes with --each", Exit.USAGE)
     if args.key is not None and args.each is not None:

@@ -1,17 +1,24 @@
 """Wait until an agent ends, pauses or goes idle, and print its result.
 
 The exit status tells the outcome. Ctrl-C and --timeout leave the agent running.
+A command that needs your approval meanwhile is shown on stderr.
 """
+
+import threading
+from contextlib import suppress
 
 from fleetctl import report, screen, wording
 from fleetctl.exits import Exit, status_of_agent
 from fleetctl.parsing import Args, Parser, duration
+from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
 
 EXAMPLES = """\
 fleetctl wait k3x9
 fleetctl wait nightly --timeout 10m --json | jq .subtree_spent
 """
+
+_LOOK_SECONDS = 1.0
 
 
 def declare(parser: Parser) -> None:
@@ -20,7 +27,14 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    agent = Link().call("wait", id=args.id, timeout=args.timeout)
+    over = threading.Event()
+    teller = threading.Thread(target=_tell_cards, args=(args.id, over), daemon=True)
+    teller.start()
+    try:
+        agent = Link().call("wait", id=args.id, timeout=args.timeout)
+    finally:
+        over.set()
+        teller.join(_LOOK_SECONDS)
     status = status_of_agent(agent)
     if status is Exit.TIMED_OUT:
         screen.err(f"timed out: {wording.who(agent)} has not finished ({wording.state(agent)[0]})")
@@ -28,3 +42,19 @@ def run(args: Args) -> Exit:
         report.result(agent, as_json=args.json)
     report.cause(agent)
     return status
+
+
+def _tell_cards(id: str, over: threading.Event) -> None:
+    """Otherwise the person and the agent would wait for each other in silence. Only the owner is shown cards."""
+    link, seen = Link(start=False, patience=0), set[str]()
+    with suppress(FleetError):
+        while not over.wait(_LOOK_SECONDS):
+            with suppress(OSError):  # The wait itself deals with a daemon that has gone away.
+                if fresh := [card for card in link.call("approvals")["approvals"] if card["id"] not in seen]:
+                    from fleetctl import cards
+
+                    below = {agent["id"] for agent in link.agents(id=id)}
+                    for card in fresh:
+                        seen.add(card["id"])
+                        if card["agent"] in below:
+                            screen.err("\n".join([*cards.card(card, screen.STDERR), cards.how_to_answer(card)]))
