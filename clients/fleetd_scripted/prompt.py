@@ -1,6 +1,7 @@
 """A request as the API reads it: one run of blocks, each with its size and a digest of all that leads up to it."""
 
 import hashlib
+import re
 from itertools import pairwise
 
 import msgspec
@@ -13,6 +14,7 @@ _IMAGE_TOKENS = 1_600
 _SMALLEST_ENTRY = 1_024
 _LOOK_BACK = 20
 _BREAKPOINTS = 4
+_PARAMETER = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Refusal(Exception):
@@ -85,6 +87,9 @@ def _check_settings(body: Json) -> None:
         raise Refusal("a forced tool_choice is not supported")
     if not body.get("stream") or not 0 < body["max_tokens"] <= 128_000:
         raise Refusal("a request must stream, and max_tokens must be from 1 to 128000")
+    for tool in body.get("tools") or []:
+        if not all(map(_PARAMETER.fullmatch, tool["input_schema"].get("properties", ()))):
+            raise Refusal(f"a parameter of {tool['name']} does not match {_PARAMETER.pattern}")
 
 
 def _check_turns(body: Json) -> None:

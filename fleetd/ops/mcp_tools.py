@@ -16,6 +16,7 @@ from fleetd.protocol.params import McpServer
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.session import ToolResult
 from fleetd.runtime.supervisor import Supervisor
+from fleetd.workspace.validating import tool_schema_problems
 
 log = structlog.get_logger()
 
@@ -30,12 +31,21 @@ async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
         try:
             server = _server(supervisor.runtime, tree, name)
             tools = await supervisor.workplaces.servers(tree).tools(name, server, tree.trunk.cwd)
+            schemas = [tool.input_schema for tool in tools]
+            flaws = await supervisor.runtime.pool.call(tool_schema_problems, schemas, timeout=None)
         except FleetError as error:
             why = supervisor.runtime.credentials.scrub(error.message)
             log.warning("an MCP server gave no tools", server=name, why=why)
             problems.append(f"The tools of the MCP server {name} are missing; say so if the task needs them: {why}")
             return []
-        return [McpToolRecord(t.name, name, t.remote, t.description, t.input_schema, t.read_only) for t in tools]
+        usable = []
+        for t, flaw in zip(tools, flaws, strict=True):
+            if flaw is None:
+                usable.append(McpToolRecord(t.name, name, t.remote, t.description, t.input_schema, t.read_only))
+            else:
+                log.warning("an MCP tool was left out", tool=t.name, why=flaw)
+                problems.append(f"The tool {t.name} is missing; say so if the task needs it: {flaw}")
+        return usable
 
     async with supervisor.workplaces.locked(tree.id):
         if record.mcp_tools is None:

@@ -1,5 +1,6 @@
 """JSON Schema validation, for the pool. A reference to anything outside the schema is never fetched."""
 
+import re
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -11,6 +12,7 @@ from fleetd.protocol.errors import invalid
 
 _MOST_ERRORS = 5
 _ERROR_CHARS = 300
+_PARAMETER = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 def schema_problem(schema: dict[str, Any]) -> str | None:
@@ -39,6 +41,23 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
     except (ValueError, TypeError, AttributeError) as error:  # how the library meets a malformed address or pointer
         return f"a `$schema`, `$id` or `$ref` in it is malformed: {str(error)[:_ERROR_CHARS]}"
     return None
+
+
+def tool_schema_problems(schemas: list[dict[str, Any]]) -> list[str | None]:
+    """For each tool's input schema, why the API would refuse every request that declares it."""
+    from jsonschema import Draft202012Validator
+
+    validator = Draft202012Validator(Draft202012Validator.META_SCHEMA)  # without formats: patterns are not Python's
+
+    def problem(schema: dict[str, Any]) -> str | None:
+        if error := next(validator.iter_errors(schema), None):
+            return f"its schema is not valid in draft 2020-12, at {error.json_path[:_ERROR_CHARS]}"
+        for name in schema.get("properties", ()):
+            if not _PARAMETER.fullmatch(name):
+                return f"the API does not allow a parameter named {name[:_ERROR_CHARS]!r}"
+        return None
+
+    return list(map(problem, schemas))
 
 
 def validated(schema: dict[str, Any], result: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from fleetd.workspace.mcp_servers import McpServers, McpTool
 from fleetd_scripted import calls, says
 from tests.support import mcp_server
 from tests.support.commands import is_locked
@@ -122,3 +123,21 @@ async def test_a_server_in_the_config_file_stays_out_of_the_journal_and_follows_
         await fleet.call("message", id=id, text="again")
         await fleet.wait(id)
         assert seen in model.requests[-1].results[0]
+
+
+async def test_a_tool_that_the_api_would_refuse_is_left_out_and_the_others_work(fleet, model, monkeypatch):
+    parameters = {
+        "odata": {"$filter": {}},
+        "old": {"n": {"exclusiveMinimum": True}},
+        "fine": {"word": {"pattern": r"\p{L}+"}},
+    }
+
+    async def tools(*args):
+        schemas = {name: {"type": "object", "properties": given} for name, given in parameters.items()}
+        return [McpTool(name=n, remote=n, description=n, input_schema=s, read_only=True) for n, s in schemas.items()]
+
+    monkeypatch.setattr(McpServers, "tools", tools)
+    assert (await fleet.run(mcp_servers=SERVERS))["outcome"] == "done"
+    [request] = model.requests
+    assert set(request.tools) & set(parameters) == {"fine"}
+    assert ("'$filter'" in request.heard, "n.exclusiveMinimum" in request.heard) == (True, True)
