@@ -5,6 +5,8 @@ import os
 import re
 from typing import Any
 
+import msgspec
+
 from fleetd.fleet import fork
 from fleetd.fleet.fork import Seed
 from fleetd.fleet.limits import choose
@@ -12,8 +14,9 @@ from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
 from fleetd.ops import result_schemas
+from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
-from fleetd.protocol.errors import invalid
+from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenTree, SpawnChild
 from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.core import Runtime
@@ -58,6 +61,8 @@ def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None
 async def for_trunk(
     runtime: Runtime, params: OpenTree, kind: Kind, prompt: str, schema: dict[str, Any] | None
 ) -> tuple[Seed, Limits, Grants]:
+    if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
+        raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
     settings = runtime.reload_settings()
     runtime.credentials.require()
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model

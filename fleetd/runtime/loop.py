@@ -1,5 +1,6 @@
 """The loop that every agent runs: take the inbox, reserve, send, settle, run the tool calls, repeat."""
 
+import asyncio
 from typing import Any
 
 from fleetd.fleet import lifecycle
@@ -14,6 +15,7 @@ from fleetd.runtime.step import Step
 from fleetd.runtime.titles import title
 
 _EVENT_CHARS = 1_000
+_CALLS_IN_A_ROW = 32
 
 
 async def run_agent(session: Session, toolbox: Toolbox, attempts: Attempts) -> None:
@@ -66,6 +68,8 @@ async def _run_call(session: Session, toolbox: Toolbox, call: Call) -> None:
     session.commit()
     # A cancel is over only when its processes are gone. The wait is here, so that effect and result are one commit.
     await runtime.until(tree.id, lambda: not tree.stopping)
+    if (left := len(session.conversation.unanswered)) and not left % _CALLS_IN_A_ROW:
+        await asyncio.sleep(0)  # a thousand calls that never wait must not hold up the other trees
 
 
 def _record(session: Session, call: Call, result: ToolResult) -> None:

@@ -227,3 +227,19 @@ async def test_a_response_with_hundreds_of_large_results_is_cut_short_and_the_ru
     run = [result for result in many if not result.startswith("error: Not run")]
     assert (len(many), run) == (300, [again] * len(run))
     assert 350_000 < sum(map(len, run)) < 500_000
+
+
+async def test_a_long_run_of_calls_that_never_wait_lets_other_work_go_on(fleet, model):
+    model.script = lambda request: says("ok") if request.step else sum([calls("agents")] * 499, calls("agents"))
+    passes, seen = [0], []
+
+    async def count_passes():
+        while True:
+            passes[0] += 1
+            await asyncio.sleep(0)
+
+    fleet.runtime.on_change.append(lambda tree, changes: seen.append(passes[0]))
+    counting = asyncio.create_task(count_passes())
+    await fleet.run()
+    counting.cancel()
+    assert max(map(seen.count, seen)) < 50
