@@ -6,6 +6,7 @@ import socket
 import stat
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from fleetd.protocol.places import socket_address, socket_lock
 from fleetd.rpc.listeners import listen
@@ -28,6 +29,8 @@ def claim(places: Places, held: ExitStack, *, activated: bool) -> None:
         os.chmod(places.state, 0o700)
     held.callback(os.close, _lock(os.path.join(places.state, "lock"), f"the state folder {places.state}"))
     held.callback(os.close, _lock(socket_lock(places.socket), f"the socket {places.socket}"))
+    for stale in Path(places.agent_sockets).glob("*.sock"):  # a crash leaves those of the commands that were running
+        _remove(str(stale))
 
 
 def open_socket(places: Places, held: ExitStack) -> socket.socket:
