@@ -1,4 +1,4 @@
-"""Exit statuses, and the last words that go with them."""
+"""Exit statuses."""
 
 from enum import IntEnum
 
@@ -29,12 +29,6 @@ class Failure(Exception):
 
 _OF_OUTCOME = {"done": Exit.DONE, "cancelled": Exit.CANCELLED, "reaped": Exit.LIMIT, "step_limit": Exit.LIMIT}
 _OF_CODE = {Code.INVALID_PARAMS: Exit.USAGE, Code.LIMIT: Exit.LIMIT}
-# The daemon's advice is for any client, so it names methods and params. A person needs commands and flags.
-_AS_TYPED = {
-    "`agents` lists them": "`fleetctl agents --all` lists them",
-    "`approvals` lists them": "`fleetctl approvals` lists them",
-    "ask for read access": "pass --read-only",
-}
 
 
 def status_of_agent(agent: Json) -> Exit:
@@ -44,15 +38,6 @@ def status_of_agent(agent: Json) -> Exit:
     if agent["state"] not in ("ended", "idle"):
         return Exit.TIMED_OUT
     return _OF_OUTCOME.get(agent.get("outcome") or agent.get("turn_outcome") or "done", Exit.FAILED)
-
-
-def message_of(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    message = str(error)
-    for advice, typed in _AS_TYPED.items():
-        message = message.replace(advice, typed)
-    return message
 
 
 def status_of_error(error: Exception) -> Exit:

@@ -6,7 +6,8 @@ import sys
 
 from fleetctl import screen
 from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS
-from fleetctl.exits import Exit, Failure, message_of, status_of_error
+from fleetctl.exits import Exit, Failure, status_of_error
+from fleetctl.explaining import message_of
 from fleetctl.parsing import Parser, load, suggestion
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError

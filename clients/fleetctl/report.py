@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from fleetctl import sanitise, screen, wording
-from fleetctl.exits import Exit, Failure, message_of, status_of_agent
+from fleetctl.exits import Exit, Failure, status_of_agent
+from fleetctl.explaining import message_of
 from fleetctl.screen import GREEN, RED, STDERR, STDOUT, YELLOW, Screen
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link

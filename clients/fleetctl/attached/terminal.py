@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Self
 
 from fleetctl import screen
+from fleetctl.layout import wrap
 
 # Long enough for fingers that were typing something else to stop.
 _SETTLE_SECONDS = 0.4
@@ -38,7 +39,8 @@ class Terminal:
         """One line, or None for Ctrl-D."""
         loop, typed = asyncio.get_running_loop(), b""
         readable = asyncio.Event()
-        screen.err(screen.STDERR.bold(question), end=" ")
+        rows = [row for line in question.splitlines() for row in wrap(line, max((screen.STDERR.width or 80) - 1, 8))]
+        screen.err(screen.STDERR.bold("\n".join(rows)), end=" ")
         loop.add_reader(self._descriptor, readable.set)
         try:
             while not typed.endswith((b"\n", b"\r")):

@@ -5,6 +5,8 @@ tree, and closing the terminal leaves it running. Piped input is added to the
 prompt.
 """
 
+import os
+
 from fleetctl import inputs, report, screen, tree_flags
 from fleetctl.exits import Exit, Failure
 from fleetctl.parsing import Args, Parser, duration
@@ -66,6 +68,8 @@ def _check(args: Args) -> None:
         raise Failure("--timeout 0 would cancel the run as it starts: leave it out to have no timeout", Exit.USAGE)
     if args.fresh and args.each is None:
         raise Failure("--fresh goes with --each", Exit.USAGE)
+    if "{}" in (args.each or "") and not os.path.exists(args.each):
+        raise Failure('--each takes the list first, as in --each files.txt "Review {}"', Exit.USAGE)
     if args.key is not None and args.each is not None:
         raise Failure("--each takes no --key: running a batch again already goes on where it stopped", Exit.USAGE)
     if [args.prompt, args.file, args.each, args.schema].count("-") > 1:

@@ -20,6 +20,10 @@ from tests.support.terminal import finished, in_background, on_terminal, shell
         (["wait", ""], 2, "ID: it is empty"),
         (["log", "nobody"], 1, "`fleetctl agents --all` lists them"),
         (["spawn", "--timeout", "0", "go"], 2, "leave it out"),
+        (["spawn", "--fuel", "999", "go"], 2, "--fuel must be at most 32\n"),
+        (["spawn", "--ceiling", "0", "go"], 2, "--ceiling must be above 0\n"),
+        (["spawn", "--each", "Review {}", "list.txt"], 2, "takes the list first"),
+        (["inbox"], 1, "`fleetctl guest`"),
         (["spawn", "--cwd", "~", "go"], 2, "--read-only"),
         (["spawn", "caf\udce9 au lait"], 2, r"near 'caf\udce9 au lait' is"),
     ],
@@ -119,6 +123,13 @@ async def test_wait_shows_the_card_that_holds_it_up_and_no_other(fleet, model):
         assert ("$ echo mine" in card, "other" in card.replace(str(fleet.work), "")) == (True, False)
         await fleet.fleetctl(*card.splitlines()[-1].split()[3:])
         assert await finished(waiting) == (0, "over\n", "")
+
+
+async def test_a_question_in_a_narrow_window_breaks_between_words(fleet, model):
+    model.script = lambda request: calls("bash", command="true", unsandboxed=True, reason="r")
+    async with on_terminal(fleet, "spawn", "go", columns=40) as terminal:
+        await terminal.shows("Allow?")
+        assert terminal.text.endswith("in this\ntree:")
 
 
 async def test_a_chat_with_no_name_is_called_after_its_folder_and_the_time(fleet):
