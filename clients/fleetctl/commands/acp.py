@@ -32,7 +32,7 @@ def run(args: Args) -> Exit:
     if args.login:
         from fleetctl.commands import login
 
-        return login.run(Args(forget=False, json=args.json))
+        return login.run(Args(forget=False, pasted=[], json=args.json))
     if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
         raise Failure(_FOR_AN_EDITOR, Exit.USAGE)
     from fleetctl.bridging import quick_imports
