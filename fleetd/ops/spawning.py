@@ -53,6 +53,8 @@ async def guest(request: Request, params: OpenTree) -> Agent:
 async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecord]:
     runtime = request.runtime
     params.prompt = runtime.credentials.scrub(params.prompt)
+    if (me := request.me())[1].kind is Kind.GUEST:  # any other agent did this when its task began
+        await request.supervisor.workplaces.enter(*me)
     seed = await seeds.for_child(runtime, *request.me(), params)
     tree, parent = request.me()
     try:

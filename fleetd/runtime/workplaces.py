@@ -48,8 +48,9 @@ class Workplaces:
         if owner is None or owner.worktree is None:
             return
         async with self.locked(tree.id):
-            if owner.id not in tree.record.worktrees:
+            if agent.live and owner.id not in tree.record.worktrees:
                 await worktrees.ensure(owner.worktree)
+                tree, _ = self._runtime.roster.get(agent.id)  # a guest has no task to keep its tree in memory
                 tree.record.worktrees[owner.id] = owner.worktree
                 tree.changes.tree = True
                 self._runtime.commit(tree)

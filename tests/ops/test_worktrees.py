@@ -87,3 +87,12 @@ async def test_a_tidied_worktree_comes_back_with_its_agent_and_goes_for_good_whe
     clock.advance(100)
     await fleet.call("prune", older_than=0)
     assert os.listdir(fleet.state / "worktrees") == []
+
+
+async def test_a_revived_guest_gets_its_worktree_back_when_it_spawns(fleet):
+    guest = await fleet.call("guest", cwd=str(fleet.work), worktree=True)
+    await fleet.call("agent_cancel", id=guest["id"])
+    await fleet.call("message", id=guest["id"], text="go on")
+    for params in ({"worktree": True}, {"cwd": "pkg"}):
+        child = await fleet.call("spawn", socket=guest["socket"], prompt="go", **params)
+        assert (await fleet.wait(child["id"]))["outcome"] == "done"
