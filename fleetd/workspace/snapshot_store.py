@@ -6,7 +6,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from fleetd.protocol.errors import wrong_state
 
@@ -96,7 +96,8 @@ def opened(folder: str, *, alone: bool = False) -> Iterator[Store]:
             fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
             if not os.path.exists(path):
                 os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-            database = stack.enter_context(closing(sqlite3.connect(path, _BUSY_SECONDS, isolation_level="IMMEDIATE")))
+            database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE")
+            stack.callback(database.close)
             if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'folders'").fetchall():
                 database.executescript(_SCHEMA)
             yield Store(database)

@@ -135,6 +135,7 @@ async def test_a_proxys_refusal_is_told_without_its_password(network, monkeypatc
     async def refuse(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 407 Who are you\r\ncontent-length: 0\r\n\r\n")
+        writer.close()
 
     monkeypatch.setenv("https_proxy", f"http://me:secret@127.0.0.1:{await network.listen(refuse)}")
     response = await network.send()
