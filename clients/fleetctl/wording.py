@@ -34,6 +34,12 @@ def who(agent: Json) -> str:
     return f"{sanitise.one_line(agent['name'])} ({agent['id']})"
 
 
+def top_up(tokens: int, usd: float) -> str:
+    amounts = [plural(tokens, "token")] if tokens else []
+    amounts += [dollars(usd)] if usd else []
+    return f"Add {' and '.join(amounts)}"
+
+
 def resume_command(agent: Json) -> str:
     pause = agent.get("pause") or {}
     tokens = f" --add-tokens {pause['add_tokens']}" if pause.get("add_tokens") else ""

@@ -124,6 +124,11 @@ class Pause(Struct, frozen=True):
     add_tokens: int = 0
     add_usd: float = 0.0
 
+    @property
+    def takes_top_up(self) -> bool:
+        """No top-up ends a pause that the daily limit caused."""
+        return bool(self.add_tokens or self.add_usd)
+
 
 class Worktree(Struct, frozen=True):
     """A git worktree and branch that one agent works in. `base` is the commit that it started from."""

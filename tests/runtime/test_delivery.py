@@ -13,8 +13,8 @@ from fleetd.protocol.errors import Code
 from fleetd.runtime.session import Session
 from fleetd_scripted import calls, says
 from fleetd_scripted.script import blocks_of
+from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
-from tests.support.programs import need
 from tests.support.scripts import cast, held, looks, spawns
 
 WAITS = says("waiting")
@@ -156,7 +156,7 @@ async def test_a_cancel_answers_only_when_the_request_is_settled(fleet, model, m
 
 @pytest.mark.parametrize(("kind", "stop"), [("worker", "agent_cancel"), ("chat", "interrupt")])
 async def test_an_agent_stopped_mid_tool_goes_on_with_a_valid_history(fleet, model, kind, stop):
-    need("bwrap", "bubblewrap")
+    await need_sandbox()
     work = calls("bash", command="echo once >> began; sleep 600") + calls("write", file_path="never", content="x")
     model.script = cast(trunk=[work, says("continued")])
     id = await fleet.spawn(kind=kind)

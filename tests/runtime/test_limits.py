@@ -6,8 +6,8 @@ import pytest
 
 from fleetd.protocol.errors import Code
 from fleetd_scripted import Reply, calls, says
+from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
-from tests.support.programs import need
 from tests.support.scripts import cast, held, looks, spawns
 
 
@@ -89,14 +89,14 @@ async def test_parents_that_wait_on_children_finish_with_one_slot(fleet, model):
 
 
 async def test_a_command_that_waits_on_its_own_socket_gives_its_slot_back(fleet, model):
-    need("bwrap", "bubblewrap")
+    await need_sandbox()
     model.script = cast(trunk=[calls("bash", command="fleetctl spawn --name child go"), says("over")])
     await fleet.run(limits={"max_concurrent": 1}, env={"PATH": fleet.env["PATH"]})
     assert "child is done" in model.of("trunk")[1].results[0]
 
 
 async def test_a_commands_wait_returns_only_once_its_agent_has_a_slot_again(fleet, model):
-    need("bwrap", "bubblewrap")
+    await need_sandbox()
     model.script = cast(trunk=[calls("bash", command="touch began; sleep 600")], second=[second := held()])
     socket = fleet.runtime.socket_of(await fleet.spawn(limits={"max_concurrent": 1}))
     await eventually((fleet.work / "began").exists)

@@ -1,6 +1,5 @@
 """A home, a workspace and a state folder side by side, to run commands in."""
 
-import asyncio
 import contextlib
 import fcntl
 import os
@@ -95,9 +94,3 @@ def is_locked(path):
         except BlockingIOError:
             return True
     return False
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.005)

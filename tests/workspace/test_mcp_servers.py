@@ -10,7 +10,8 @@ from fleetd.protocol.params import McpServer
 from fleetd.protocol.sizes import TOOL_RESULT_CHARS
 from fleetd.workspace.mcp_servers import McpResult, McpServers
 from tests.support import mcp_server
-from tests.support.commands import is_locked, until
+from tests.support.commands import is_locked
+from tests.support.daemon import eventually
 from tests.support.programs import need
 
 SERVER = McpServer(
@@ -102,7 +103,7 @@ async def test_a_server_that_floods_is_an_error(call, stream, text):
 
 async def test_a_hanging_call_can_be_cancelled_and_closing_fails_the_others(servers, call, tmp_path):
     first, second = (asyncio.create_task(call("hang")) for _ in range(2))
-    await until((tmp_path / "hanging").exists)
+    await eventually((tmp_path / "hanging").exists)
     first.cancel()
     await asyncio.wait([first])
     assert first.cancelled()
@@ -134,8 +135,8 @@ async def main(servers=McpServers(dict(), "/nowhere")):
 uvloop.run(main())
 """
     daemon = await asyncio.create_subprocess_exec(sys.executable, "-c", program)
-    await until((tmp_path / "hanging").exists)
+    await eventually((tmp_path / "hanging").exists)
     assert is_locked(tmp_path / "lock")
     daemon.kill()
     await daemon.wait()
-    await until(lambda: not is_locked(tmp_path / "lock"))
+    await eventually(lambda: not is_locked(tmp_path / "lock"))

@@ -9,6 +9,7 @@ import uvloop
 
 from fleetd.protocol.errors import Code
 from fleetd.workspace.pool import MOST_HELPERS, MOST_PER_FUNCTION, Pool
+from tests.support.daemon import eventually
 from tests.support.folders import refused
 from tests.support.pool_jobs import refuse, spin, surroundings
 
@@ -28,14 +29,8 @@ def with_pool(request):
     return run
 
 
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 async def pid_in(file):
-    await until(lambda: file.exists() and file.read_text())
+    await eventually(lambda: file.exists() and file.read_text())
     return int(file.read_text())
 
 
@@ -107,7 +102,7 @@ def test_a_timeout_a_cancellation_and_closing_each_kill_the_helper(with_pool, tm
 def test_an_idle_helper_leaves_and_no_call_is_lost_to_that(with_pool):
     async def scenario(pool):
         pids = [await pool.call(os.getpid, timeout=None) for _ in range(5)]
-        await until(lambda: all(map(gone, pids)))
+        await eventually(lambda: all(map(gone, pids)))
         assert await pool.call(os.getpid, timeout=None) not in pids
 
     with_pool(scenario, idle_seconds=0)
@@ -116,7 +111,7 @@ def test_an_idle_helper_leaves_and_no_call_is_lost_to_that(with_pool):
 def test_endless_calls_of_one_function_do_not_starve_another(with_pool, tmp_path):
     async def scenario(pool):
         calls = [asyncio.create_task(pool.call(spin, tmp_path / str(n), timeout=None)) for n in range(MOST_HELPERS + 1)]
-        await until(lambda: len(os.listdir(tmp_path)) >= MOST_PER_FUNCTION)
+        await eventually(lambda: len(os.listdir(tmp_path)) >= MOST_PER_FUNCTION)
         assert await pool.call(abs, -2, timeout=None) == 2
         assert len(os.listdir(tmp_path)) == MOST_PER_FUNCTION
         for call in calls:
@@ -137,4 +132,4 @@ async def test_a_busy_helper_dies_with_a_daemon_that_is_killed(tmp_path):
             assert not gone(pid)
         finally:
             daemon.kill()
-    await until(lambda: gone(pid))
+    await eventually(lambda: gone(pid))

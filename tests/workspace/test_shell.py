@@ -10,7 +10,8 @@ from fleetd.protocol.errors import FleetError
 from fleetd.workspace import bubblewrap, output
 from fleetd.workspace.scratch import discard_scratch
 from fleetd.workspace.shell import run
-from tests.support.commands import is_locked, need_sandbox, open_bench, until
+from tests.support.commands import is_locked, need_sandbox, open_bench
+from tests.support.daemon import eventually
 from tests.support.programs import need
 
 # Holds a lock from a new session, two forks away, deaf to SIGTERM, and with the output pipe open.
@@ -89,7 +90,7 @@ async def test_a_process_that_hides_is_gone_when_its_command_ends(bench, sandbox
 
 async def test_a_process_that_hides_is_gone_when_cancelling_ends_however_often_it_is_cancelled(bench, sandboxed):
     running = asyncio.create_task(bench.run(HIDE + "sleep 100", sandboxed=sandboxed))
-    await until((bench.work / "hidden").exists)
+    await eventually((bench.work / "hidden").exists)
     assert is_locked(bench.work / "lock")
     while running.cancel():
         await asyncio.sleep(0.001)
@@ -113,7 +114,7 @@ async def test_cancelling_during_start_up_leaves_no_process_or_descriptor(bench,
 async def test_a_cancelled_command_may_clean_up_first(bench, sandboxed):
     script = "bash -c \"trap 'rm busy; exit' TERM; sleep 100 & touch busy; wait\"; touch next"
     running = asyncio.create_task(bench.run(script, sandboxed=sandboxed))
-    await until((bench.work / "busy").exists)
+    await eventually((bench.work / "busy").exists)
     running.cancel()
     await asyncio.wait([running])
     assert os.listdir(bench.work) == []
@@ -130,11 +131,11 @@ from fleetd.workspace.shell import run
 uvloop.run(run(Command(**{fields!r} | dict(workspace=Workspace({str(bench.work)!r}, ())))))
 """
     daemon = await asyncio.create_subprocess_exec(sys.executable, "-c", program)
-    await until((bench.work / "hidden").exists)
+    await eventually((bench.work / "hidden").exists)
     assert is_locked(bench.work / "lock")
     daemon.kill()
     await daemon.wait()
-    await until(lambda: not is_locked(bench.work / "lock"))
+    await eventually(lambda: not is_locked(bench.work / "lock"))
 
 
 async def test_a_late_command_is_stopped_and_keeps_its_output(bench, sandboxed):

@@ -14,7 +14,6 @@ from fleetctl.attached.racing import first_of
 from fleetctl.screen import Screen
 from fleetd.protocol.agents import Approval, Need, Pause
 from fleetd.protocol.errors import FleetError
-from fleetd.protocol.money import dollars
 from fleetd_client.async_client import AsyncClient
 
 _TITLE_CHARS = 60
@@ -81,9 +80,7 @@ async def put_approval(
 
 async def ask_top_up(thread: Thread, pause: Pause, over: Coroutine[Any, Any, None]) -> bool | None:
     """None if `over` came first, because the tree was resumed or stopped from elsewhere."""
-    amounts = [wording.plural(pause.add_tokens, "token")] if pause.add_tokens else []
-    amounts += [dollars(pause.add_usd)] if pause.add_usd else []
-    offer = f"Add {' and '.join(amounts)}"
+    offer = wording.top_up(pause.add_tokens, pause.add_usd)
     row: dict[str, Any] = {
         "tool_call_id": f"top-up-{new_id()}",
         "title": f"The wallet is empty. {offer}, and go on?",

@@ -138,7 +138,7 @@ class Session:
             if (await self.fleet.wait(paused.id, timeout=0)).state is not State.PAUSED:  # The events are behind.
                 await follower.until(lambda: stopped() or follower.chat is not paused)
                 return True
-            if not (may_ask and self._may_top_up and (pause.add_tokens or pause.add_usd)):
+            if not (may_ask and self._may_top_up and pause.takes_top_up):
                 return False
             if (answer := await ask_top_up(self.thread, pause, follower.until(over))) is False:
                 return over()

@@ -9,6 +9,7 @@ from acp import schema
 from fleetctl import sanitise, wording
 from fleetctl.acp import bookmarks, calls, markdown
 from fleetctl.acp.session import Session
+from fleetctl.changes import NOTHING_TO_UNDO, why_empty
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid
 
@@ -59,7 +60,7 @@ async def _switch(session: Session, words: str) -> None:
 async def _diff(session: Session, words: str) -> None:
     changes = await session.fleet.diff(session.chat.id)
     if not changes.files:
-        shown = "The change was undone: `/undo` redoes it." if changes.undone else "No file was changed."
+        shown = why_empty(msgspec.to_builtins(changes), "/undo")
     elif changes.patch and len(changes.patch) <= _PATCH_CHARS:
         shown = markdown.block(changes.patch, "diff")
     else:
@@ -71,7 +72,7 @@ async def _undo(session: Session, words: str) -> None:
     changes = await session.fleet.undo(session.chat.id)
     verb = "Put back" if changes.undone else "Redid"
     done = f"{verb} {wording.plural(len(changes.files), 'file')}. Another `/undo` reverses this."
-    shown = f"{done}\n{calls.file_list(changes)}" if changes.files else "There is nothing to undo."
+    shown = f"{done}\n{calls.file_list(changes)}" if changes.files else NOTHING_TO_UNDO
     await session.thread.note(shown + _gaps(changes.not_covered))
 
 
@@ -92,8 +93,8 @@ async def _compact(session: Session, words: str) -> schema.StopReason:
 async def _resume(session: Session, words: str) -> schema.StopReason:
     async def join() -> Agent:
         chat = await session.fleet.wait(session.chat.id, timeout=0)
-        # A pause that no top-up ends is the daily limit's, which the person may have raised.
-        if chat.pause is not None and not (chat.pause.add_tokens or chat.pause.add_usd):
+        # The person may have raised the daily limit.
+        if chat.pause is not None and not chat.pause.takes_top_up:
             return await session.fleet.resume(chat.id)
         return chat
 

@@ -89,10 +89,6 @@ class Board(Tally):
     def tree_spent(self) -> Spend:
         return self.wallets[self.root.tree].spent
 
-    @tree_spent.setter
-    def tree_spent(self, spent: Spend) -> None:
-        self.wallets[self.root.tree].spent = spent
-
 
 def state_of(agent: Agent) -> tuple[str, str]:
     """A word or two, and their colour."""

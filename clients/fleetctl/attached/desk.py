@@ -80,7 +80,7 @@ class Desk:
         pause = agent.pause
         async with self._asking:
             with Terminal.attended() as terminal:
-                if terminal is None or pause is None or not (pause.add_tokens or pause.add_usd):
+                if terminal is None or pause is None or not pause.takes_top_up:
                     return False
                 if moved_on():
                     return True

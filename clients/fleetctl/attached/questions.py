@@ -8,7 +8,6 @@ from fleetctl.cards import card
 from fleetctl.layout import wrap
 from fleetctl.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Approval, Pause
-from fleetd.protocol.money import dollars
 
 _CHOICES = "Allow? [y]es, [n]o, [a]lways in this tree:"
 _TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type yes, no or always:"
@@ -37,10 +36,8 @@ async def ask_approval(terminal: Terminal, approval: Approval) -> Verdict | None
 
 
 async def ask_top_up(terminal: Terminal, name: str, pause: Pause) -> bool:
-    amounts = [wording.plural(pause.add_tokens, "token")] if pause.add_tokens else []
-    amounts += [dollars(pause.add_usd)] if pause.add_usd else []
     news = sanitise.one_line(f"{name} is paused: {pause.message}.")
     screen.err("\n".join(["", *(STDERR.paint(YELLOW, row) for row in wrap(news, (STDERR.width or 80) - 1))]))
     await terminal.discard_typing()
-    answer = await terminal.ask(f"Add {' and '.join(amounts)}, and go on? [y/N]")
+    answer = await terminal.ask(f"{wording.top_up(pause.add_tokens, pause.add_usd)}, and go on? [y/N]")
     return (answer or "").lower() in ("y", "yes")

@@ -183,9 +183,7 @@ class View:
     def _hint(self) -> str:
         agent = self.board.root
         if agent.state is State.PAUSED:
-            return (
-                "see /cost" if agent.pause and not (agent.pause.add_tokens or agent.pause.add_usd) else "Enter tops up"
-            )
+            return "see /cost" if agent.pause and not agent.pause.takes_top_up else "Enter tops up"
         if agent.waiting_for is WaitingFor.APPROVAL:
             return "Enter shows the card"
         if agent.state not in AT_REST:

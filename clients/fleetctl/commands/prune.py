@@ -15,7 +15,9 @@ fleetctl prune --older-than 7d
 
 
 def declare(parser: Parser) -> None:
-    parser.add_argument("--older-than", type=duration, metavar="TIME", help="default: the config file's `retention`")
+    parser.add_argument(
+        "--older-than", type=duration, metavar="TIME", help="default: the config's `retention`, else 30d"
+    )
 
 
 def run(args: Args) -> Exit:

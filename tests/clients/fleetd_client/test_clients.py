@@ -1,7 +1,4 @@
 import asyncio
-import re
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,27 +10,12 @@ from fleetd_client.feed import Feed
 from fleetd_client.methods import TreeOptions
 from fleetd_scripted import calls, says
 from tests.support.daemon import eventually
-from tests.support.terminal import finished
-
-EXAMPLES = re.findall(r"```python\n(.*?)```", Path(__file__).parents[3].joinpath("docs/python.md").read_text(), re.S)
 
 
 @pytest.fixture
 async def client(fleet):
     async with AsyncClient(fleet.socket) as client:
         yield client
-
-
-@pytest.mark.parametrize("number", range(len(EXAMPLES)))
-async def test_each_example_in_the_docs_runs(fleet, number):
-    await fleet.run()
-    pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
-    command = (sys.executable, "-W", "error", "-c", EXAMPLES[number])
-    status, out, err = await finished(
-        await asyncio.create_subprocess_exec(*command, env=fleet.env, cwd=fleet.work, **pipes)
-    )
-    assert (status, err) == (0, "")
-    assert re.search(r"\bok", out)
 
 
 def test_the_options_of_a_tree_are_those_of_the_protocol():

@@ -1,21 +1,11 @@
 import asyncio
 import json
-import os
 import signal
-from contextlib import suppress
 
 import pytest
 
 from fleetd.protocol import places
 from fleetd_scripted import calls, says
-
-
-@pytest.fixture
-async def cold(unstarted):
-    """No daemon runs, and one that the editor starts is stopped afterwards."""
-    yield unstarted
-    with suppress(OSError):
-        os.kill((await unstarted.call("status"))["pid"], signal.SIGKILL)
 
 
 async def test_a_command_starts_the_daemon_and_closing_the_editor_leaves_the_work_running(cold, open_editor, model):
