@@ -4,6 +4,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -69,8 +70,12 @@ def _parsed(text: str) -> dict[str, Any]:
 
 def _check_places(table: dict[str, Any]) -> None:
     """In TOML a key belongs to the header above it, so one that is added at the end lands in the wrong table."""
-    if key := next((key for key in table if key in LimitChoices.__struct_fields__), None):
-        raise ValueError(f"`{key}` belongs under [limits]")
+    limits = LimitChoices.__struct_fields__
+    for name in table:
+        meant = get_close_matches(name, (*Settings.__struct_fields__, *limits), 1)
+        if meant and meant[0] in limits:
+            doubt = "" if name in limits else f"unknown key `{name}`, and "
+            raise ValueError(f"{doubt}`{meant[0]}` belongs under [limits]")
     sections = [table.get("limits"), table.get("approvals"), *_values(table.get("models"))]
     for section in (*sections, *_values(table.get("mcp_servers"))):
         if isinstance(section, dict) and (key := next(filter(Settings.__struct_fields__.__contains__, section), None)):

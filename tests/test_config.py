@@ -65,6 +65,7 @@ def test_the_environments_base_url_beats_the_files(read):
         ("[limits]\nmax_tokens = 5", "did you mean `max_tree_tokens`?"),
         ("[models.x]\ncontext = 5", "did you mean `context_window`?"),
         ("fuel = 1", "`fuel` belongs under [limits]"),
+        ("max_usd = 1", "unknown key `max_usd`, and `max_tree_usd` belongs under [limits]"),
         ("[limits]\nfuel = 1\ndaily_usd = 5", "`daily_usd` belongs at the top"),
         ('[mcp_servers.a]\ncommand = "a"\nmodel = "x"', "`model` belongs at the top"),
         ('effort = "hard"', "effort: must be one of low, medium"),
