@@ -5,7 +5,7 @@ import re
 from fleetctl import sanitise
 from fleetctl.layout import clip, rows_of, wrap
 from fleetctl.screen import BOLD, RED, YELLOW, Screen
-from fleetctl.wording import plural
+from fleetd.protocol.figures import plural
 from fleetd_client.wire import Json
 
 _REASON_CHARS = 300

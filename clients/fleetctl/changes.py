@@ -1,7 +1,8 @@
 """What `diff` and `undo` found, in words for a terminal."""
 
-from fleetctl import report, sanitise, wording
+from fleetctl import report, sanitise
 from fleetctl.screen import BOLD, CYAN, GREEN, PLAIN, RED, Screen
+from fleetd.protocol.figures import plural
 from fleetd_client.wire import Json
 
 NOTHING_TO_UNDO = "There is nothing to undo."
@@ -26,7 +27,7 @@ def diff_rows(changes: Json, on: Screen) -> list[str]:
 def undo_rows(changes: Json, on: Screen) -> list[str]:
     """Each file's kind says what the undo did to it, so marks such as `D` would read as the opposite of the diff's."""
     verb, files = "undid" if changes["undone"] else "redid", changes["files"]
-    heading = f"{verb} the change to {wording.plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:"
+    heading = f"{verb} the change to {plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:"
     return [heading, *(f"  {on.dim(_DONE[file['kind']])} {sanitise.exact(file['path'])}" for file in files)]
 
 

@@ -7,6 +7,7 @@ from fleetctl.exits import Exit, Failure, status_of_agent
 from fleetctl.explaining import message_of
 from fleetctl.screen import GREEN, RED, STDERR, STDOUT, YELLOW, Screen
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
@@ -74,7 +75,7 @@ def changes(link: Link, agent: Json) -> None:
         screen.err(f"the changed files are not known: {sanitise.prose(error.message)}")
         return
     if files:
-        screen.err(f"{wording.plural(len(files), 'file')} changed:")
+        screen.err(f"{plural(len(files), 'file')} changed:")
         screen.err("\n".join(changed_files(files[:_FILES_SHOWN], STDERR)))
         if len(files) > _FILES_SHOWN:
             screen.err(f"  and {len(files) - _FILES_SHOWN:,} more")

@@ -5,6 +5,7 @@ import time
 from fleetctl import sanitise, wording
 from fleetctl.layout import cells, clip, wrap
 from fleetctl.screen import BOLD, CYAN, DIM, GREEN, PLAIN, RED, STDOUT
+from fleetd.protocol.figures import plural
 from fleetd_client.wire import Json
 
 _RESULT_LINES = 6
@@ -59,7 +60,7 @@ class Transcript:
         lines, room = text.splitlines(), (STDOUT.width or 200) - 2
         shown = [clip(sanitise.prose(line[: room + 1]).expandtabs(4), room) for line in lines[:_RESULT_LINES]]
         if (more := len(lines) - _RESULT_LINES) > 0:
-            shown.append(f"… {wording.plural(more, 'more line')} (--full)")
+            shown.append(f"… {plural(more, 'more line')} (--full)")
         return _indented("\n".join(shown), colour)
 
 

@@ -2,16 +2,12 @@
 
 from fleetctl import sanitise
 from fleetctl.screen import CYAN, DIM, GREEN, PLAIN, RED, YELLOW
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd_client.wire import Json
 
 _COLOURS = {"running": CYAN, "queued": DIM, "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
             "done": GREEN, "failed": RED, "cancelled": DIM, "reaped": YELLOW, "step limit": YELLOW}  # fmt: skip
 _WAITING = {"approval": "needs approval", "network": "no network", "wakeup": "sleeping"}
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def spend(spent: Json) -> str:

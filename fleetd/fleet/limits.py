@@ -4,7 +4,7 @@ from msgspec.structs import asdict, replace
 
 from fleetd.protocol.agents import LimitChoices, Limits
 from fleetd.protocol.durations import format_duration
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd.protocol.results import WorstCase
 
 
@@ -19,7 +19,7 @@ def worst_case(limits: Limits, model: str, daily_usd: float | None, *, wakeups: 
     agents = 1 + (limits.max_spawns if limits.fuel else 0)
     requests = agents * limits.max_steps
     money = "" if limits.max_tree_usd is None else f", {dollars(limits.max_tree_usd)}"
-    counted = f"{requests:,} request{'s' * (requests != 1)}{' between wakeups' * wakeups}"
+    counted = f"{plural(requests, 'request')}{' between wakeups' * wakeups}"
     return WorstCase(
         limits=limits,
         model=model,
@@ -30,6 +30,6 @@ def worst_case(limits: Limits, model: str, daily_usd: float | None, *, wakeups: 
         usd=limits.max_tree_usd,
         seconds=limits.ceiling,
         daily_usd=daily_usd,
-        summary=f"at most {agents:,} agent{'s' * (agents != 1)}, {counted}, "
+        summary=f"at most {plural(agents, 'agent')}, {counted}, "
         f"{limits.max_tree_tokens:,} tokens{money} and {format_duration(limits.ceiling)}",
     )

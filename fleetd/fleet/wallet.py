@@ -10,7 +10,7 @@ from fleetd.fleet.records import PICO, AgentRecord, Cost, Reservation
 from fleetd.fleet.tree import Ask, Tree
 from fleetd.protocol.agents import Budget, Pause
 from fleetd.protocol.errors import invalid
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars
 
 
 class Day:

@@ -8,6 +8,10 @@ from msgspec import Meta, Struct
 SPAWN_FUEL = 3
 AGENT_CEILING = 3600.0
 
+# How an `error` begins, for the failures that a client may want to tell apart.
+REFUSED = "the model refused"
+TRUNCATED = "the response was truncated"
+
 
 class Kind(StrEnum):
     WORKER = "worker"

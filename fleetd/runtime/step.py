@@ -13,7 +13,7 @@ from fleetd.model.entries import Entry, Role, calls_in, notice, raw_blocks, text
 from fleetd.model.failures import Failure, Remedy
 from fleetd.model.prices import UNPRICED
 from fleetd.model.stream import Response
-from fleetd.protocol.agents import Kind, Outcome
+from fleetd.protocol.agents import REFUSED, TRUNCATED, Kind, Outcome
 from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.events import CompactedEvent, RetryEvent, SaidEvent
 from fleetd.runtime import briefing
@@ -188,9 +188,9 @@ class Step:
 def _flaw(response: Response, content: list[dict[str, Any]] | None, *, summary: bool) -> str | None:
     """Why a complete response cannot be used. A stop reason that is new to us is never taken for success."""
     if response.stop_reason == "refusal":
-        return "the model refused" + (f": {response.explanation}" if response.explanation else "")
+        return REFUSED + (f": {response.explanation}" if response.explanation else "")
     if response.stop_reason == "max_tokens":
-        return "the response was truncated at its length limit"
+        return f"{TRUNCATED} at its length limit"
     if response.stop_reason not in _USABLE_STOPS:
         return f"the response stopped with {response.stop_reason}"
     if content is None:

@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from msgspec import Struct
 
 from fleetd.protocol.errors import FleetError, invalid, over_limit, wrong_state
+from fleetd.protocol.figures import plural
 from fleetd.workspace import line_ends
 from fleetd.workspace.atomic import fill, staging, version
 from fleetd.workspace.confine import Workspace, locate_writable, open_folder, refusal, reopen
-from fleetd.workspace.names import counted, printable
+from fleetd.workspace.names import printable
 from fleetd.workspace.reading import WHOLE_BYTES, contents, is_binary, stamp_of
 
 _BOM = "\ufeff"
@@ -36,7 +37,7 @@ def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str]) -> Wr
         raise invalid(f"{printable(path)} names a folder. Name a file: its folders are made as needed.")
 
     def rewrite(old: str | None, was_seen: bool) -> tuple[str, str]:
-        lines = counted(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
+        lines = plural(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
         if old is None:
             return content, f"Created {path} ({lines})."
         if not was_seen:

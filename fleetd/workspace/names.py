@@ -24,10 +24,6 @@ def one_line(name: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], printable(name))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def some(names: list[str], most: int = 10) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(one_line, names[:most])) + rest

@@ -10,9 +10,10 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from fleetd.protocol.errors import invalid, over_limit
+from fleetd.protocol.figures import plural
 from fleetd.workspace.confine import Workspace, is_hidden, pin, refusal, reopen
 from fleetd.workspace.images import SIGNATURE, Image, prepare
-from fleetd.workspace.names import counted, one_line, printable
+from fleetd.workspace.names import one_line, printable
 
 MOST_LINES = 2000
 MOST_CHARS = 50_000
@@ -102,7 +103,7 @@ def _window(path: str, file: BinaryIO, offset: int) -> bytes:
     window = file.read(_WINDOW_BYTES)
     if not window and offset > 1:
         total = offset - 1 - ahead + (last != b"\n")
-        raise invalid(f"{path} has {counted(total, 'line')}, so offset {offset:,} is past its end. Use a smaller one.")
+        raise invalid(f"{path} has {plural(total, 'line')}, so offset {offset:,} is past its end. Use a smaller one.")
     return window
 
 

@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from wcmatch import glob as wildcards
 
 from fleetd.protocol.errors import invalid, over_limit
+from fleetd.protocol.figures import plural
 from fleetd.workspace.confine import Workspace, locate, open_folder, pin
 from fleetd.workspace.gitpaths import in_dot_git
-from fleetd.workspace.names import counted, one_line, prefix_of, printable, some
+from fleetd.workspace.names import one_line, prefix_of, printable, some
 from fleetd.workspace.reading import MOST_CHARS, contents, is_binary
 from fleetd.workspace.walk import walk
 
@@ -103,7 +104,7 @@ def grep(
             break
     lines = results.lines[results.lines[:1] == ["--"] :] or [f"No line matches. Binary files are left out. {_IGNORED}"]
     if skipped:
-        lines.append(f"[{counted(len(skipped), 'path')} too large or not readable: {some(skipped)}.]")
+        lines.append(f"[{plural(len(skipped), 'path')} too large or not readable: {some(skipped)}.]")
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from fleetd.protocol.errors import FleetError
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars
 from fleetd_client import Client, NoDaemon
 
 MOST_USD = 0.50

@@ -9,7 +9,7 @@ from fleetd.ops import agents
 from fleetd.protocol.errors import Code
 from fleetd.store import fleet_rows
 from fleetd_scripted import calls, says
-from tests.support.scripts import cast, held, spawns
+from tests.support.scripts import by_name, held, spawns
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ async def test_other_trees_do_not_exist_for_an_agent(fleet, guest, kind):
 
 async def test_pages_list_each_agent_once_with_parents_first(fleet, model, monkeypatch):
     monkeypatch.setattr(agents, "PAGE", 2)
-    model.script = cast(trunk=[spawns("a", "b", "c"), says("waiting")], a=[spawns("d"), says("waiting")])
+    model.script = by_name(trunk=[spawns("a", "b", "c"), says("waiting")], a=[spawns("d"), says("waiting")])
     id = (await fleet.run(limits={"max_concurrent": 1}))["id"]
     chat = await fleet.run(kind="chat", name="chat")
     assert [agent["name"] for agent in await fleet.tree(id)] == ["trunk", "a", "b", "c", "d"]
@@ -71,7 +71,9 @@ async def test_pages_list_each_agent_once_with_parents_first(fleet, model, monke
 
 async def test_a_model_lists_and_cancels_a_worker_and_gets_its_findings(fleet, model):
     stop = held(calls("agents") + calls("agent_cancel", id="child"))
-    model.script = cast(trunk=[spawns("child"), stop, says("over")], child=[says("a clue") + calls("agents"), held()])
+    model.script = by_name(
+        trunk=[spawns("child"), stop, says("over")], child=[says("a clue") + calls("agents"), held()]
+    )
     id = await fleet.spawn()
     await model.until(lambda: len(model.of("child")) == 2 == len(model.of("trunk")))
     stop.until.set()
@@ -82,7 +84,7 @@ async def test_a_model_lists_and_cancels_a_worker_and_gets_its_findings(fleet, m
 
 
 async def test_an_agent_waits_only_on_its_own_workers_and_waiting_consumes_no_mail(fleet, model, guest):
-    model.script = cast(child=[spawns("grandchild"), says("waiting")])
+    model.script = by_name(child=[spawns("grandchild"), says("waiting")])
     socket = guest["socket"]
     await fleet.call("spawn", socket=socket, prompt="go", name="child")
     assert (await fleet.call("wait", socket=socket, id="child"))["outcome"] == "done"

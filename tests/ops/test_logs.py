@@ -2,11 +2,11 @@ import pytest
 
 from fleetd.ops import logs
 from fleetd_scripted import calls, says
-from tests.support.scripts import cast, spawns
+from tests.support.scripts import by_name, spawns
 
 
 async def test_the_log_has_the_conversation_and_each_steps_cost_however_it_is_paged(fleet, model, monkeypatch):
-    model.script = cast(trunk=[calls("read", file_path="missing"), says("over", notes="pondering")])
+    model.script = by_name(trunk=[calls("read", file_path="missing"), says("over", notes="pondering")])
     id = (await fleet.run("the task"))["id"]
     lines = (await fleet.call("log", id=id))["lines"]
     types = ["mail", "mail", "tool_call", "step", "tool_result", "thinking", "said", "step"]
@@ -26,7 +26,7 @@ async def test_the_log_has_the_conversation_and_each_steps_cost_however_it_is_pa
 
 
 async def test_usage_adds_up_to_the_bill_by_day_tree_and_model(fleet, model, clock):
-    model.script = cast(trunk=[spawns("child"), says("waiting")])
+    model.script = by_name(trunk=[spawns("child"), says("waiting")])
     first = await fleet.run()
     clock.advance(86_400)
     second = await fleet.run(name="later")

@@ -1,13 +1,13 @@
 import json
 
 from fleetd_scripted import calls, says
-from tests.support.scripts import cast, held, looks, spawns
+from tests.support.scripts import by_name, held, looks, spawns
 
 WAITS = says("waiting")
 
 
 async def test_a_wakeup_fires_on_time_survives_a_restart_and_restarts_the_steps(fleet, model, clock):
-    model.script = cast(trunk=[calls("schedule", note="check CI", after=600), WAITS, looks(), says("green")])
+    model.script = by_name(trunk=[calls("schedule", note="check CI", after=600), WAITS, looks(), says("green")])
     id = await fleet.spawn(allow_schedule=True, limits={"max_steps": 2})
     await fleet.reaches(id, waiting_for="wakeup")
     await fleet.restart()
@@ -25,7 +25,7 @@ async def test_firings_that_pile_up_are_one_and_unscheduling_lets_the_worker_end
         return calls("unschedule", id="nonsense") + calls("unschedule", id=listed["id"])
 
     slow = held(calls("schedules"))
-    model.script = cast(trunk=[calls("schedule", note="tick", after=10, every=10), slow, unschedule, says("over")])
+    model.script = by_name(trunk=[calls("schedule", note="tick", after=10, every=10), slow, unschedule, says("over")])
     id = await fleet.spawn(allow_schedule=True)
     await model.until(lambda: len(model.requests) == 2)
     clock.advance(100)
@@ -36,13 +36,13 @@ async def test_firings_that_pile_up_are_one_and_unscheduling_lets_the_worker_end
 
 
 async def test_a_child_inherits_the_grant_and_cannot_schedule_past_its_own_ceiling(fleet, model):
-    model.script = cast(trunk=[spawns("child"), WAITS], child=[calls("schedule", note="x", after=90), says("over")])
+    model.script = by_name(trunk=[spawns("child"), WAITS], child=[calls("schedule", note="x", after=90), says("over")])
     await fleet.run(allow_schedule=True, limits={"ceiling": 100})
     assert model.of("child")[1].results[0].startswith("error: your ceiling is 1m30s away")
 
 
 async def test_a_wakeup_that_came_due_while_the_machine_slept_fires_soon_after(fleet, model, clock):
-    model.script = cast(trunk=[calls("schedule", note="morning", after=30_000), WAITS, says("awake")])
+    model.script = by_name(trunk=[calls("schedule", note="morning", after=30_000), WAITS, says("awake")])
     id = await fleet.spawn(allow_schedule=True, kind="chat")
     await fleet.reaches(id, waiting_for="wakeup")
     clock.suspend(40_000)

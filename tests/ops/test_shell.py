@@ -96,11 +96,10 @@ async def test_waiting_for_a_child_does_not_use_up_a_commands_timeout(daemon, mo
     cast(model, trunk=[bash("fleetctl spawn --name slow go", timeout=timeout)], slow=[says("at last", until=release)])
     trunk = await daemon.spawn()
     await daemon.reaches(trunk, state="waiting")
-    await asyncio.sleep(timeout)
+    assert "timed out" in (await play(daemon, bash("sleep 100", timeout=timeout)))[0]  # so the first is overdue too
     release.set()
     await daemon.wait(trunk)
-    assert "at last" in results(model)[0]
-    assert "timed out" in (await play(daemon, bash("sleep 100", timeout=0.1)))[0]
+    assert "at last" in results(model, trunk)[0]
 
 
 async def test_an_unsandboxed_command_has_the_terminals_path_and_never_the_key(daemon):

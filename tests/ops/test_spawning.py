@@ -7,7 +7,7 @@ import pytest
 from fleetd.protocol.errors import Code
 from fleetd_scripted import calls, says
 from fleetd_scripted.script import blocks_of
-from tests.support.scripts import cast, held, looks, spawns
+from tests.support.scripts import by_name, held, looks, spawns
 
 
 def kinds(request):
@@ -43,12 +43,12 @@ async def test_nothing_that_an_agent_sends_widens_a_child(fleet, model, wider):
     (fleet.work / "way-out").symlink_to(fleet.root / "work-too")
     refusal = await fleet.refusal("spawn", socket=await guest_socket(fleet), prompt="go", **wider)
     assert (refusal.code, next(iter(wider)) in refusal.message) == (Code.INVALID_PARAMS, True)
-    model.script = cast(trunk=[spawns("child", **wider), says("over")])
+    model.script = by_name(trunk=[spawns("child", **wider), says("over")])
     assert len(await fleet.tree((await fleet.run())["id"])) == 1
 
 
 async def test_a_read_only_agents_child_is_read_only_whatever_it_asks(fleet, model):
-    model.script = cast(trunk=[spawns("child", access="write"), says("waiting")])
+    model.script = by_name(trunk=[spawns("child", access="write"), says("waiting")])
     await fleet.run(access="read")
     assert json.loads(model.of("trunk")[1].results[0])["access"] == "read"
     assert "write" not in model.of("child")[0].tools
@@ -67,7 +67,7 @@ async def test_a_child_can_have_less_access_an_inner_folder_and_a_model_that_the
 
 async def test_mnemon_inherits_all_but_the_response_that_called_it_and_amnemon_nothing(fleet, model):
     delegate = says("secret plan") + spawns("heir", tool="mnemon") + spawns("stranger")
-    model.script = cast(trunk=[looks("I looked"), delegate, says("waiting")])
+    model.script = by_name(trunk=[looks("I looked"), delegate, says("waiting")])
     await fleet.run("the big task")
     (heir,), (stranger,) = model.of("heir"), model.of("stranger")
     assert [words in json.dumps(heir.body) for words in ("the big task", "I looked", "secret plan")] == [
@@ -82,7 +82,7 @@ async def test_mnemon_inherits_all_but_the_response_that_called_it_and_amnemon_n
 
 async def test_a_fork_with_another_view_drops_thinking_and_tells_of_lost_tools_as_text(fleet, model):
     work = calls("write", file_path="a.txt", content="x") + calls("agents")
-    model.script = cast(trunk=[work, spawns("heir", tool="mnemon", access="read"), says("waiting")])
+    model.script = by_name(trunk=[work, spawns("heir", tool="mnemon", access="read"), says("waiting")])
     await fleet.run()
     (heir,) = model.of("heir")
     assert kinds(heir) == {"text", "tool_use", "tool_result"}
@@ -90,7 +90,7 @@ async def test_a_fork_with_another_view_drops_thinking_and_tells_of_lost_tools_a
 
 
 async def test_a_branch_works_at_fuel_zero_outside_the_spawn_count_and_on_the_same_wallet(fleet, model):
-    model.script = cast(trunk=[calls("reply", result="forty-two")])
+    model.script = by_name(trunk=[calls("reply", result="forty-two")])
     trunk = await fleet.run(limits={"fuel": 0, "max_spawns": 0})
     branch = await fleet.wait((await fleet.call("branch", id=trunk["id"], prompt="why?", name="side"))["id"])
     assert [branch[key] for key in ("kind", "state", "fuel", "tree")] == ["chat", "idle", 0, trunk["id"]]
@@ -114,7 +114,7 @@ async def test_a_branch_from_an_earlier_turn_knows_nothing_of_later_ones(fleet, 
 
 async def test_a_branch_made_mid_tool_leaves_out_the_open_calls_and_outlives_its_parent(fleet, model):
     asks = calls("agents") + calls("bash", command="true", unsandboxed=True)
-    model.script = cast(trunk=[looks("settled"), asks, says("over")])
+    model.script = by_name(trunk=[looks("settled"), asks, says("over")])
     id = await fleet.spawn()
     await fleet.reaches(id, waiting_for="approval")
     branch = await fleet.call("branch", id=id, name="side")
@@ -128,7 +128,7 @@ async def test_a_branch_made_mid_tool_leaves_out_the_open_calls_and_outlives_its
 
 
 async def test_a_branch_of_a_worker_that_is_still_queued_knows_its_task(fleet, model):
-    model.script = cast(first=[first := held()])
+    model.script = by_name(first=[first := held()])
     socket = await guest_socket(fleet, limits={"max_concurrent": 1})
     await fleet.call("spawn", socket=socket, prompt="go", name="first")
     await fleet.call("spawn", socket=socket, prompt="count the apples", name="second")

@@ -6,7 +6,7 @@ from fleetd.ops.operation import Via
 from fleetd.ops.table import OPERATIONS
 from fleetd.protocol.errors import Code
 from fleetd_scripted import Reply, calls, says
-from tests.support.scripts import cast
+from tests.support.scripts import by_name
 from tests.support.wire import RpcError, connect
 
 TOOLS = {"agents", "message", "agent_cancel", "read", "glob", "grep", "bash"}
@@ -27,7 +27,7 @@ BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 )
 async def test_each_gate_opens_its_own_tools_and_the_rest_do_not_exist(fleet, model, grant, opens):
     closed = sorted({op.name for op in OPERATIONS} - TOOLS - opens)
-    model.script = cast(trunk=[sum(map(calls, ["nonsense", *closed]), Reply()), says("over")])
+    model.script = by_name(trunk=[sum(map(calls, ["nonsense", *closed]), Reply()), says("over")])
     await fleet.run(**BARE | grant)
     assert set(model.requests[0].tools) == TOOLS | opens
     unknown, *results = model.requests[1].results

@@ -9,7 +9,7 @@ import pytest
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code
 from tests.support.daemon import eventually
-from tests.support.scripts import cast, held
+from tests.support.scripts import by_name, held
 from tests.support.wire import RpcError, connect
 
 
@@ -33,7 +33,7 @@ def code(answer):
 @pytest.fixture
 async def working(fleet, model):
     """The response that the agent `trunk` is waiting for."""
-    model.script = cast(trunk=[reply := held()])
+    model.script = by_name(trunk=[reply := held()])
     await fleet.spawn()
     return reply
 

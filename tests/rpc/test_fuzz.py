@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fleetd.protocol.errors import Code
 from fleetd.rpc.framing import Lines
-from tests.support.scripts import cast, held
+from tests.support.scripts import by_name, held
 from tests.support.wire import connect
 
 ODD = [None, True, 0, -1, 1, 1.5, 1e308, 10**30, "", " ", "\0", "a\nb", "\ud800", "é" * 300, "/", "%", "'", "9" * 30]
@@ -38,7 +38,7 @@ def mangled(chance, line):
 
 async def test_no_input_is_an_internal_error_or_disturbs_another_tree(fleet, model):
     chance = random.Random(2)
-    model.script = cast(bystander=[reply := held()])
+    model.script = by_name(bystander=[reply := held()])
     bystander = await fleet.spawn(name="bystander")
     guest = await fleet.call("guest", cwd=str(fleet.work), name="guest")
     await fleet.run(kind="chat", name="target")

@@ -4,7 +4,7 @@ import pytest
 
 from fleetd.protocol.errors import Code
 from fleetd_scripted import Fault, calls, says
-from tests.support.scripts import cast, held, looks, spawns
+from tests.support.scripts import by_name, held, looks, spawns
 from tests.support.wire import connect
 
 WORKERS = [f"w{number}" for number in range(8)]
@@ -94,7 +94,7 @@ async def test_a_cut_stream_is_charged_all_of_max_tokens_as_assumed(fleet, model
 
 
 async def test_a_cancelled_request_is_charged_no_less_than_it_could_cost(fleet, model):
-    model.script = cast(trunk=[held(says("long", thinking_tokens=15_000))])
+    model.script = by_name(trunk=[held(says("long", thinking_tokens=15_000))])
     id = await fleet.spawn()
     await model.until(lambda: model.in_flight)
     await fleet.call("agent_cancel", id=id)
@@ -112,7 +112,7 @@ async def test_trees_share_the_daily_limit_across_a_restart_and_go_on_at_midnigh
     await fleet.call("resume", id=ids[0], add_usd=100)
     assert (await fleet.wait(ids[0]))["state"] == "paused"
     assert model.usd <= 0.5
-    model.script = cast()
+    model.script = by_name()
     clock.suspend(12 * 3600)
     clock.advance(61)
     assert [(await fleet.wait(id))["outcome"] for id in ids] == ["done"] * 3

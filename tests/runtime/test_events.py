@@ -1,7 +1,7 @@
 import asyncio
 
 from fleetd_scripted import calls, says
-from tests.support.scripts import cast, looks, spawns
+from tests.support.scripts import by_name, looks, spawns
 from tests.support.wire import connect
 
 
@@ -15,7 +15,7 @@ def stored(events):
 
 
 async def test_events_tell_of_state_text_tools_files_and_spend_in_order(fleet, model):
-    model.script = cast(trunk=[calls("write", file_path="new.txt", content="hi"), says("all written", piece=3)])
+    model.script = by_name(trunk=[calls("write", file_path="new.txt", content="hi"), says("all written", piece=3)])
     async with fleet.watching() as wire:
         id = await fleet.spawn()
         events = await until_ended(wire, id)
@@ -29,7 +29,7 @@ async def test_events_tell_of_state_text_tools_files_and_spend_in_order(fleet, m
 
 
 async def test_a_replay_gives_exactly_what_came_after_a_seq_also_after_a_restart(fleet, model):
-    model.script = cast(trunk=[looks()] * 70 + [says("over")])
+    model.script = by_name(trunk=[looks()] * 70 + [says("over")])
     async with fleet.watching(text=False) as wire:
         live = await until_ended(wire, id := await fleet.spawn())
     assert len(live) > 200
@@ -44,7 +44,7 @@ async def test_a_watcher_that_does_not_read_loses_only_text_and_holds_nobody_up(
     model.bytes_per_token = 1000
     reply = looks("word " * 60_000)
     reply.piece = 100_000
-    model.script = cast(trunk=[reply] * 8 + [says("over")])
+    model.script = by_name(trunk=[reply] * 8 + [says("over")])
     async with fleet.watching() as slow:
         slow.writer.transport.pause_reading()
         id = (await fleet.run())["id"]
@@ -59,7 +59,7 @@ async def test_watching_an_agent_shows_its_subtree_only_both_live_and_replayed(f
     go = asyncio.Event()
     delegate = spawns("grandchild")
     delegate.until = go
-    model.script = cast(
+    model.script = by_name(
         trunk=[spawns("child", "sibling"), says("waiting")],
         child=[delegate, says("waiting")],
         sibling=[says("x", until=go)],

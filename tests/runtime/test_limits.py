@@ -8,7 +8,7 @@ from fleetd.protocol.errors import Code
 from fleetd_scripted import Reply, calls, says
 from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
-from tests.support.scripts import cast, held, looks, spawns
+from tests.support.scripts import by_name, held, looks, spawns
 
 
 def is_announced(request):
@@ -40,7 +40,7 @@ async def test_an_agent_out_of_fuel_is_not_shown_the_spawn_tools(fleet, model, t
 
 
 async def test_a_trunk_without_fuel_cannot_spawn(fleet, model):
-    model.script = cast(trunk=[spawns("child") + calls("never_existed"), says("alone")])
+    model.script = by_name(trunk=[spawns("child") + calls("never_existed"), says("alone")])
     trunk = await fleet.run(limits={"fuel": 0})
     gated, unknown = model.requests[1].results
     assert gated.replace("amnemon", "never_existed") == unknown
@@ -50,7 +50,7 @@ async def test_a_trunk_without_fuel_cannot_spawn(fleet, model):
 async def test_of_sixty_children_eight_exist_and_three_work_at_once(fleet, model):
     working = held()
     names = [f"w{number}" for number in range(60)]
-    model.script = cast(trunk=[spawns(*names), says("waiting")], **{name: [working] for name in names})
+    model.script = by_name(trunk=[spawns(*names), says("waiting")], **{name: [working] for name in names})
     id = await fleet.spawn()
     await fleet.reaches(id, waiting_for="children")
     await model.until(lambda: model.in_flight == 3)
@@ -65,7 +65,7 @@ async def test_of_sixty_children_eight_exist_and_three_work_at_once(fleet, model
 
 async def test_the_spawn_count_is_the_whole_trees_and_a_new_turn_restarts_it(fleet, model):
     delegate = [spawns("child"), says("waiting"), says("over")]
-    model.script = cast(trunk=delegate * 2, child=[spawns("a", "b"), says("waiting")])
+    model.script = by_name(trunk=delegate * 2, child=[spawns("a", "b"), says("waiting")])
     id = (await fleet.run(kind="chat", limits={"max_spawns": 2, "max_concurrent": 1}))["id"]
     assert [agent["name"] for agent in await fleet.tree(id)] == ["trunk", "child", "a"]
     await fleet.call("message", id=id, text="again")
@@ -90,14 +90,14 @@ async def test_parents_that_wait_on_children_finish_with_one_slot(fleet, model):
 
 async def test_a_command_that_waits_on_its_own_socket_gives_its_slot_back(fleet, model):
     await need_sandbox()
-    model.script = cast(trunk=[calls("bash", command="fleetctl spawn --name child go"), says("over")])
+    model.script = by_name(trunk=[calls("bash", command="fleetctl spawn --name child go"), says("over")])
     await fleet.run(limits={"max_concurrent": 1}, env={"PATH": fleet.env["PATH"]})
     assert "child is done" in model.of("trunk")[1].results[0]
 
 
 async def test_a_commands_wait_returns_only_once_its_agent_has_a_slot_again(fleet, model):
     await need_sandbox()
-    model.script = cast(trunk=[calls("bash", command="touch began; sleep 600")], second=[second := held()])
+    model.script = by_name(trunk=[calls("bash", command="touch began; sleep 600")], second=[second := held()])
     socket = fleet.runtime.socket_of(await fleet.spawn(limits={"max_concurrent": 1}))
     await eventually((fleet.work / "began").exists)
     for name in ("first", "second"):
@@ -139,7 +139,7 @@ async def test_the_last_step_is_announced_and_none_follows(fleet, model, steps):
     ("last", "outcome"), [(says("found"), "done"), (calls("reply", result="found", unfinished=True), "step_limit")]
 )
 async def test_the_last_step_can_finish_or_say_that_it_did_not(fleet, model, last, outcome):
-    model.script = cast(trunk=[looks(), last])
+    model.script = by_name(trunk=[looks(), last])
     trunk = await fleet.run(limits={"max_steps": 2})
     assert (trunk["outcome"], trunk["result"]) == (outcome, "found")
     assert "`unfinished: true`" in model.requests[1].news[-1]
@@ -173,14 +173,14 @@ async def test_agents_that_keep_waking_each_other_stay_within_the_request_bound(
 
 
 async def test_a_child_that_hits_a_limit_hands_its_parent_partial_work(fleet, model):
-    model.script = cast(trunk=[spawns("child"), says("waiting")], child=[looks("the bug is in parse()")])
+    model.script = by_name(trunk=[spawns("child"), says("waiting")], child=[looks("the bug is in parse()")])
     await fleet.run(limits={"max_steps": 3, "max_concurrent": 1})
     report = model.of("trunk")[2].news[0]
     assert all(words in report for words in ('outcome="step_limit"', "partial", "the bug is in parse()"))
 
 
 async def test_the_reaper_takes_a_child_in_time_for_its_parent_to_use_its_findings(fleet, model, clock):
-    model.script = cast(trunk=[spawns("child"), says("waiting"), last := held()], child=[looks("a clue"), held()])
+    model.script = by_name(trunk=[spawns("child"), says("waiting"), last := held()], child=[looks("a clue"), held()])
     id = await fleet.spawn(limits={"ceiling": 1000})
     await fleet.reaches(id, waiting_for="children")
     await model.until(lambda: len(model.of("child")) == 2)
@@ -196,7 +196,7 @@ async def test_the_reaper_takes_a_child_in_time_for_its_parent_to_use_its_findin
 
 
 async def test_the_reapers_clock_is_stored_while_nothing_else_changes(fleet, model, clock):
-    model.script = cast(trunk=[held()])
+    model.script = by_name(trunk=[held()])
     id = await fleet.spawn(limits={"ceiling": 600})
     await model.until(lambda: model.in_flight)
     clock.advance(305)
@@ -205,7 +205,7 @@ async def test_the_reapers_clock_is_stored_while_nothing_else_changes(fleet, mod
 
 
 async def test_neither_sleep_nor_a_restart_moves_the_reapers_clock(fleet, model, clock):
-    model.script = cast(trunk=[held()])
+    model.script = by_name(trunk=[held()])
     id = await fleet.spawn(limits={"ceiling": 100})
     clock.advance(60)
     clock.suspend(86_400)

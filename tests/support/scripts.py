@@ -5,7 +5,7 @@ import asyncio
 from fleetd_scripted import Reply, calls, says
 
 
-def cast(**parts):
+def by_name(**parts):
     """Each agent, by name, gives its responses in order and then repeats the last. Any other says that it is done."""
 
     def script(request):

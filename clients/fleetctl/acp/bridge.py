@@ -16,8 +16,8 @@ from fleetctl.acp.follower import Follower
 from fleetctl.acp.session import Session
 from fleetctl.acp.thread import Thread
 from fleetctl.acp.view import at_rest
-from fleetctl.bridging import owners_link
 from fleetctl.exits import Failure
+from fleetctl.owner import owners_link
 from fleetctl.parsing import Args
 from fleetd.protocol import VERSION
 from fleetd.protocol.agents import Agent, Kind
@@ -92,7 +92,7 @@ class Bridge:
             if not os.path.isabs(cwd):
                 raise invalid("cwd must be an absolute path")
             args = Args(**vars(self._args) | {"cwd": self._args.cwd or cwd})
-            params = await asyncio.to_thread(lambda: tree_flags.tree_params(args, owners_link()))
+            params = await asyncio.to_thread(lambda: tree_flags.tree_params(args, owners_link("acp")))
             await self.authenticate()
             chat = await self._fleet.call("spawn", Agent, params | {"kind": "chat", "mcp_servers": servers})
             await asyncio.to_thread(tether.sweep)

@@ -5,12 +5,12 @@ from typing import Any
 
 from acp import schema
 
-from fleetctl import sanitise, wording
+from fleetctl import sanitise
 from fleetctl.acp import markdown
 from fleetctl.acp.thread import text_block
 from fleetctl.attached.board import state_of
 from fleetd.protocol.agents import Agent, Outcome, State
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd.protocol.results import Changes
 
 _KINDS: dict[str, schema.ToolKind] = {
@@ -61,8 +61,8 @@ def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | sche
     """One row for the worker's whole life. `path` lists names from the chat's own worker down."""
     word = state_of(agent)[0]
     doing = sanitise.one_line(agent.action) if agent.state is State.RUNNING and agent.action else word
-    spent = dollars(agent.spent.usd) if agent.spent.usd else wording.plural(agent.spent.tokens, "token")
-    bill = f"{wording.plural(agent.steps, 'step')}, {spent}"
+    spent = dollars(agent.spent.usd) if agent.spent.usd else plural(agent.spent.tokens, "token")
+    bill = f"{plural(agent.steps, 'step')}, {spent}"
     fields: dict[str, Any] = {"tool_call_id": f"worker-{agent.id}", "title": f"Worker {path} ({bill}): {doing}"}
     if agent.state is State.ENDED:
         result = agent.result if isinstance(agent.result, str | None) else sanitise.as_json(agent.result, 2)
@@ -84,7 +84,7 @@ def changed(agent: Agent, changes: Changes) -> schema.ToolCallStart:
     paths = [os.path.join(changes.root, file.path) for file in changes.files[:_MOST_FILES]]
     return schema.ToolCallStart(
         tool_call_id=f"changes-{agent.id}-{changes.checkpoint}",
-        title=f"{wording.plural(len(changes.files), 'file')} changed: /diff shows how, and /undo puts them back",
+        title=f"{plural(len(changes.files), 'file')} changed: /diff shows how, and /undo puts them back",
         kind="other",
         status="completed",
         content=content(file_list(changes)),

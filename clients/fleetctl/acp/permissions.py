@@ -14,6 +14,7 @@ from fleetctl.attached.racing import first_of
 from fleetctl.screen import Screen
 from fleetd.protocol.agents import Approval, Need, Pause
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
 
 _TITLE_CHARS = 60
@@ -46,7 +47,7 @@ def _row(approval: Approval) -> dict[str, Any]:
     """A title shows a command whole or not at all, since its start says nothing of its end."""
     command = markdown.code(approval.command)
     if len(command) > _TITLE_CHARS:
-        command = f"a command of {wording.plural(len(approval.command), 'character')}, shown in full on the card"
+        command = f"a command of {plural(len(approval.command), 'character')}, shown in full on the card"
     return {
         "tool_call_id": f"approval-{approval.id}",
         "title": f"{_TITLES[approval.need]}: {command}",

@@ -13,7 +13,7 @@ from fleetctl.acp.follower import Follower
 from fleetctl.acp.permissions import ask_top_up
 from fleetctl.acp.thread import Thread
 from fleetctl.acp.view import at_rest
-from fleetd.protocol.agents import Access, Agent, Outcome, State
+from fleetd.protocol.agents import REFUSED, TRUNCATED, Access, Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError
 from fleetd_client.async_client import AsyncClient
 
@@ -23,7 +23,7 @@ TOP_UPS_PER_PROMPT = 3
 _STOP_REASONS: dict[Outcome | None, schema.StopReason] = {
     None: "end_turn", Outcome.DONE: "end_turn", Outcome.CANCELLED: "cancelled", Outcome.STEP_LIMIT: "max_turn_requests",
 }  # fmt: skip
-_FAILURES: dict[str, schema.StopReason] = {"the model refused": "refusal", "the response was truncated": "max_tokens"}
+_FAILURES: dict[str, schema.StopReason] = {REFUSED: "refusal", TRUNCATED: "max_tokens"}
 _PAUSED = "**Paused:** {why}. Nothing is lost. Go on with `/resume`, or in a terminal with `{command}`."
 
 

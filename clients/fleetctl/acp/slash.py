@@ -1,6 +1,5 @@
 """The commands that a prompt can start with."""
 
-import re
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -9,9 +8,11 @@ from acp import schema
 from fleetctl import sanitise, wording
 from fleetctl.acp import bookmarks, calls, markdown
 from fleetctl.acp.session import Session
+from fleetctl.branching import turn_and_message
 from fleetctl.changes import NOTHING_TO_UNDO, why_empty
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid
+from fleetd.protocol.figures import plural
 
 _PATCH_CHARS = 200_000
 
@@ -34,11 +35,7 @@ async def _move(session: Session, chat: Agent) -> None:
 
 
 async def _branch(session: Session, words: str) -> schema.StopReason | None:
-    turn = None
-    if words.startswith("--turn"):
-        if not (found := re.match(r"--turn[ =]+([0-9]{1,9})(\s+|$)", words)):
-            raise invalid("--turn takes the number of a turn, as in `/branch --turn 2`")
-        turn, words = int(found[1]), words[found.end() :]
+    turn, words = turn_and_message(words)
     await _move(session, await session.fleet.branch(session.chat.id, turn=turn))
     return await session.say(words) if words else None
 
@@ -51,9 +48,7 @@ async def _switch(session: Session, words: str) -> None:
     if len(chosen) == 1:
         await _move(session, chosen[0])
         return
-    rows = [
-        f"- {_named(c)}, {wording.plural(c.turns, 'turn')}{' (this one)' * (c.id == session.chat.id)}" for c in chats
-    ]
+    rows = [f"- {_named(c)}, {plural(c.turns, 'turn')}{' (this one)' * (c.id == session.chat.id)}" for c in chats]
     await session.thread.note("\n".join(["Choose one of these by its id, with `/switch ID`:", *rows]))
 
 
@@ -71,7 +66,7 @@ async def _diff(session: Session, words: str) -> None:
 async def _undo(session: Session, words: str) -> None:
     changes = await session.fleet.undo(session.chat.id)
     verb = "Put back" if changes.undone else "Redid"
-    done = f"{verb} {wording.plural(len(changes.files), 'file')}. Another `/undo` reverses this."
+    done = f"{verb} {plural(len(changes.files), 'file')}. Another `/undo` reverses this."
     shown = f"{done}\n{calls.file_list(changes)}" if changes.files else NOTHING_TO_UNDO
     await session.thread.note(shown + _gaps(changes.not_covered))
 

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 
-from fleetctl import sanitise, screen, wording
+from fleetctl import sanitise, screen
 from fleetctl.attached.board import Board, retry_words, state_of
 from fleetctl.layout import cells, clip
 from fleetctl.screen import DIM, PLAIN, RED, STDERR, YELLOW
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd_client.feed import Event
 
 _LINE = 200
@@ -96,7 +96,7 @@ def _change(before: Agent | None, agent: Agent, *, is_root: bool) -> tuple[str, 
         return None
     word, colour = state_of(agent)
     if agent.state is State.ENDED and not is_root:
-        detail = f": {_brief(agent.error)}" if agent.error else f" in {wording.plural(agent.steps, 'step')}"
+        detail = f": {_brief(agent.error)}" if agent.error else f" in {plural(agent.steps, 'step')}"
         return word + detail, colour
     if agent.waiting_for is WaitingFor.NETWORK:
         return "waiting for the network; nothing is spent meanwhile", YELLOW

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from fleetctl import report, screen, wording
+from fleetctl import report, screen
 from fleetctl.attached.attendant import Attendant
 from fleetctl.attached.display import Display, Lines, Notes
 from fleetctl.attached.racing import first_of
@@ -17,6 +17,7 @@ from fleetctl.live.display import LiveTree
 from fleetctl.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.durations import format_duration
+from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.endpoint import PATIENCE
 from fleetd_client.link import Link
@@ -54,7 +55,7 @@ def spawn_attached(link: Link, params: Json, *, timeout: float | None, as_json: 
     else:
         report.cause(agent)
     report.changes(link, agent)
-    report.bill(agent, wording.plural(agents, "agent"), format_duration(time.monotonic() - began))
+    report.bill(agent, plural(agents, "agent"), format_duration(time.monotonic() - began))
     return stopped if stopped is not None and agent["outcome"] == "cancelled" else status_of_agent(agent)
 
 

@@ -14,7 +14,7 @@ from fleetctl.layout import clip
 from fleetctl.screen import CYAN, RED, STDERR, STDOUT
 from fleetd.protocol.agents import Agent, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.events import RetryEvent, StateEvent
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars
 from fleetd_client.feed import Event
 
 _BAR = 30

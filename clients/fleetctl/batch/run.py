@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from fleetctl import inputs, report, screen, wording
+from fleetctl import inputs, report, screen
 from fleetctl.attached.attendant import Attendant
 from fleetctl.attached.racing import first_of
 from fleetctl.attached.run import client_for, until_stopped
@@ -22,6 +22,7 @@ from fleetctl.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import Code, FleetError
+from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
@@ -156,7 +157,7 @@ class _Batch:
         else:
             self._file.forget()
         failed = f", {len(progress.failed):,} failed" if progress.failed else ""
-        screen.err(f"{len(progress.done):,} of {wording.plural(total, 'line')} done{failed}")
+        screen.err(f"{len(progress.done):,} of {plural(total, 'line')} done{failed}")
         if ended is None:
             return Exit.DONE
         guest = msgspec.to_builtins(ended)
@@ -169,7 +170,7 @@ class _Batch:
         elif self._stopped is Exit.TIMED_OUT:
             screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} the workers were cancelled (--timeout)")
         if left:
-            screen.err(f"Run the same command again to go on with the other {wording.plural(left, 'line')}.")
+            screen.err(f"Run the same command again to go on with the other {plural(left, 'line')}.")
         report.changes(link, guest)
         report.bill(guest, format_duration(seconds))
         return self._status(ended) if left else Exit.DONE

@@ -1,11 +1,11 @@
 """How each part of a conversation looks. What a model or a tool wrote is indented, so it cannot pass for fleetd's."""
 
-from fleetctl import sanitise, wording
+from fleetctl import sanitise
 from fleetctl.chat import markdown
 from fleetctl.chat.prompt import MARK
 from fleetctl.layout import clip, wrap
 from fleetctl.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd.protocol.results import Source
 
 _INDENT = "  "
@@ -66,4 +66,4 @@ def remark(text: str, colour: str = DIM) -> list[str]:
 
 def amount(usd: float, tokens: int) -> str:
     """A model with no known price has no dollars to show."""
-    return dollars(usd) if usd else wording.plural(tokens, "token")
+    return dollars(usd) if usd else plural(tokens, "token")

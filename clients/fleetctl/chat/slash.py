@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from fleetctl import changes, layout, report, wording
 from fleetctl.attached.board import Board
+from fleetctl.branching import turn_and_message
 from fleetctl.chat import rows
 from fleetctl.chat.view import View
 from fleetctl.exits import Failure
@@ -16,10 +17,10 @@ from fleetctl.live.frame import frame, wallet_bar
 from fleetctl.parsing import suggestion
 from fleetctl.screen import PLAIN, STDERR, YELLOW
 from fleetd.protocol.agents import Agent, Kind, State
+from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
 
 _WORD = re.compile(r"(/[A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
-_FROM_TURN = re.compile(r"(?:--turn[ =]+(\S*)|(\d+)$)\s*(.*)", re.DOTALL)
 _AGENT_ROWS = 40
 _KEYS = (
     ("Enter", "Send; while the agent works, this steers it"),
@@ -79,12 +80,7 @@ def parse(line: str) -> tuple[Command, str] | None:
 
 
 async def _branch(context: Context, words: str) -> Move:
-    turn, found = None, _FROM_TURN.match(words)
-    if found:
-        number, words = found[1] or found[2] or "", found[3]
-        if not re.fullmatch(r"[1-9][0-9]{0,8}", number):
-            raise Failure("A turn is a number from 1 up, as in `/branch --turn 2`.")
-        turn = int(number)
+    turn, words = turn_and_message(words)
     chats = sum(agent.kind is Kind.CHAT and agent.parent is not None for agent in context.board.agents.values())
     parent = context.board.root
     branch = await context.fleet.branch(parent.id, name=f"branch-{chats + 1}", turn=turn)
@@ -143,7 +139,7 @@ async def _compact(context: Context, _: str) -> None:
 async def _cancel(context: Context, wanted: str) -> None:
     target = await context.find(wanted) if wanted else context.board.root
     stopped = (await context.fleet.cancel(target.id)).cancelled
-    context.show(rows.remark(f"Cancelled {wording.plural(len(stopped), 'agent')}."))
+    context.show(rows.remark(f"Cancelled {plural(len(stopped), 'agent')}."))
 
 
 async def _help(context: Context, _: str) -> None:

@@ -11,6 +11,7 @@ from fleetctl.live.frame import doing, frame
 from fleetctl.screen import DIM, STDERR, YELLOW
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
+from fleetd.protocol.figures import plural
 from fleetd.protocol.results import LineType, Source
 from fleetd_client.feed import Event
 
@@ -189,7 +190,7 @@ class View:
         if agent.state not in AT_REST:
             return "Ctrl-C interrupts" if agent.kind is Kind.CHAT else "Ctrl-D leaves"
         if self._changed:
-            return f"{wording.plural(len(self._changed), 'file')} changed: /diff"
+            return f"{plural(len(self._changed), 'file')} changed: /diff"
         if agent.state is not State.ENDED:
             return "/help"
         parent = self.board.agents.get(agent.parent or "")

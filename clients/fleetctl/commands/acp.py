@@ -35,7 +35,7 @@ def run(args: Args) -> Exit:
         return login.run(Args(forget=False, pasted=[], json=args.json))
     if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
         raise Failure(_FOR_AN_EDITOR, Exit.USAGE)
-    from fleetctl.bridging import quick_imports
+    from fleetctl.quick_imports import quick_imports
 
     with quick_imports():
         import asyncio

@@ -7,7 +7,7 @@ from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser
 from fleetctl.screen import DIM
 from fleetd.protocol.durations import format_duration
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 

@@ -3,7 +3,7 @@
 It works as `fleetctl chat` does. Ctrl-D leaves the agent as it is.
 """
 
-from fleetctl.chat.opening import owners_link
+from fleetctl.chat.opening import terminal_link
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser
 
@@ -18,7 +18,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    link = owners_link("attach", "`fleetctl log --follow`, `fleetctl message` or `fleetctl wait`")
+    link = terminal_link("attach", "`fleetctl log --follow`, `fleetctl message` or `fleetctl wait`")
     agent = link.call("wait", id=args.id, timeout=0)
     from fleetctl.chat.session import converse
 

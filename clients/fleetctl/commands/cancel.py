@@ -1,8 +1,9 @@
 """Stop an agent and all below it. This returns once their processes are gone."""
 
-from fleetctl import screen, wording
+from fleetctl import screen
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser
+from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -19,7 +20,7 @@ def run(args: Args) -> Exit:
     if args.json:
         screen.out_json(result)
     elif cancelled := result["cancelled"]:
-        screen.out(f"cancelled {wording.plural(len(cancelled), 'agent')}")
+        screen.out(f"cancelled {plural(len(cancelled), 'agent')}")
     else:
         screen.out("it had already ended")
     return Exit.DONE

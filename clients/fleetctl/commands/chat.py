@@ -9,7 +9,7 @@ import re
 import time
 
 from fleetctl import report, screen, tree_flags
-from fleetctl.chat.opening import owners_link
+from fleetctl.chat.opening import terminal_link
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser
 
@@ -27,7 +27,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    link = owners_link("chat", "`fleetctl spawn`")
+    link = terminal_link("chat", "`fleetctl spawn`")
     params = tree_flags.tree_params(args, link)
     params.setdefault("name", _name_in(params["cwd"]))
     # Loaded before the chat is made, so that a Ctrl-C meanwhile leaves nothing behind.

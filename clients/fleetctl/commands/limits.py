@@ -3,11 +3,11 @@
 Limits multiply, so try flags here before you give them to `spawn`.
 """
 
-from fleetctl import layout, sanitise, screen, tree_flags, wording
+from fleetctl import layout, sanitise, screen, tree_flags
 from fleetctl.exits import Exit, Failure
 from fleetctl.parsing import Args, Parser
 from fleetd.protocol.durations import format_duration
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -38,7 +38,7 @@ def run(args: Args) -> Exit:
     screen.out(layout.table(("LIMIT", "VALUE", "BOUNDS"), rows, right=["VALUE"], spare=["BOUNDS"]))
     screen.out(f"\nThe worst case of one turn on {sanitise.one_line(worst['model'])}:")
     totals = [
-        ("agents", f"{worst['agents']:,}, in {wording.plural(worst['generations'], 'generation')}"),
+        ("agents", f"{worst['agents']:,}, in {plural(worst['generations'], 'generation')}"),
         ("requests", f"{worst['requests']:,}"),
         ("tokens", f"{worst['tokens']:,}"),
         ("dollars", "unknown: the model has no price" if worst["usd"] is None else dollars(worst["usd"])),

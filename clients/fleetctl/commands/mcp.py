@@ -30,7 +30,8 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     if os.isatty(0):
         raise Failure(_FOR_AN_AGENT, Exit.USAGE)
-    from fleetctl.bridging import owners_link, quick_imports
+    from fleetctl.owner import owners_link
+    from fleetctl.quick_imports import quick_imports
 
     with quick_imports():
         import asyncio
@@ -39,7 +40,7 @@ def run(args: Args) -> Exit:
         from fleetctl.mcp.server import serve
     # A KeyboardInterrupt would wait for the thread that reads stdin. The tether cleans up after any signal.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    link = owners_link()
+    link = owners_link("mcp")
     tether.sweep()
     guest = link.call("guest", **{"name": "mcp"} | tree_flags.tree_params(args, link))
     with tether.tied(guest):

@@ -3,9 +3,10 @@
 A worktree that still holds work is kept.
 """
 
-from fleetctl import sanitise, screen, wording
+from fleetctl import sanitise, screen
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, duration
+from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -25,7 +26,7 @@ def run(args: Args) -> Exit:
     if args.json:
         screen.out_json(pruned)
         return Exit.DONE
-    counts = f"{wording.plural(pruned['trees'], 'tree')} and {wording.plural(pruned['agents'], 'agent')}"
+    counts = f"{plural(pruned['trees'], 'tree')} and {plural(pruned['agents'], 'agent')}"
     screen.out(f"forgot {counts}, and freed {pruned['bytes_freed'] / 1e6:,.1f} MB")
     for worktree in pruned["kept"]:
         screen.out(f"kept, as it holds work: {sanitise.exact(worktree)}")

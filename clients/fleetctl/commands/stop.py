@@ -3,9 +3,10 @@
 Under systemd it closes the socket too, until the next command or login.
 """
 
-from fleetctl import daemon_control, screen, wording
+from fleetctl import daemon_control, screen
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser
+from fleetd.protocol.figures import plural
 
 EXAMPLES = """\
 fleetctl stop
@@ -23,7 +24,7 @@ def run(args: Args) -> Exit:
     elif status is None:
         screen.out("no daemon was running")
     elif live := status.get("live_agents"):
-        screen.out(f"stopped; {wording.plural(live, 'live agent')} will go on when it next starts")
+        screen.out(f"stopped; {plural(live, 'live agent')} will go on when it next starts")
     else:
         screen.out("stopped")
     return Exit.DONE

@@ -1,10 +1,10 @@
 """Show what was spent, and the share of input that the cache served."""
 
-from fleetctl import layout, sanitise, screen, wording
+from fleetctl import layout, sanitise, screen
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, count
 from fleetctl.screen import BOLD
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
@@ -36,7 +36,7 @@ def run(args: Args) -> Exit:
         key, spare = args.by.upper(), ("CACHED", "REQUESTS", "SHARE")
         screen.out(layout.table((key, *_FIGURES), rows, right=_FIGURES, spare=spare, flexible=key))
     else:
-        screen.out(f"Nothing was spent in the last {wording.plural(args.days, 'day')}.")
+        screen.out(f"Nothing was spent in the last {plural(args.days, 'day')}.")
     if assumed := usage["total"]["spent"]["assumed"]:
         screen.out(f"{assumed:,} of these tokens are assumed, for requests that were cut off.")
     if usage["daily_usd"] is not None:

@@ -5,8 +5,8 @@ import json
 from fleetctl.demo import survey
 from fleetctl.demo.stage import Stage
 from fleetctl.screen import BOLD, DIM
-from fleetctl.wording import plural
 from fleetd.protocol.agents import SPAWN_FUEL, Agent, Outcome, State
+from fleetd.protocol.figures import plural
 from fleetd_scripted import Reply, Request, calls, says
 
 _PASS_IT_ON = "Have someone else do this"

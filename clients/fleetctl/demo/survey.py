@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 
-from fleetctl.wording import plural
+from fleetd.protocol.figures import plural
 from fleetd_scripted import Reply, Request, calls, says
 
 TASK = "Summarise each package in this folder, one worker each"

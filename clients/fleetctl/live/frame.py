@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from fleetctl import layout, sanitise, wording
+from fleetctl import layout, sanitise
 from fleetctl.attached.board import Wallet, state_of
 from fleetctl.layout import Cell, cells, clip
 from fleetctl.live.folding import choose
 from fleetctl.screen import CYAN, DIM, PLAIN, YELLOW, Screen
 from fleetd.protocol.agents import Agent, Kind, Spend, State, WaitingFor
-from fleetd.protocol.money import dollars
+from fleetd.protocol.figures import dollars, plural
 
 _COLUMNS = ("ID", "AGENT", "STATE", "FUEL", "STEPS", "TOKENS", "SPENT", "DOING")
 _FIGURES = _COLUMNS[3:7]
@@ -74,7 +74,7 @@ def doing(agent: Agent, workers: int) -> str:
     elif agent.waiting_for is WaitingFor.MONEY:
         text = "for its turn at the wallet"
     elif agent.waiting_for is WaitingFor.CHILDREN or agent.kind is Kind.GUEST:
-        text = f"for {wording.plural(workers, 'worker')}" if workers else ""
+        text = f"for {plural(workers, 'worker')}" if workers else ""
     else:
         text = agent.action or ("thinking" if agent.state is State.RUNNING else "")
     return sanitise.one_line(text[:_GLIMPSE_CHARS])

@@ -3,12 +3,13 @@
 import os
 from contextlib import suppress
 
-from fleetctl import daemon_control, wording
+from fleetctl import daemon_control
 from fleetctl.daemon_control import ask_systemd
 from fleetctl.exits import Failure
 from fleetctl.service import session, unit_files
 from fleetd.protocol import places
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.figures import plural
 from fleetd_client import launch
 from fleetd_client.errors import NoDaemon
 from fleetd_client.versions import restart_advice
@@ -78,7 +79,7 @@ def _check_handover(status: Json) -> None:
         daemon_control.check_can_come_back(status)
     if not status["live_agents"]:
         return
-    has = f"the running daemon has {wording.plural(status['live_agents'], 'live agent')}"
+    has = f"the running daemon has {plural(status['live_agents'], 'live agent')}"
     if status["state_dir"] != places.state_dir():
         raise Failure(
             f"{has} in {status['state_dir']}, and this terminal names {places.state_dir()}. "

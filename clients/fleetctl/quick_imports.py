@@ -1,11 +1,10 @@
-"""What `acp` and `mcp` share: a quick start, and the owner's socket."""
+"""A quick start for `acp` and `mcp`."""
 
 import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from fleetctl.exits import Exit, Failure
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
 
@@ -29,10 +28,3 @@ def quick_imports() -> Iterator[None]:
 def _start_daemon() -> None:
     with suppress(OSError, FleetError):  # The first call that needs the daemon meets the same error, and reports it.
         Link().call("status")
-
-
-def owners_link() -> Link:
-    link = Link()
-    if not link.is_owner:
-        raise Failure("only the owner can open a tree, and FLEETD_SOCKET is an agent's socket", Exit.USAGE)
-    return link
