@@ -145,7 +145,6 @@ def bench(api):
             yield rig
         finally:
             rig.kill()
-            until(lambda: not api.bill()["in_flight"])
 
 
 def table(title, header, rows):

@@ -8,7 +8,7 @@ from contextlib import closing
 from statistics import median
 
 from fleetd_client import Client
-from tests.benchmarks.rig import ROOMY, bench, table, timed
+from tests.benchmarks.rig import ROOMY, bench, table, timed, until
 from tests.benchmarks.standin import job
 from tests.benchmarks.steps import daemon_cpu
 
@@ -34,21 +34,40 @@ def fill_journal(rig, count):
     rig.start()
 
 
-def at_size(api, live, ended):
-    with bench(api) as rig:
-        fill_journal(rig, ended)
-        rig.run(job(3))
-        before = rig.kilobytes()
-        rig.hold(live)
-        each = (rig.kilobytes() - before) / live
-        step = median(daemon_cpu(rig, 1, 100) for _ in range(5)) * 10
-        listing = median(timed(rig.link.call, "agents") for _ in range(31)) * 1000
-        starts = []
-        for _ in range(5):
-            rig.kill()
-            starts.append(timed(rig.start))
-            rig.run(job(1))
-        return step, listing, median(starts) * 1000, each
+def grow(rig, live, ended):
+    """Returns the memory that each live agent took."""
+    fill_journal(rig, ended)
+    rig.run(job(3))
+    before = rig.kilobytes()
+    rig.hold(live)
+    return (rig.kilobytes() - before) / live
+
+
+def restart(rig):
+    """It returns once all the requests are open again, so that the next figure is taken on a quiet machine."""
+    open_requests = rig.api.bill()["in_flight"]
+    rig.kill()
+    took = timed(rig.start)
+    rig.run(job(1))
+    until(lambda: rig.api.bill()["in_flight"] >= open_requests)
+    return took
+
+
+def two_sizes(api):
+    """Both daemons run at once and take turns, so that a change in the machine's speed hits both."""
+
+    def in_turns(times, measure):
+        pairs = [(measure(small), measure(large)) for _ in range(times)]
+        return [median(figures) for figures in zip(*pairs, strict=True)]
+
+    with bench(api) as small, bench(api) as large:
+        memory = [grow(small, 200, 10_000), grow(large, 2_000, 100_000)]
+        return {
+            "CPU per step, ms": in_turns(9, lambda rig: daemon_cpu(rig, 1, 100) * 10),
+            "`agents` (one page), ms": in_turns(51, lambda rig: timed(rig.link.call, "agents") * 1000),
+            "Start-up after kill -9, ms": in_turns(5, lambda rig: restart(rig) * 1000),
+            "Memory per live agent, KB": memory,
+        }
 
 
 def churn(rig, spawns):
@@ -81,8 +100,6 @@ def at_rest(api):
 
 
 def run(api):
-    small, large = at_size(api, 200, 10_000), at_size(api, 2_000, 100_000)
-    names = ["CPU per step, ms", "`agents` (one page), ms", "Start-up after kill -9, ms", "Memory per live agent, KB"]
-    rows = [[name, f"{a:,.1f}", f"{b:,.1f}", f"{b / a:.2f}"] for name, a, b in zip(names, small, large, strict=True)]
+    rows = [[name, f"{a:,.1f}", f"{b:,.1f}", f"{b / a:.2f}"] for name, (a, b) in two_sizes(api).items()]
     table("A large fleet", ["Measure", "200 live, 10,000 ended", "2,000 live, 100,000 ended", "Ratio"], rows)
     table("At rest", ["Measure", "Figure"], at_rest(api))
