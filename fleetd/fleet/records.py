@@ -124,6 +124,11 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     def live(self) -> bool:
         return self.outcome is None
 
+    @property
+    def lineage_ids(self) -> list[str]:
+        """From the trunk down to this agent."""
+        return self.lineage[1:-1].split("/")
+
     def within(self, other: "AgentRecord") -> bool:
         """Whether this is `other` or one of its descendants."""
         return self.lineage.startswith(other.lineage)

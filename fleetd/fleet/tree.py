@@ -94,7 +94,7 @@ class Tree:
 
     def ancestry(self, agent: AgentRecord) -> Iterator[AgentRecord]:
         """From the trunk down to `agent` itself."""
-        return (self.agents[id] for id in agent.lineage[1:-1].split("/"))
+        return (self.agents[id] for id in agent.lineage_ids)
 
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())

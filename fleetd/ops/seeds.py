@@ -87,7 +87,7 @@ def _environment(runtime: Runtime, given: dict[str, str] | None) -> dict[str, st
         return toolchain_env(os.environ)
     if bad := next((name for name, value in given.items() if not name or "=" in name or "\0" in name + value), None):
         raise invalid(f"env: {bad[:100]!r} cannot be an environment variable")
-    return {name: value for name, value in given.items() if name and runtime.credentials.scrub(value) == value}
+    return {name: value for name, value in given.items() if runtime.credentials.scrub(value) == value}
 
 
 async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> Seed:

@@ -30,7 +30,7 @@ class History:
     def entries(self, agent: AgentRecord, turn: int | None = None) -> list[Entry]:
         """The present conversation, or the one that stood at the end of `turn`. It starts with its opening."""
         turn = agent.turns if turn is None else turn
-        for id in reversed(agent.lineage[1:-1].split("/")):
+        for id in reversed(agent.lineage_ids):
             if bodies := self._rows.conversation(id, turn):
                 return [decoded(self._journal, body, Entry) for body in bodies]
             # A branch of a compacted conversation starts at the summary. The turns before that are its parent's.

@@ -11,6 +11,7 @@ from fleetd.store.fleet_rows import FleetRows
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 _DIGITS = "23456789"
+_ALPHABETS = (_LETTERS, _DIGITS, *[_LETTERS + _DIGITS] * 4)
 
 
 class Roster:
@@ -21,8 +22,7 @@ class Roster:
     def new_id(self) -> str:
         """A digit in second place keeps ids from spelling words, which could be taken for names."""
         while True:
-            alphabets = (_LETTERS, _DIGITS, *[_LETTERS + _DIGITS] * 4)
-            id = "".join(map(secrets.choice, alphabets))
+            id = "".join(map(secrets.choice, _ALPHABETS))
             if id not in self._registry.agents and not self._rows.starting(id, None):
                 return id
 
@@ -38,7 +38,7 @@ class Roster:
         if agent.parent is None:
             tree = self._registry.add_tree(self._rows.tree(id))
         else:
-            for ancestor in agent.lineage[1:-1].split("/")[:-1]:
+            for ancestor in agent.lineage_ids[:-1]:
                 tree, _ = self.get(ancestor)
         self._registry.add(tree, agent, self._rows.loaded(agent))
         self.may_leave(agent)

@@ -123,5 +123,5 @@ class Workplaces:
 def _vacant_worktrees(tree: Tree) -> list[str]:
     if not tree.record.worktrees:
         return []
-    occupied = {id for agent in tree.agents.values() if agent.live for id in agent.lineage.split("/")}
+    occupied = {id for agent in tree.agents.values() if agent.live for id in agent.lineage_ids}
     return [id for id in tree.record.worktrees if id not in occupied]

@@ -1,4 +1,4 @@
-"""Telling when a file can be read on the event loop, since handing it to a thread costs ten times the read."""
+"""Telling when a file can be read on the event loop, since handing it to a thread costs more than the read."""
 
 import ctypes
 import os
