@@ -2,7 +2,8 @@
 
 It is a subreaper, so a process that forks twice or calls setsid still belongs to it. It kills them all when the
 program exits, when the daemon writes to the control socket, or when the daemon's death closes that socket. If the
-daemon has died, it also puts right the protected paths, as the daemon would have done.
+daemon has died, it also puts right the protected paths, as the daemon would have done, and notes the time for the next
+daemon.
 
 This module runs in a bare interpreter, once for each command. It imports nothing of fleetd, and little else.
 """
@@ -23,7 +24,9 @@ _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _SCOPE_ABSTRACT_UNIX_SOCKET = 1
 
 
-def keep(control: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, watched: bytes | None) -> None:
+def keep(
+    control: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, watched: bytes | None, stopped: bytes | None
+) -> None:
     """Run the program, end its descendants, then write its exit status to `control`. A sandbox has `watched`."""
     is_sandbox = watched is not None
     libc = ctypes.CDLL(None)
@@ -45,8 +48,13 @@ def keep(control: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, w
         _kill_everything()
         hung_up = select.poll()
         hung_up.register(control, select.POLLHUP)
-        if watched is not None and hung_up.poll(0):
-            put_right(watched)
+        if hung_up.poll(0):
+            try:
+                if watched is not None:
+                    put_right(watched)
+            finally:
+                if stopped is not None:
+                    os.close(os.open(stopped, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
     if status is not None:
         os.write(control, b"%d" % status)
 

@@ -56,7 +56,7 @@ class Program:
     """A running program. Leaving its `async with` block stops it, and waits until its last process is gone.
 
     `ended` gives the exit status, or None if the program was stopped. A sandbox has `watched`, a file for
-    `keeper.put_right`.
+    `keeper.put_right`. If the daemon dies, the file `stopped` is made or emptied once the last process is gone.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class Program:
         stdout: int,
         stderr: int,
         watched: bytes | None = None,
+        stopped: str | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._status: int | None = None
@@ -76,7 +77,8 @@ class Program:
         # As bytes, because the keeper's locale is not the daemon's. marshal stores a repeated object once.
         encode = functools.cache(os.fsencode)
         encoded = {encode(name): encode(value) for name, value in env.items()}
-        job = marshal.dumps((_KEEPER, (list(map(encode, argv)), encoded, encode(cwd), watched)))
+        files = (watched, stopped and encode(stopped))
+        job = marshal.dumps((_KEEPER, (list(map(encode, argv)), encoded, encode(cwd), *files)))
         if len(job) > _JOB_BYTES:
             raise over_limit(f"the arguments and environment of {argv[0]} take more than {_JOB_BYTES:,} bytes")
         self._control, theirs = socket.socketpair()

@@ -18,6 +18,8 @@ from fleetd.workspace.processes import PYTHON
 from fleetd.workspace.settings import clean_settings
 
 KEPT_OUTPUTS = 8
+STOPPED = "stopped"
+"""After the daemon died during a command, this file's mtime says when the command's last process was gone."""
 _WATCHED = "watched-"
 
 _SPECS = [importlib.util.find_spec(name) for name in ("fleetd", "fleetctl", "fleetd_client")]

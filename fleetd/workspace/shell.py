@@ -20,7 +20,7 @@ from fleetd.workspace.keeper import put_right
 from fleetd.workspace.names import printable
 from fleetd.workspace.output import MOST_BYTES, Output
 from fleetd.workspace.processes import Program, despite_cancellation, open_pipe, owner_env
-from fleetd.workspace.scratch import furnish, note_watched, shared_folder
+from fleetd.workspace.scratch import STOPPED, furnish, note_watched, shared_folder
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {
@@ -112,6 +112,7 @@ async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]
             stdout=pipe.writing,
             stderr=pipe.writing,
             watched=launch.watched,
+            stopped=os.path.join(command.scratch, STOPPED),
         ) as program:
             timer = asyncio.create_task(_stop_when_late(program, command.timeout, on_hold))
             try:

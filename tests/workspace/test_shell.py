@@ -133,9 +133,12 @@ uvloop.run(run(Command(**{fields!r} | dict(workspace=Workspace({str(bench.work)!
     daemon = await asyncio.create_subprocess_exec(sys.executable, "-c", program)
     await eventually((bench.work / "hidden").exists)
     assert is_locked(bench.work / "lock")
+    stopped = bench.state / "scratch/a1/stopped"
+    assert not stopped.exists()
     daemon.kill()
     await daemon.wait()
-    await eventually(lambda: not is_locked(bench.work / "lock"))
+    await eventually(stopped.exists)
+    assert not is_locked(bench.work / "lock")
 
 
 async def test_a_late_command_is_stopped_and_keeps_its_output(bench, sandboxed):
