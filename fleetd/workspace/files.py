@@ -13,10 +13,10 @@ from fleetd.protocol.figures import plural
 from fleetd.workspace import line_ends
 from fleetd.workspace.atomic import fill, staging, version
 from fleetd.workspace.confine import Workspace, locate_writable, open_folder, refusal, reopen
+from fleetd.workspace.encoding import BOM, UTF_8, Decoded, Replacement, decode
 from fleetd.workspace.names import printable
-from fleetd.workspace.reading import WHOLE_BYTES, contents, is_binary, stamp_of
+from fleetd.workspace.reading import WHOLE_BYTES, contents, stamp_of
 
-_BOM = "\ufeff"
 _LOCKS = [threading.Lock() for _ in range(64)]
 
 
@@ -36,16 +36,14 @@ def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str]) -> Wr
     if path.endswith("/"):
         raise invalid(f"{printable(path)} names a folder. Name a file: its folders are made as needed.")
 
-    def rewrite(old: str | None, was_seen: bool) -> tuple[str, str]:
+    def rewrite(old: str | None, was_seen: bool) -> tuple[list[Replacement], str]:
         lines = plural(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
         if old is None:
-            return content, f"Created {path} ({lines})."
+            return [(0, 0, content)], f"Created {path} ({lines})."
         if not was_seen:
             raise wrong_state(f"{path} exists, and you have not read it. Read it first, so that nothing is lost.")
-        if printable(old) != old:
-            raise invalid(f"{path} is not UTF-8, and writing it would change its encoding. Use edit, or bash.")
-        bom = _BOM if old.startswith(_BOM) else ""
-        return bom + line_ends.ending_like(old, content.removeprefix(bom)), f"Wrote {path} ({lines})."
+        bom = BOM if old.startswith(BOM) else ""
+        return [(0, len(old), bom + line_ends.ending_like(old, content.removeprefix(bom)))], f"Wrote {path} ({lines})."
 
     return _change(ws, path, seen, rewrite, create=True)
 
@@ -53,17 +51,15 @@ def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str]) -> Wr
 def edit(ws: Workspace, path: str, old: str, new: str, replace_all: bool, seen: Mapping[str, str]) -> Written:
     """Replace text that occurs once, or everywhere. The match shows that the agent knows the file, read or not."""
     _check_text(old + new)
-    wanted = line_ends.plain(old).removeprefix(_BOM)
+    wanted = line_ends.plain(old).removeprefix(BOM)
     if not wanted:
         raise invalid("old_string is empty. Give the text to replace, or use write for a whole file.")
     if old == new:
         raise invalid("old_string and new_string are the same, so nothing would change. Give the new text.")
 
-    def rewrite(text: str | None, _was_seen: bool) -> tuple[str, str]:
+    def rewrite(text: str | None, _was_seen: bool) -> tuple[list[Replacement], str]:
         if text is None:
             raise invalid(f"{path} does not exist. Use write to create it.")
-        if not new.isascii() and printable(text) != text:
-            raise invalid(f"{path} is not UTF-8, so only ASCII can be put in it. Use bash with iconv for more.")
         flat = line_ends.plain(text)
         first, count = flat.find(wanted), flat.count(wanted)
         if not count:
@@ -76,8 +72,8 @@ def edit(ws: Workspace, path: str, old: str, new: str, replace_all: bool, seen: 
             )
         _check_size(len(text) + count * (len(new) - len(wanted)))
         where = f"line {line}" if count == 1 else f"{count:,} places, the first on line {line}"
-        put = new.removeprefix(_BOM) if old.startswith(_BOM) else new
-        return line_ends.replace(text, wanted, put), f"Edited {path} at {where}."
+        put = new.removeprefix(BOM) if old.startswith(BOM) else new
+        return list(line_ends.replacements(text, wanted, put)), f"Edited {path} at {where}."
 
     return _change(ws, path, seen, rewrite, create=False)
 
@@ -86,7 +82,7 @@ def _change(
     ws: Workspace,
     path: str,
     seen: Mapping[str, str],
-    rewrite: Callable[[str | None, bool], tuple[str, str]],
+    rewrite: Callable[[str | None, bool], tuple[list[Replacement], str]],
     *,
     create: bool,
 ) -> Written:
@@ -100,21 +96,19 @@ def _change(
             folder = open_folder(parent, create=create)
             stack.callback(os.close, folder)
             status, before = _present(path, folder, name)
-            if before is not None and key in seen and seen[key] != stamp_of(before):
+            if before is not None and key in seen and seen[key] != stamp_of(before.data):
                 raise _stale(path)
-            # Bytes that are not UTF-8 pass through as surrogates, and come out as they went in.
-            text, summary = rewrite(None if before is None else before.decode(errors="surrogateescape"), key in seen)
-            after = text.encode(errors="surrogateescape")
-            _check_size(len(after))
+            replacements, summary = rewrite(before.text if before else None, key in seen)
+            after = (before or Decoded("", UTF_8, b"")).replaced(replacements)
+            _check_size(len(after.data))
             if after != before:
-                _put(path, folder, name, after, status)
+                _put(path, folder, name, after.data, status)
     except OSError as error:
         raise refusal(path, error) from None
-    old_text = None if before is None else before.decode(errors="replace")
-    return Written(key, stamp_of(after), old_text, after.decode(errors="replace"), summary)
+    return Written(key, stamp_of(after.data), before.text if before else None, after.text, summary)
 
 
-def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, bytes | None]:
+def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, Decoded | None]:
     try:
         pinned = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
     except FileNotFoundError:
@@ -128,10 +122,10 @@ def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, 
             raise wrong_state(f"{path} is read-only. If it is meant to change, run chmod u+w on it first.")
         _check_size(status.st_size)
         stack.callback(os.close, fd := reopen(pinned))
-        data = contents(fd, status.st_size)
-    if is_binary(data):
-        raise invalid(f"{path} is a binary or UTF-16 file, which this would corrupt. Use bash to change or remove it.")
-    return status, data
+        decoded = decode(contents(fd, status.st_size))
+    if decoded is None:
+        raise invalid(f"{path} is a binary file, which this would corrupt. Use bash to change or remove it.")
+    return status, decoded
 
 
 def _put(path: str, folder: int, name: str, data: bytes, old: os.stat_result | None) -> None:

@@ -6,16 +6,16 @@ from contextlib import suppress
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.confine import Workspace, pin, reopen
+from fleetd.workspace.encoding import BOM, decode
 from fleetd.workspace.gitpaths import project_top
 from fleetd.workspace.line_ends import plain
 from fleetd.workspace.names import one_line, within
-from fleetd.workspace.reading import is_binary
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
 MOST_CHARS = 40_000
 _HEADING = "Instructions from {path}:\n\n"
 _CUT = "\n\n[The rest of this file is left out: instructions are limited to {most:,} characters.]"
-_NOT_TEXT = "[This file is left out, because it is not UTF-8 text.]"
+_NOT_TEXT = "[This file is left out, because it is not text.]"
 
 
 def load_instructions(ws: Workspace) -> str | None:
@@ -48,9 +48,10 @@ def _load(ws: Workspace, top: str, path: str) -> tuple[str, str] | None:
             if not stat.S_ISREG(status.st_mode) or (leaves and os.path.basename(real) not in NAMES):
                 return None
             with open(reopen(pinned), "rb") as file:
-                data = file.read(4 * MOST_CHARS + 8)
+                data = file.read(4 * MOST_CHARS + 8) + file.readline(4 * MOST_CHARS)
         finally:
             os.close(pinned)
-        text = _NOT_TEXT if is_binary(data) else plain(data.decode("utf-8-sig", "replace")).strip()
+        decoded = decode(data)
+        text = plain(decoded.text.removeprefix(BOM)).strip() if decoded else _NOT_TEXT
         return (real, text) if text else None
     return None

@@ -2,7 +2,10 @@
 
 from bisect import bisect_left
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from itertools import accumulate
+
+from fleetd.workspace.encoding import Replacement
 
 
 def plain(text: str) -> str:
@@ -33,23 +36,19 @@ def ending_like(old: str, new: str, otherwise: str = "\n") -> str:
     return "".join((*head, *reversed(tail)))
 
 
-def replace(text: str, old: str, new: str) -> str:
-    """Replace each `old`, which is plain and matches either line end. The text around it stays byte for byte."""
-    if "\r\n" not in text:
-        return text.replace(old, new)
+def replacements(text: str, old: str, new: str) -> Iterator[Replacement]:
+    """Each place of `old`, which is plain and matches either line end, and `new` with the line ends of that place."""
     flat = plain(text)
-    if text.count("\r\n") == text.count("\n"):
-        return flat.replace(old, plain(new)).replace("\n", "\r\n")
     # Where in `flat` a CR was dropped, so that a place in it can be found again in `text`.
     dropped = [place - 1 for place in accumulate(len(part) + 1 for part in text.split("\r\n")[:-1])]
-    parts: list[str] = []
-    done, line_end = 0, -1
-    found, last_line_end = flat.find(old), text.rfind("\n")
+    line_end, last_line_end = -1, text.rfind("\n")
+    found = flat.find(old)
     while found >= 0:
-        start, end = (place + bisect_left(dropped, place) for place in (found, found + len(old)))
-        if line_end < min(start, last_line_end):
-            line_end = text.find("\n", min(start, last_line_end))
-        otherwise = "\r\n" if text.endswith("\r", 0, line_end) else "\n"
-        parts += (text[done:start], ending_like(text[start:end], new, otherwise))
-        done, found = end, flat.find(old, found + len(old))
-    return "".join(parts) + text[done:]
+        start, end, put = found, found + len(old), new
+        if dropped:
+            start, end = start + bisect_left(dropped, start), end + bisect_left(dropped, end)
+            if line_end < min(start, last_line_end):
+                line_end = text.find("\n", min(start, last_line_end))
+            put = ending_like(text[start:end], new, "\r\n" if text.endswith("\r", 0, line_end) else "\n")
+        yield start, end, put
+        found = flat.find(old, found + len(old))

@@ -16,7 +16,7 @@ _syscall = ctypes.CDLL(None).syscall
 
 
 def is_quick(path: str, device: int) -> bool:
-    """Whether this is a small file, and no image, on `device`, by a path that the kernel has in its cache.
+    """Whether this is a small file of UTF-8 on `device`, by a path that the kernel has in its cache.
 
     The look-up fails sooner than wait for a disk or a network, and always fails before Linux 5.12.
     """
@@ -29,10 +29,11 @@ def is_quick(path: str, device: int) -> bool:
             return False
         fd = reopen(pinned)
         try:
-            return not SIGNATURE.match(os.read(fd, 32))
+            data = os.read(fd, status.st_size)
+            return not SIGNATURE.match(data) and "\0" not in data.decode()
         finally:
             os.close(fd)
-    except OSError:
+    except (OSError, UnicodeDecodeError):
         return False
     finally:
         os.close(pinned)

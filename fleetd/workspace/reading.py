@@ -1,17 +1,17 @@
 """The `read` tool."""
 
 import hashlib
-import io
 import os
 import stat
+from collections.abc import Iterable
 from itertools import islice
-from typing import BinaryIO
 
 from msgspec import Struct
 
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.figures import plural
 from fleetd.workspace.confine import Workspace, is_hidden, pin, refusal, reopen
+from fleetd.workspace.encoding import BOM, UNDECODED, UTF_8, decode, decode_blocks
 from fleetd.workspace.images import SIGNATURE, Image, prepare
 from fleetd.workspace.names import one_line, printable
 
@@ -19,10 +19,9 @@ MOST_LINES = 2000
 MOST_CHARS = 50_000
 # A file up to this size is held in memory whole, and can be changed by the file tools.
 WHOLE_BYTES = 20 << 20
-SKIP_BYTES = 1 << 30
+SKIP_CHARS = 1 << 30
 FOLDER_ENTRIES = 200
-_WINDOW_BYTES = 4 * MOST_CHARS + 8
-_CHUNK_BYTES = 1 << 20
+_WINDOW_CHARS = 2 * MOST_CHARS
 
 
 class Reading(Struct, frozen=True):
@@ -55,11 +54,13 @@ def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None) ->
     if SIGNATURE.match(data):
         image, about = prepare(path, data)
         return Reading(printable(real), about, stamp_of(data), image)
-    if is_binary(data):
-        text = _about_binary(path, data, len(data))
-    else:
-        window = data[:_WINDOW_BYTES] if offset == 1 else _window(path, io.BytesIO(data), offset)
-        text = _numbered(window, offset, limit, data)
+    if (decoded := decode(data)) is None:
+        return Reading(printable(real), _about_binary(path, len(data)), stamp_of(data))
+    text = _numbered(_window(path, [decoded.text], offset), offset, limit, decoded.text)
+    if decoded.encoding != UTF_8:
+        text += f"\n[The file seems to be in {decoded.encoding}. write and edit keep its encoding.]"
+    if UNDECODED in text and decoded.has_stray_bytes():
+        text += f"\n[{UNDECODED} stands for a byte that is not {decoded.encoding}.]"
     return Reading(printable(real), text, stamp_of(data))
 
 
@@ -80,41 +81,41 @@ def is_binary(data: bytes) -> bool:
 
 
 def _from_large(path: str, fd: int, size: int, offset: int, limit: int) -> str:
-    head = os.pread(fd, _CHUNK_BYTES, 0)
-    if SIGNATURE.match(head):
+    if SIGNATURE.match(os.pread(fd, 32, 0)):
         raise over_limit(f"{path} is an image of more than {WHOLE_BYTES >> 20} MiB. Make a smaller copy to read.")
-    if is_binary(head):
-        return _about_binary(path, head, size)
     with open(fd, "rb", closefd=False) as file:
-        return _numbered(_window(path, file, offset), offset, limit, None)
+        if (blocks := decode_blocks(file)) is None:
+            return _about_binary(path, size)
+        return _numbered(_window(path, blocks, offset), offset, limit, None)
 
 
-def _window(path: str, file: BinaryIO, offset: int) -> bytes:
-    """More bytes than an answer can hold, from the start of line `offset`."""
-    ahead, last = offset - 1, b"\n"
-    while ahead and (chunk := file.read(_CHUNK_BYTES)):
-        if file.tell() > SKIP_BYTES:
-            raise over_limit(f"Line {offset:,} is more than 1 GiB into {path}. Use tail or sed in bash.")
-        count, last = chunk.count(b"\n"), chunk[-1:]
-        if count >= ahead:
-            file.seek(-len(chunk.split(b"\n", ahead)[-1]), os.SEEK_CUR)
-            count, last = ahead, b"\n"
-        ahead -= count
-    window = file.read(_WINDOW_BYTES)
+def _window(path: str, blocks: Iterable[str], offset: int) -> str:
+    """More text than an answer can hold, from the start of line `offset`."""
+    ahead, skipped, last, window = offset - 1, 0, "\n", ""
+    for block in blocks:
+        if ahead and (count := block.count("\n")) < ahead:
+            ahead, skipped, last = ahead - count, skipped + len(block), block[-1:] or last
+            if skipped > SKIP_CHARS:
+                raise over_limit(f"Line {offset:,} is more than 1 GiB into {path}. Use tail or sed in bash.")
+            continue
+        window += block.split("\n", ahead)[-1][: _WINDOW_CHARS - len(window)]
+        ahead, last = 0, "\n"
+        if len(window) == _WINDOW_CHARS:
+            break
     if not window and offset > 1:
-        total = offset - 1 - ahead + (last != b"\n")
+        total = offset - 1 - ahead + (last != "\n")
         raise invalid(f"{path} has {plural(total, 'line')}, so offset {offset:,} is past its end. Use a smaller one.")
     return window
 
 
-def _numbered(window: bytes, offset: int, limit: int, whole: bytes | None) -> str:
-    text = window.decode(errors="replace").removeprefix("\ufeff")
+def _numbered(window: str, offset: int, limit: int, whole: str | None) -> str:
+    text = window.removeprefix(BOM)
     if not text:
         return "[The file is empty.]"
     if "\r" in text:
         text = text.replace("\r\n", "\n")
     lines = text.removesuffix("\n").split("\n", limit)
-    more = len(lines) > limit or len(window) == _WINDOW_BYTES
+    more = len(lines) > limit or len(window) == _WINDOW_CHARS
     shown = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], offset)])
     if len(shown) > MOST_CHARS:
         end = shown.rfind("\n", 0, MOST_CHARS + 1)
@@ -127,18 +128,14 @@ def _numbered(window: bytes, offset: int, limit: int, whole: bytes | None) -> st
         last = offset + shown.count("\n")
         total = "" if whole is None else f" of {_lines_in(whole):,}"
         shown += f"\n[Lines {offset:,} to {last:,}{total}. For more, read again with offset {last + 1}.]"
-    if "\ufffd" in shown and shown.count("\ufffd") > window.count("\ufffd".encode()):
-        shown += "\n[The file is not UTF-8. Each \ufffd stands for bytes in another encoding.]"
     return shown
 
 
-def _lines_in(data: bytes) -> int:
-    return data.count(b"\n") + (not data.endswith(b"\n"))
+def _lines_in(text: str) -> int:
+    return text.count("\n") + (not text.endswith("\n"))
 
 
-def _about_binary(path: str, head: bytes, size: int) -> str:
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return f"[{path} is UTF-16 text, and the file tools take UTF-8. Use iconv -f UTF-16 -t UTF-8 in bash.]"
+def _about_binary(path: str, size: int) -> str:
     return f"[{path} is a binary file of {size:,} bytes. Look at it in bash, with file, xxd or a tool for its format.]"
 
 

@@ -1,20 +1,21 @@
 """The `glob` and `grep` tools. A pattern can take for ever, so run them through the pool, with a timeout."""
 
-import io
 import os
 import re
 import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from wcmatch import glob as wildcards
 
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.figures import plural
 from fleetd.workspace.confine import Workspace, locate, open_folder, pin
+from fleetd.workspace.encoding import BOM, decode, decode_blocks
 from fleetd.workspace.gitpaths import in_dot_git
 from fleetd.workspace.names import one_line, prefix_of, printable, some
-from fleetd.workspace.reading import MOST_CHARS, contents, is_binary
+from fleetd.workspace.reading import MOST_CHARS, contents
 from fleetd.workspace.walk import walk
 
 MOST_RESULTS = 500
@@ -161,19 +162,31 @@ def _lines(folder: int, name: str, screen: re.Pattern[str] | None) -> Iterator[s
     try:
         size = os.fstat(fd).st_size
         if size <= _WHOLE_BYTES:
-            data = contents(fd, size)
-            if data and not is_binary(data):
-                text = data.decode(errors="replace").removeprefix("\ufeff")
+            if size and (decoded := decode(contents(fd, size))):
+                text = decoded.text.removeprefix(BOM)
                 text = text.replace("\r\n", "\n") if "\r" in text else text
                 if screen is None or screen.search(text):
                     yield from text.removesuffix("\n").split("\n")
-        elif not is_binary(os.pread(fd, io.DEFAULT_BUFFER_SIZE, 0)):
-            if size > FILE_BYTES:
-                raise OSError
-            with open(fd, encoding="utf-8-sig", errors="replace", newline="\n", closefd=False) as file:
-                yield from (line.removesuffix("\n").removesuffix("\r") for line in file)
+        else:
+            with open(fd, "rb", closefd=False) as file:
+                if blocks := decode_blocks(file):
+                    if size > FILE_BYTES:
+                        raise OSError
+                    yield from _split(blocks)
     finally:
         os.close(fd)
+
+
+def _split(blocks: Iterator[str]) -> Iterator[str]:
+    unended: list[str] = []
+    for block in chain([next(blocks, "").removeprefix(BOM)], blocks):
+        *lines, rest = block.split("\n")
+        if lines:
+            lines[0], unended = "".join((*unended, lines[0])), []
+            yield from (line.removesuffix("\r") for line in lines)
+        unended.append(rest)
+    if last := "".join(unended):
+        yield last
 
 
 def _hits(path: str, lines: Iterable[str], expression: re.Pattern[str], context: int) -> Iterator[str]:

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetd.workspace import files, images, line_ends
+from fleetd.workspace.encoding import spliced
 from fleetd.workspace.files import edit, write
 from fleetd.workspace.reading import read
 from tests.support.folders import lay_out, refused
@@ -68,7 +69,7 @@ def test_a_huge_file_with_a_huge_line_is_read_in_little_memory(ws):
 def test_what_is_not_text_gets_a_helpful_answer(ws):
     lay_out(ws.root, {"d/caf\udce9": b"caf\xe9", "bin": b"\0\1", "wide": "hi".encode("utf-16"), "empty": ""})
     Path(ws.root, "link").symlink_to("d/caf\udce9")
-    answers = {"d": "caf\\udce9", "bin": "binary", "wide": "UTF-16", "empty": "empty", "link": "not UTF-8"}
+    answers = {"d": "caf\\udce9", "bin": "binary", "wide": "utf-16", "empty": "empty", "link": "café"}
     for path, saying in answers.items():
         reading = read(ws, path)
         assert saying.encode() in (reading.text + reading.path).encode()
@@ -122,12 +123,14 @@ def test_an_edit_applies_and_line_ends_bom_and_foreign_bytes_stay(ws, before, ol
 @given(st.lists(st.sampled_from(["a", "b", "\n", "\r\n"])), st.text("ab\n", min_size=1, max_size=3), st.text("ab\n"))
 def test_replacing_in_mixed_line_ends_changes_only_the_text(parts, old, new):
     text = "".join(parts)
-    assert line_ends.plain(line_ends.replace(text, old, new)) == line_ends.plain(text).replace(old, new)
-    assert line_ends.replace(text, old, old) == text
+    assert line_ends.plain(spliced(text, line_ends.replacements(text, old, new))) == line_ends.plain(text).replace(
+        old, new
+    )
+    assert spliced(text, line_ends.replacements(text, old, old)) == text
 
 
 def test_an_edit_that_is_unclear_changes_nothing(ws):
-    lay_out(ws.root, {"f": "\tx = 1\n\tx = 1\naaa", "latin": b"caf\xe9", "wide": "hi".encode("utf-16")})
+    lay_out(ws.root, {"f": "\tx = 1\n\tx = 1\naaa"})
     for old, saying in (
         ("x = 1", "2 times"),
         ("aa", "2 times"),
@@ -137,11 +140,6 @@ def test_an_edit_that_is_unclear_changes_nothing(ws):
     ):
         with refused(saying):
             edit(ws, "f", old, "z", False, {})
-    with refused("not UTF-8"):
-        edit(ws, "latin", "caf", "thé", False, {})
-    for path, saying in (("latin", "not UTF-8"), ("wide", "UTF-16")):
-        with refused(saying):
-            write(ws, path, "x", seen(ws, path))
     assert edit(ws, "f", "x = 1", "y", True, {}).new_text == "\ty\n\ty\naaa"
 
 

@@ -69,7 +69,7 @@ def test_long_answers_are_cut_and_say_so(ws):
 def test_odd_names_stay_one_line_of_valid_text(ws):
     lay_out(ws.root, {"a\nb": "x", "caf\udce9": b"x\xe9"})
     assert glob(ws, "*", None) == "a\\nb\ncaf\\udce9"
-    assert grep(ws, "x") == "a\\nb:1:x\ncaf\\udce9:1:x\ufffd"
+    assert grep(ws, "x") == "a\\nb:1:x\ncaf\\udce9:1:xé"
 
 
 def test_a_bad_pattern_or_path_is_explained(ws):

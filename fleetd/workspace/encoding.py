@@ -1,0 +1,201 @@
+"""Text files in their own encodings: decoding them, and changing them so that every other byte stays."""
+
+import codecs
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import FleetError, invalid
+
+UTF_8 = "utf-8"
+BOM = "\ufeff"
+UNDECODED = "\ufffd"
+# The start and the end of a part of a text, and what takes its place.
+Replacement = tuple[int, int, str]
+
+_LIKELY = "cp1252"
+# UTF-32 comes first, because its little-endian BOM begins with that of UTF-16.
+_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_BOMS = {BOM.encode(name): name for name in _WIDE}
+_MULTI_BYTE = ("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949")
+_SINGLE_BYTE = (*(f"cp{page}" for page in (866, 874, *range(1250, 1259))), "koi8-r", "iso8859-1", "iso8859-2")
+# A few accented letters fit many code pages about equally well, so the likelier encodings get more confidence.
+_HEAD_START = dict.fromkeys((_LIKELY, "iso8859-1", *_MULTI_BYTE), 0.04)
+_SAMPLE_LINES, _SAMPLE_BYTES = 200, 20_000
+_BLOCK_BYTES = 1 << 19
+_DECLARATION = re.compile(rb".*(?:coding[:=]|charset=).*")
+_CONTROL = re.compile("[\0-\x08\x0e-\x19]")
+_ESCAPED = re.compile("[\udc80-\udcff]")
+
+
+class Decoded(Struct, frozen=True):
+    """`text` keeps a BOM as U+FEFF, and has U+FFFD for each byte that is no character. `encoding` names a codec."""
+
+    text: str
+    encoding: str
+    data: bytes
+
+    def has_stray_bytes(self) -> bool:
+        return UNDECODED in self.text and self.data.decode(self.encoding, "ignore") != self.text
+
+    def replaced(self, replacements: list[Replacement]) -> "Decoded":
+        """The file after these replacements, which are in order. Text that it cannot hold is refused."""
+        text = spliced(self.text, replacements)
+        try:
+            if self.text.encode(self.encoding, "replace") == self.data:
+                data = text.encode(self.encoding)
+            else:
+                data = b"".join(self._pieces(replacements))
+        except UnicodeEncodeError as error:
+            raise self._cannot_hold(error.object[error.start]) from None
+        # Some codecs store a look-alike for a character that they lack, and a stray byte can join the text beside it.
+        if (stored := _text(data, self.encoding)) != text:
+            raise self._cannot_hold(text[_shared_start(stored, text) :][:1] or UNDECODED)
+        return Decoded(text, self.encoding, data)
+
+    def _pieces(self, replacements: list[Replacement]) -> Iterator[bytes]:
+        """For a file that encoding does not give back: it has stray bytes, or a character that has two codes."""
+        errors, stray = _errors(self.encoding), self.has_stray_bytes()
+        escaped = self.data.decode(self.encoding, errors)
+        chars = size = 0
+
+        def bytes_up_to(end: int) -> bytes:
+            nonlocal chars, size
+            start = size
+            chars, size = end, size + len(escaped[chars:end].encode(self.encoding, errors))
+            return self.data[start:size]
+
+        for start, end, new in replacements:
+            head = _shared_start(self.text[start:end], new)
+            tail = _shared_start(self.text[start + head : end][::-1], new[head:][::-1])
+            yield bytes_up_to(start + head)
+            unchanged: dict[str, deque[bytes]] = defaultdict(deque)
+            for line in self.text[start + head : end - tail].splitlines(keepends=True):
+                unchanged[line].append(bytes_up_to(chars + len(line)))
+            for line in new[head : len(new) - tail].splitlines(keepends=True):
+                if unchanged.get(line):
+                    yield unchanged[line].popleft()
+                elif stray and UNDECODED in line:
+                    raise self._cannot_hold(UNDECODED)
+                else:
+                    yield line.encode(self.encoding)
+        yield self.data[size:]
+
+    def _cannot_hold(self, character: str) -> FleetError:
+        if character == UNDECODED:
+            return invalid(
+                f"Nothing was changed: {UNDECODED} stands for a byte that is not {self.encoding}, which would be lost. "
+                "Use edit on the text before it or after it."
+            )
+        return invalid(
+            f"Nothing was changed: the file is in {self.encoding}, which cannot hold {character!r} "
+            f"(U+{ord(character):04X}). Use an escape or another character, or convert the file with iconv in bash."
+        )
+
+
+def decode(data: bytes) -> Decoded | None:
+    """A file's text, or None if it is binary."""
+    if encoding := _wide_encoding(data):
+        return Decoded(_text(data, encoding), encoding, data)
+    return None if _has_nul(data) else _decode_narrow(data)
+
+
+def decode_blocks(file: BinaryIO) -> Iterator[str] | None:
+    """The text of a file that is too large to hold, in parts, or None if it is binary."""
+    head = file.read(8000)
+    file.seek(0)
+    if encoding := _wide_encoding(head):
+        return codecs.iterdecode(iter(lambda: file.read(_BLOCK_BYTES), b""), encoding, "replace")
+    return None if _has_nul(head) else _narrow_blocks(file)
+
+
+def spliced(text: str, replacements: Iterable[Replacement]) -> str:
+    parts: list[str] = []
+    done = 0
+    for start, end, new in replacements:
+        parts += (text[done:start], new)
+        done = end
+    return "".join((*parts, text[done:]))
+
+
+def _shared_start(one: str, other: str) -> int:
+    differences = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))
+
+
+def _narrow_blocks(file: BinaryIO) -> Iterator[str]:
+    found = None
+    while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+        decoded = _decode_narrow(block, found)
+        found = found if decoded.encoding == UTF_8 else decoded.encoding
+        yield decoded.text
+
+
+def _decode_narrow(data: bytes, found: str | None = None) -> Decoded:
+    try:
+        return Decoded(data.decode(), UTF_8, data)
+    except UnicodeDecodeError:
+        encoding = UTF_8 if _is_mostly_utf_8(data) else found or _code_page(data)
+        return Decoded(_text(data, encoding), encoding, data)
+
+
+def _is_mostly_utf_8(data: bytes) -> bool:
+    """Other encodings seldom form a UTF-8 character by chance, so they have more stray bytes than characters."""
+    valid = data.decode(errors="ignore")
+    characters, stray = len(valid) - len(valid.encode("ascii", "ignore")), len(data) - len(valid.encode())
+    return characters > stray or characters == stray == 1 or valid.startswith(BOM)
+
+
+def _code_page(data: bytes) -> str:
+    # Source code is nearly all ASCII, which would drown the few lines that tell encodings apart.
+    lines = islice((line for line in data.split(b"\n") if not line.isascii()), _SAMPLE_LINES)
+    sample = b"\n".join((*_DECLARATION.findall(data[:300]), *lines, b""))
+    found = _detect(sample, (*_MULTI_BYTE, *_SINGLE_BYTE))
+    # Latin-1 is a candidate only because it accepts the five bytes that Windows-1252 leaves undefined.
+    return _LIKELY if found in (None, "iso8859-1") else found
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    head = data[:1000]
+    found = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
+    # UTF-16 has many NULs but never three in a row. Few binary files pass this, so they cost no detection.
+    if found is None and b"\0\0\0" not in head and head.count(0) > len(head) // 10:
+        found = _detect(head, _WIDE)
+        if found and not re.search("[ -~]{2}", head.decode(found, "replace")):
+            return None  # A table of small numbers has the same NULs as text.
+    return found if found and not _CONTROL.search(head.decode(found, "replace")) else None
+
+
+def _detect(sample: bytes, candidates: tuple[str, ...]) -> str | None:
+    import chardet  # It takes 0.1 s to load, and most projects never need it.
+
+    ranked = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        max_bytes=_SAMPLE_BYTES,
+        prefer_superset=False,
+        compat_names=False,
+        include_encodings=candidates,
+        no_match_encoding=None,
+    )
+    return max(ranked, key=lambda guess: guess["confidence"] + _HEAD_START.get(guess["encoding"] or "", 0))["encoding"]
+
+
+def _has_nul(data: bytes) -> bool:
+    return data.find(b"\0", 0, 8000) >= 0
+
+
+def _text(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        return _ESCAPED.sub(UNDECODED, data.decode(encoding, _errors(encoding)))
+
+
+def _errors(encoding: str) -> str:
+    """The error handler with which undecodable bytes take the same room when they are encoded again."""
+    return "replace" if encoding in _WIDE else "surrogateescape"
