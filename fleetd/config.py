@@ -4,10 +4,13 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from fleetd.protocol.agents import LimitChoices
 from fleetd.protocol.durations import parse_duration
@@ -27,8 +30,6 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
         _check_retention(table.get("retention"))
         for section in (table, table.get("limits"), *_values(table.get("mcp_servers"))):
             _convert_durations(section)
-        if base_url := environ.get("ANTHROPIC_BASE_URL"):
-            table["base_url"] = base_url
         settings = checked(table, Settings)
     except UnicodeDecodeError:
         raise invalid(f"the config file {path} is not UTF-8: save it again as UTF-8") from None
@@ -36,9 +37,15 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
         raise invalid(f"the config file {path} is nested too deeply") from None
     except (OSError, ValueError, FleetError) as error:
         raise invalid(f"the config file {path} cannot be used: {error}") from None
-    if settings.base_url is not None and not _is_http(settings.base_url):
-        source = "ANTHROPIC_BASE_URL" if base_url else f"base_url in {path}"
-        raise invalid(f"{source} must be an address such as http://127.0.0.1:8080")
+    if base_url := environ.get("ANTHROPIC_BASE_URL"):
+        _check_address(base_url, "ANTHROPIC_BASE_URL")
+        # As in the SDK, this variable says where the key is to go.
+        trusted = [*settings.send_anthropic_key_to, base_url]
+        settings = replace(settings, base_url=base_url, send_anthropic_key_to=trusted)
+    elif settings.base_url is not None:
+        _check_address(settings.base_url, f"base_url in {path}")
+    for url in settings.send_anthropic_key_to:
+        _check_address(url, f"each entry of send_anthropic_key_to in {path}")
     return settings
 
 
@@ -48,7 +55,7 @@ def _text(file: Path) -> str:
     except FileNotFoundError:
         return ""
     if file.is_fifo():
-        raise ValueError("it is a pipe, and fleetd reads it again for each tree")
+        raise ValueError("it is a pipe, and fleetd reads it again while it runs")
     with file.open(encoding="utf-8-sig") as stream:
         text = stream.read(MOST_CHARS + 1)
     if len(text) > MOST_CHARS:
@@ -101,9 +108,9 @@ def _convert_durations(section: object) -> None:
                 raise ValueError(f"{key}: {error}") from None
 
 
-def _is_http(url: str) -> bool:
-    try:
+def _check_address(url: str, source: str) -> None:
+    with suppress(ValueError):
         parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise invalid(f"{source} must be an address such as http://127.0.0.1:8080")

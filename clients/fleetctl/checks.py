@@ -65,6 +65,8 @@ def _config(status: Json) -> Check:
 
 
 def _key(status: Json) -> Check:
+    if note := status.get("key_note"):
+        return Check("key", Verdict.OK, f"{note} ({status['base_url']})")
     if status["key_source"] is None:
         fix = (
             "run `fleetctl restart`, so that it takes this terminal's" if os.environ.get("ANTHROPIC_API_KEY") else None

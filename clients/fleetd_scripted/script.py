@@ -25,6 +25,7 @@ class Reply(Struct, kw_only=True):
     notes: str = ""  # the visible part of the thinking
     thinking_tokens: int = 10
     stop: str | None = None
+    model: str | None = None  # the model that the response names, if not the one that was asked for
     status: int = 200
     error: Json | None = None
     headers: dict[str, str] = {}

@@ -27,7 +27,9 @@ class ScriptedModel:
         self.window = 1_000_000
         self.first_byte = 0.0  # seconds before a response begins
         self.keep_requests = True  # a benchmark turns this off
+        self.needs_key = True
         self.url = ""
+        self.headers: list[str] = []  # those of each request, also to the Models API
         self.requests: list[Request] = []
         self.refused: list[str] = []
         self.bill = Bill()
@@ -69,14 +71,16 @@ class ScriptedModel:
             await runner.cleanup()
 
     async def _describe(self, http: web.Request) -> web.Response:
+        self.headers += [str(http.raw_headers)] * self.keep_requests
         capabilities = {"thinking": {"supported": True, "types": {"adaptive": {"supported": True}}}}
         limits = {"max_input_tokens": self.window, "max_tokens": 128_000, "capabilities": capabilities}
         return web.json_response({"type": "model", "id": http.match_info["name"], **limits})
 
     async def _messages(self, http: web.Request) -> web.StreamResponse:
+        self.headers += [str(http.raw_headers)] * self.keep_requests
         key = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")
         try:
-            if not key or "anthropic-version" not in http.headers:
+            if (self.needs_key and not key) or "anthropic-version" not in http.headers:
                 raise Refusal("the key or the anthropic-version header is missing")
             body = msgspec.json.decode(await http.read())
             prompt, request = Prompt(body, self.bytes_per_token), Request(body, key)
@@ -105,6 +109,7 @@ class ScriptedModel:
         else:
             frames = frames[: len(frames) // 2 + 1]
             frames += [events.frame("error", error=reply.error or _OVERLOADED)] * (reply.fault is Fault.ERROR_EVENT)
+        opening = events.opening(reply.model or request.body["model"], bill)
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         self.in_flight += 1
         self.peak = max(self.peak, self.in_flight)
@@ -113,7 +118,7 @@ class ScriptedModel:
                 await asyncio.sleep(self.first_byte)
                 self._cache |= prompt.entries()
                 await response.prepare(http)
-                await response.write(events.opening(request.body["model"], bill) + events.frame("ping"))
+                await response.write(opening + events.frame("ping"))
                 self._changed.set()
                 if reply.until is not None:
                     await reply.until.wait()

@@ -162,6 +162,8 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     spawns: int = 0
     pause: Pause | None = None
     clock: float = 0.0  # seconds that have counted toward ceilings
+    began_unpriced: bool = False  # its dollar limit came later, so its models that have no price may go on
+    aliases: dict[str, str] = {}  # for a model's name, the dearer Claude model that the server answered with
     always_allowed: list[tuple[Need, str]] = []
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the snapshot from before

@@ -17,6 +17,9 @@ CLOCK_SAVES = 60
 WALL_CHECK = 60.0
 """Timers stand still while the machine sleeps, so a wall-clock deadline is looked at this often."""
 
+DAILY_CHECK = 2.0
+"""How often a tree that the daily limit paused looks for a new day or a raised limit."""
+
 
 def schedule(tree: Tree, agent: AgentRecord, note: str, after: float, every: float | None) -> Wakeup:
     if len(agent.wakeups) >= sizes.WAKEUPS:
@@ -39,7 +42,7 @@ def unschedule(tree: Tree, agent: AgentRecord, id: str) -> None:
 
 def due_in(tree: Tree, agents: list[AgentRecord]) -> float:
     """Seconds until `tick` is next needed for these agents. Infinite if time can do nothing to them."""
-    soonest = WALL_CHECK if tree.record.pause and tree.record.pause.budget is Budget.DAILY else math.inf
+    soonest = DAILY_CHECK if tree.record.pause and tree.record.pause.budget is Budget.DAILY else math.inf
     for agent in agents:
         if tree.ticking_since is not None and (left := ceiling.time_left(tree, agent)) is not None:
             soonest = min(soonest, left, max(tree.record.limits.ceiling / CLOCK_SAVES, 0.25))

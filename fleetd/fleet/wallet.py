@@ -36,6 +36,11 @@ class Day:
     def charge(self, pico: int) -> None:
         self._spent = self.spent + pico
 
+    @property
+    def overcommitted(self) -> bool:
+        """Whether more is spent and reserved than the limit allows, as after the owner has lowered it."""
+        return self.limit is not None and self.spent + self.held > int(self.limit * PICO)
+
     def affords(self, request: Ask) -> bool:
         least = replace(request.wanted, max_tokens=request.floor)
         return self.limit is None or self.spent + least.pico <= int(self.limit * PICO)
@@ -133,6 +138,19 @@ def resume(tree: Tree, add_tokens: int = 0, add_usd: float = 0.0, add_spawns: in
     tree.touch_all()
 
 
+def start_dollar_limit(tree: Tree, usd: float) -> None:
+    """For a tree that began with no known price, and is about to use a model that has one."""
+    tree.record.limits = replace(tree.record.limits, max_tree_usd=usd)
+    tree.record.began_unpriced = True
+    tree.touch_all()
+
+
+def note_alias(tree: Tree, alias: str, model: str) -> None:
+    """The server answered a request for `alias` with a dearer `model`, so that is its price from now on."""
+    tree.record.aliases[alias] = model
+    tree.changes.tree = True
+
+
 def _pause(tree: Tree, empty: list[_Purse], wanted: Reservation) -> Pause:
     """The suggested top-up is half of the limit again, or enough for the next step if that is more."""
     limits, spent, day = tree.record.limits, tree.trunk.subtree_spent, tree.registry.day
@@ -146,6 +164,6 @@ def _pause(tree: Tree, empty: list[_Purse], wanted: Reservation) -> Pause:
         Budget.USD: f"the tree has spent {dollars(spent.pico / PICO)} of its {dollars(usd_limit)}, "
         "and its next step needs more",
         Budget.DAILY: f"this machine has spent {dollars(day.spent / PICO)} of its {dollars(day.limit or 0)} for today, "
-        "and the next step needs more. The tree goes on at midnight, or when you raise daily_usd and resume it",
+        "and the next step needs more. The tree goes on at midnight, or when you raise daily_usd",
     }[budgets[0]]
     return Pause(budgets[0], message, add_tokens * (Budget.TOKENS in budgets), add_usd * (Budget.USD in budgets))

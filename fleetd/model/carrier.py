@@ -15,7 +15,8 @@ from yarl import URL
 from fleetd.protocol.errors import wrong_state
 
 CONNECT_TIMEOUT = 10.0
-_KEEP_ALIVE = 60.0  # longer than most tool calls, so that a step seldom pays for a TLS handshake
+# Many servers close an idle connection after 5 seconds, and a request that crossed with that would look billed.
+_KEEP_ALIVE = 4.0
 _GULP = 0.05
 _BRISK_READS = 4
 _TRICKLE_BYTES = 8192

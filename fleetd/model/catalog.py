@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fleetd.fleet.clock import Clock
 from fleetd.model import prices
-from fleetd.model.prices import ModelSettings, Price
+from fleetd.model.prices import UNPRICED, ModelSettings, Price, PriceList
 from fleetd.model.transport import ModelInfo, Transport
 
 _SMALLEST_WINDOW = 200_000
@@ -23,6 +23,7 @@ class Model(Struct, frozen=True):
     window: int
     max_output: int
     shows_thinking: bool
+    priced_by_owner: bool = False
 
 
 class Catalog:
@@ -31,28 +32,38 @@ class Catalog:
     def __init__(self, transport: Transport, clock: Clock) -> None:
         self._transport, self._clock = transport, clock
         self._day = ""
-        self._published: dict[str, tuple[Price, int | None]] = {}
-        self._described: dict[tuple[str, str], tuple[ModelInfo, float]] = {}  # by server and name, with its expiry
+        self._prices: PriceList
+        self._described: dict[tuple[str | None, str], tuple[ModelInfo, float]] = {}  # by server and name, with expiry
         self._asking: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def price(self, name: str, settings: ModelSettings, day: str) -> Price:
-        return prices.configured(settings) or (await self._look_up(name, day))[0]
+    async def price(self, name: str, settings: ModelSettings) -> Price:
+        return prices.configured(settings) or (await self._price_list()).find(name).price
 
-    async def model(self, name: str, settings: ModelSettings, day: str) -> Model:
-        price, window = await self._look_up(name, day)
+    async def model(self, name: str, settings: ModelSettings, answers_as: str | None = None) -> Model:
+        """`answers_as` is the model that the server has answered with, if `name` has proved to be an alias."""
+        price, window = (await self._price_list()).find(answers_as or name)
         info = self._known(name) or await self._describe(name)
         window = settings.context_window or info.max_input_tokens or window or _SMALLEST_WINDOW
         max_output = min(settings.max_output or info.max_tokens or _SMALLEST_OUTPUT, window // 4)
-        return Model(name, prices.configured(settings) or price, window, max_output, info.thinks_adaptively)
+        owners = prices.configured(settings)
+        return Model(name, owners or price, window, max_output, info.thinks_adaptively, owners is not None)
 
-    async def _look_up(self, name: str, day: str) -> tuple[Price, int | None]:
-        if day != self._day or len(self._published) > _MOST_MODELS:
-            self._day, self._published, self._described = day, {}, {}
-        if name not in self._published:
+    def dearer_price(self, asked: Model, answered: str) -> Price | None:
+        """The price of the model that a response names, if that is more than the price of the one asked for."""
+        if answered == asked.name or asked.priced_by_owner:
+            return None
+        price = self._prices.find(answered).price
+        if price is self._prices.dearest and asked.price is not UNPRICED:
+            return None  # an unfamiliar spelling is no reason to doubt a known price
+        return price if price.tiers[0].output > asked.price.tiers[0].output else None
+
+    async def _price_list(self) -> PriceList:
+        if (today := self._clock.today()) != self._day or len(self._described) > _MOST_MODELS:
             async with self._asking[""]:
-                found = self._published.get(name) or await asyncio.to_thread(prices.published, name)
-                self._published[name] = found
-        return self._published[name]
+                if today != self._day:
+                    self._prices = await asyncio.to_thread(PriceList)
+                self._day, self._described = today, {}
+        return self._prices
 
     def _known(self, name: str) -> ModelInfo | None:
         info, expiry = self._described.get((self._transport.base_url, name), (None, 0.0))

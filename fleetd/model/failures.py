@@ -22,12 +22,15 @@ _STATUS_OF_TYPE = {
     "overloaded_error": 529,
 }
 _TOO_LONG = ("prompt is too long", "context window", "context size", "context limit", "json_values_limit_exceeded")
+_GATEWAY_TIMEOUTS = (504, 524)
 _NO_MONEY = ("spend_limit_reached", "credit balance")
 
 
 class Remedy(Enum):
     RETRY = auto()
     RETRY_TOGETHER = auto()  # the trouble is the account's or the network's, so every agent of the model waits
+    RETRY_A_FEW_TIMES = auto()  # a gateway gave up waiting, and the model behind it may have gone on
+    ADD_KEY = auto()  # the server wants a key and got none: an agent that has begun its work waits for one
     SHORTEN = auto()
     NONE = auto()
 
@@ -68,7 +71,8 @@ def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Fai
     if status in (429, 529):
         trouble = "limiting the rate" if status == 429 else "overloaded"
         return Failure(Remedy.RETRY_TOGETHER, f"the API is {trouble} ({said})", _retry_after(headers))
-    return Failure(Remedy.RETRY, f"the API failed ({said})", _retry_after(headers))
+    remedy = Remedy.RETRY_A_FEW_TIMES if status in _GATEWAY_TIMEOUTS else Remedy.RETRY
+    return Failure(remedy, f"the API failed ({said})", _retry_after(headers))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

@@ -1,10 +1,14 @@
 """What tokens cost, in picodollars, from genai-prices or from the owner's config."""
 
 import math
+import re
+from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Annotated, Any
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from fleetd.fleet.records import Cost, Reservation
 from fleetd.model.usage import Usage
@@ -83,20 +87,68 @@ def configured(model: ModelSettings) -> Price | None:
     return Price((_rates(-1, model.input, model.output, model.cache_read, model.cache_write),))
 
 
-def published(model: str) -> tuple[Price, int | None]:
-    """The price and the context window that genai-prices knows. It is slow the first time, so call it in a thread."""
-    from genai_prices import Usage as PricedUsage
-    from genai_prices import calc_price
+class Listing(NamedTuple):
+    price: Price
+    window: int | None = None
+
+
+class PriceList:
+    """Today's Claude models in genai-prices. Loading it is slow the first time, so make it in a thread.
+
+    Names are matched here, because the library's own matching takes a new model for an older one with the same prefix.
+    """
+
+    def __init__(self) -> None:
+        from genai_prices.data_snapshot import get_snapshot
+
+        models = next(provider.models for provider in get_snapshot().providers if provider.id == "anthropic")
+        now = datetime.now(UTC)
+        self._listings = {
+            identity: Listing(price, model.context_window)
+            for model in models
+            if (identity := _identity(model.id)) and (price := _published(model.get_prices(now)))
+        }
+        every_tier = [astuple(tier)[1:] for listing in self._listings.values() for tier in listing.price.tiers]
+        self.dearest = Price((Rates(-1, *map(max, zip(*every_tier, strict=True))),))
+
+    def find(self, name: str) -> Listing:
+        """A Claude model that is not listed gets the dearest rates. Any other model is `UNPRICED`."""
+        name = name.lower()
+        if (identity := _identity(name)) and (listing := self._listings.get(identity)):
+            if _BEDROCK_REGION.search(name) and identity[1:] >= _FIRST_WITH_REGIONAL_PRICE:
+                tiers = (Rates(tier.above, *map(_in_us, astuple(tier)[1:])) for tier in listing.price.tiers)
+                return Listing(Price(tuple(tiers)), listing.window)
+            return listing
+        return Listing(self.dearest if "claude" in name and not _IMITATION.search(name) else UNPRICED)
+
+
+_VERSION = r"(?P<major>\d\d?)(?:-(?P<minor>\d\d?))?"
+# What providers add after a name without changing its price: a date, a revision, a window or a mode.
+_SUFFIXES = r"(?:-(?:\d{8}|\d{4}-\d\d-\d\d|v\d+(?:-\d+)?|\d+[km]|latest|default|beta|thinking))*-?$"
+_NAMES = (
+    re.compile(rf"(?P<family>[a-z]+)-?{_VERSION}{_SUFFIXES}"),  # claude-sonnet-5-6
+    re.compile(rf"claude-?{_VERSION}-(?P<family>[a-z]+){_SUFFIXES}"),  # claude-3-5-haiku
+)
+_BEDROCK_REGION = re.compile(r"\b(?:us|us-gov|eu|apac|jp|au|ca)\.anthropic\.")  # these cost a tenth more
+_FIRST_WITH_REGIONAL_PRICE = (4, 5)
+_IMITATION = re.compile("gguf|distill")  # open models are often named after the Claude model that they learned from
+
+
+@lru_cache(256)
+def _identity(name: str) -> tuple[str, int, int] | None:
+    """The family and the version, as in ("sonnet", 5, 6), whatever a provider puts around and between them."""
+    dashed = re.sub(r"[^a-z0-9]+", "-", name[-200:])
+    found = _NAMES[1].search(dashed) or _NAMES[0].search(dashed)
+    return (found["family"], int(found["major"]), int(found["minor"] or 0)) if found else None
+
+
+def _published(model_price: object) -> Price | None:
     from genai_prices.types import TieredPrices
 
-    try:
-        found = calc_price(PricedUsage(), model, provider_id="anthropic")
-    except LookupError:
-        return UNPRICED, None
     names = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
-    prices = [getattr(found.model_price, name, None) for name in names]
-    if None in prices[:2]:
-        return UNPRICED, found.model.context_window
+    prices = [getattr(model_price, name, None) for name in names]
+    if None in prices[:3]:
+        return None  # a model from before prompt caching, which no server runs any more
 
     def above(start: int, price: Any) -> Any:
         if not isinstance(price, TieredPrices):
@@ -104,5 +156,4 @@ def published(model: str) -> tuple[Price, int | None]:
         return next((tier.price for tier in reversed(price.tiers) if tier.start <= start), price.base)
 
     starts = {-1} | {tier.start for price in prices if isinstance(price, TieredPrices) for tier in price.tiers}
-    tiers = tuple(_rates(start, *(above(start, price) for price in prices)) for start in sorted(starts))
-    return Price(tiers), found.model.context_window
+    return Price(tuple(_rates(start, *(above(start, price) for price in prices)) for start in sorted(starts)))

@@ -32,6 +32,7 @@ class _Delta(Struct, gc=False):
 
 
 class _Message(Struct):
+    model: str | None = None
     usage: Usage | None = None
 
 
@@ -58,6 +59,8 @@ class Response:
 
     def __init__(self, on_text: Callable[[str, bool], None], on_start: Callable[[], None]) -> None:
         self.billable = False  # the request may have reached the model
+        self.started = False
+        self.model: str | None = None  # as the server names it
         self.complete = False
         self.failure: Failure | None = None
         self.usage = Usage()
@@ -117,6 +120,7 @@ class Response:
         elif kind == "content_block_start" and event.content_block is not None:
             self._blocks[event.index] = (event.content_block, [])
         elif kind == "message_start":
+            self.started, self.model = True, event.message.model if event.message else None
             if event.message and event.message.usage:
                 self.usage = event.message.usage
                 self.usage.output_tokens = None  # only the count at the end is the whole of it
@@ -130,8 +134,17 @@ class Response:
         elif kind == "message_stop":
             self.complete = True
         elif kind == "error":
-            self.failure = failures.from_event(event.error or ApiError())
+            self._fail(event.error or ApiError())
         return not (self.complete or self.failure)
+
+    def _fail(self, error: ApiError) -> None:
+        self.failure = failures.from_event(error)
+        if self._blocks:
+            return
+        if not self.started:
+            self.billable = False  # it stands for an HTTP error
+        elif error.type == "overloaded_error":
+            self.usage.output_tokens, self.stop_reason = 0, error.type  # only the input can have been billed
 
     def content(self) -> list[dict[str, Any]] | None:
         """The blocks, as they must be sent back. None if one of them is malformed."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec import Struct
 
-from fleetd.model.credentials import Credentials, Key
+from fleetd.model.credentials import Credentials, Endpoint
 from fleetd.model.failures import Failure, Remedy
 from fleetd.model.stream import Response
 from fleetd.protocol.errors import FleetError
@@ -15,8 +15,6 @@ from fleetd.protocol.errors import FleetError
 if TYPE_CHECKING:
     from fleetd.model.carrier import Carrier
     from fleetd.model.sdk import Api
-
-DEFAULT_BASE_URL = "https://api.anthropic.com"
 
 
 class ModelInfo(Struct, frozen=True):
@@ -33,13 +31,17 @@ class ModelInfo(Struct, frozen=True):
 
 
 class Transport:
-    def __init__(self, credentials: Credentials, base_url: str, stall_timeout: float) -> None:
+    def __init__(self, credentials: Credentials, base_url: str | None, stall_timeout: float) -> None:
         self.credentials = credentials
         self.base_url = base_url
+        self.trusted_urls: list[str] = []
         self.stall_timeout = stall_timeout
         self._loading: asyncio.Future[Any] | None = None
         self._carrier: Carrier | None = None
-        self._api: tuple[tuple[Key, str, float], Api] | None = None
+        self._api: tuple[tuple[Endpoint, float], Api] | None = None
+
+    def endpoint(self) -> Endpoint:
+        return self.credentials.endpoint(self.base_url, self.trusted_urls)
 
     def load(self) -> asyncio.Future[Any]:
         """Importing the SDK takes seconds, so it happens in a thread while the socket already answers."""
@@ -53,7 +55,8 @@ class Transport:
 
     async def _connect(self) -> "Api":
         await self.ready()
-        wanted = (self.credentials.require(), self.base_url, self.stall_timeout)
+        wanted = (self.endpoint(), self.stall_timeout)
+        wanted[0].check()
         if self._api is None or self._api[0] != wanted:
             from fleetd.model.carrier import Carrier
             from fleetd.model.sdk import Api

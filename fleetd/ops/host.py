@@ -19,15 +19,16 @@ async def status(request: Request, params: Params) -> Status:
     if request.caller.id is not None:
         return Status(VERSION, request.caller.id)
     try:
-        runtime.reload_settings()
+        runtime.reload_settings(keep_safeguards=True)
     except FleetError as error:
         config_problem = error.message
-    key = runtime.credentials.current()
+    endpoint = runtime.transport.endpoint()
     return Status(
         VERSION,
         pid=os.getpid(),
-        key_source=key.source if key else None,
-        base_url=runtime.transport.base_url,
+        key_source=endpoint.key.source if endpoint.key else None,
+        key_note=endpoint.note,
+        base_url=endpoint.base_url,
         sandbox_problem=await sandbox_problem(),
         config_problem=config_problem,
         config_file=runtime.places.config,
@@ -42,14 +43,14 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
         tree, agent = request.find(wanted)
         wakeups = tree.record.grants.allow_schedule
         return worst_case(tree.record.limits, agent.model, runtime.settings.daily_usd, wakeups=wakeups)
-    settings = runtime.reload_settings()
+    settings = runtime.reload_settings(keep_safeguards=True)
     model = params.model or settings.model
     chosen = await seeds.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
     return worst_case(chosen, model, settings.daily_usd)
 
 
 async def prune(request: Request, params: Prune) -> Pruned:
-    usual = request.runtime.reload_settings().retention or DEFAULT_AGE
+    usual = request.runtime.reload_settings(keep_safeguards=True).retention or DEFAULT_AGE
     return await request.supervisor.pruner.prune(usual if params.older_than is None else params.older_than)
 
 

@@ -46,7 +46,7 @@ async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str])
 
 
 async def _is_priced(runtime: Runtime, model: str) -> bool:
-    return await runtime.catalog.price(model, runtime.settings.of_model(model), runtime.clock.today()) is not UNPRICED
+    return await runtime.catalog.price(model, runtime.settings.of_model(model)) is not UNPRICED
 
 
 def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
@@ -64,7 +64,7 @@ async def for_trunk(
     if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
         raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
     settings = runtime.reload_settings()
-    runtime.credentials.require()
+    runtime.transport.endpoint().check()
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
     limits = await tree_limits(runtime, params.limits, [model, worker_model or model])
     grants = Grants(

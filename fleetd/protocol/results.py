@@ -49,7 +49,10 @@ class WorstCase(Struct):
 
 
 class Status(Struct):
-    """`caller` is the agent whose socket this is, or null for the owner. Only the owner is told the rest."""
+    """`caller` is the agent whose socket this is, or null for the owner. Only the owner is told the rest.
+
+    `key_source` is of the key that goes to `base_url`. If requests go there with no key, `key_note` says why.
+    """
 
     version: str
     caller: str | None = None
@@ -61,6 +64,7 @@ class Status(Struct):
     config_file: str | None = None
     state_dir: str | None = None
     live_agents: int | None = None
+    key_note: str | None = None
 
 
 class Source(StrEnum):

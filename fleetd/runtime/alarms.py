@@ -46,6 +46,7 @@ class Alarms:
 
     def _ring(self, tree: Tree) -> None:
         del self._set[tree.id]
+        self._runtime.notice_config_edit()  # a tree that the daily limit paused goes on when that is raised
         timers.tick(tree)
         self._runtime.commit(tree)
         self._bring_forward(tree, list(tree.agents.values()))

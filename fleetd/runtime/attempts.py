@@ -32,7 +32,7 @@ class Attempts:
         self._warming: dict[tuple[str, str, bytes | None], asyncio.Event] = {}
 
     async def reserve(self, session: Session, model: Model, aside: Raw | None) -> Reservation | None:
-        """None if the caller must prepare the request again: mail came, or the API could not be asked yet."""
+        """None if the caller must prepare the request again: mail came, the config changed, or the API is to wait."""
         runtime, tree, agent = session.runtime, session.tree, session.agent
         wanted = min(max(USUAL_MAX_TOKENS, 3 * agent.truncated_at), model.max_output)
         floor = min(max(FLOOR_MAX_TOKENS, agent.truncated_at + FLOOR_MAX_TOKENS), wanted)
@@ -45,6 +45,10 @@ class Attempts:
         await runtime.syncer.durable()
         if self._warming and (sibling := self._warming.get(_shared_prefix(session, model))):
             await sibling.wait()  # if it is told to back off, so is this one, just below
+        if runtime.notice_config_edit() or runtime.registry.day.overcommitted:
+            runtime.settle(tree, agent, None)  # it was granted under settings that no longer hold
+            runtime.commit(tree)
+            return None
         until, reason = self._closed_until.get(model.name, (0.0, ""))
         delay = until - runtime.clock.monotonic()
         if delay <= 0:
@@ -81,13 +85,16 @@ class Attempts:
         return response, self._settle(session, model, reservation, response)
 
     def _settle(self, session: Session, model: Model, reservation: Reservation, response: Response) -> Cost | None:
-        usage, cost = response.usage, None
+        usage, cost, price = response.usage, None, model.price
+        if response.model and (dearer := session.runtime.catalog.dearer_price(model, response.model)):
+            wallet.note_alias(session.tree, model.name, response.model)
+            price, reservation = dearer, dearer.reserve(reservation.input, reservation.max_tokens)
         if response.billable and not usage.input:
             cost = reservation.forfeited()
         elif response.billable and (usage.output_tokens is None or response.stop_reason is None):
-            cost = replace(model.price.cost(usage, reservation.max_tokens), assumed=reservation.max_tokens)
+            cost = replace(price.cost(usage, reservation.max_tokens), assumed=reservation.max_tokens)
         elif response.billable:
-            cost = model.price.cost(usage, usage.output_tokens or 0)
+            cost = price.cost(usage, usage.output_tokens or 0)
         session.runtime.settle(session.tree, session.agent, cost, usage.input)
         return cost
 

@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Protocol
 
+import structlog
+
 from fleetd.fleet import wallet
 from fleetd.fleet.advance import advance
 from fleetd.fleet.gates import Caller
@@ -13,7 +15,8 @@ from fleetd.fleet.registry import Registry
 from fleetd.fleet.tree import Changes, Tree
 from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
-from fleetd.model.transport import DEFAULT_BASE_URL, Transport
+from fleetd.model.transport import Transport
+from fleetd.protocol.errors import FleetError
 from fleetd.protocol.events import SpendEvent
 from fleetd.protocol.params import UsageBy
 from fleetd.runtime.clock import SystemClock
@@ -30,6 +33,8 @@ from fleetd.store.journal import Journal
 from fleetd.workspace.confine import Workspace
 from fleetd.workspace.pool import Pool
 
+log = structlog.get_logger()
+
 
 class Doors(Protocol):
     """The sockets on which the caller is one agent."""
@@ -41,6 +46,7 @@ class Doors(Protocol):
 
 class Runtime:
     doors: Doors
+    settings: Settings
 
     def __init__(
         self,
@@ -59,7 +65,7 @@ class Runtime:
         self.history = History(journal, self.history_rows, clock)
         self.events = Events(self.history_rows, Counter(journal, "seq"), self.background)
         self.syncer = Syncer(journal, clock, self)
-        self.transport = Transport(credentials, DEFAULT_BASE_URL, 0)
+        self.transport = Transport(credentials, None, 0)
         self.catalog = Catalog(self.transport, clock)
         self.on_change: list[Callable[[Tree, Changes], None]] = []
         self.on_forget: list[Callable[[AgentRecord], None]] = []
@@ -72,13 +78,28 @@ class Runtime:
         self.reload_settings()
         self.registry.day.charge(sum(bill.cost.pico for bill in self.history_rows.bills(UsageBy.DAY, clock.today())))
 
-    def reload_settings(self) -> Settings:
-        """A bad config file raises, and leaves the last good settings in force."""
-        self.settings = self._read_settings()
-        self.registry.day.limit = self.settings.daily_usd
-        self.transport.base_url = self.settings.base_url or DEFAULT_BASE_URL
-        self.transport.stall_timeout = self.settings.stall_timeout
-        return self.settings
+    def reload_settings(self, *, keep_safeguards: bool = False) -> Settings:
+        """A bad config file raises, and leaves the last good settings in force.
+
+        Only when the owner starts or resumes a tree is a missing safeguard taken to have been removed on purpose.
+        """
+        self._config_stamp = _stamp(self.places.config)
+        read = self._read_settings()
+        settings = self.settings = read.keeping_safeguards(self.settings) if keep_safeguards else read
+        self.registry.day.limit = settings.daily_usd
+        self.transport.base_url, self.transport.trusted_urls = settings.base_url, settings.send_anthropic_key_to
+        self.transport.stall_timeout = settings.stall_timeout
+        return settings
+
+    def notice_config_edit(self) -> bool:
+        """Apply the config file if it has changed, and return whether it has. Otherwise this costs one `stat`."""
+        if _stamp(self.places.config) in (self._config_stamp, None):
+            return False
+        try:
+            self.reload_settings(keep_safeguards=True)
+        except FleetError as error:
+            log.warning("the last good settings stay in force", why=error.message)
+        return True
 
     def workspace(self, folder: str) -> Workspace:
         return Workspace(folder, self.hidden)
@@ -151,3 +172,12 @@ class Runtime:
     def on_stall(self) -> None:
         for id in list(self._waiters):
             self.wake(id)
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    """What changes when a file does. None while it is missing or empty, as it is for a moment during a save."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_size, status.st_ctime_ns) if status.st_size else None

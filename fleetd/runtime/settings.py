@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from fleetd.model.prices import ModelSettings
 from fleetd.protocol import places
@@ -31,6 +32,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     child_models: list[ModelName] = []
     effort: Effort | None = None
     base_url: str | None = None
+    send_anthropic_key_to: list[str] = []
     daily_usd: Dollars | None = None
     notify_command: str | list[str] | None = None
     retention: Seconds | None = None
@@ -44,6 +46,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     def of_model(self, name: str) -> ModelSettings:
         return self.models.get(name) or ModelSettings()
+
+    def keeping_safeguards(self, earlier: "Settings") -> "Settings":
+        """A file that is half saved lacks its last lines, so the daily limit, the server and the prices are kept."""
+        return replace(
+            self,
+            daily_usd=earlier.daily_usd if self.daily_usd is None else self.daily_usd,
+            base_url=self.base_url or earlier.base_url,
+            models={**earlier.models, **self.models},
+        )
 
 
 class Places(Struct, frozen=True):

@@ -5,7 +5,8 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from fleetd.fleet import findings, lifecycle, mail
+from fleetd.fleet import findings, lifecycle, mail, wallet
+from fleetd.fleet.limits import choose
 from fleetd.fleet.records import Cost
 from fleetd.model import compaction
 from fleetd.model.catalog import Model
@@ -72,10 +73,18 @@ class Step:
         session.commit()
 
     async def _model(self) -> Model:
-        runtime, name = self._runtime, self._agent.model
-        model = await runtime.catalog.model(name, runtime.settings.of_model(name), runtime.clock.today())
-        if model.price is UNPRICED and (self._tree.record.limits.max_tree_usd or runtime.settings.daily_usd):
-            raise wrong_state(f'{name} has no known price to keep a dollar limit by: set one under [models."{name}"]')
+        runtime, record, name = self._runtime, self._tree.record, self._agent.model
+        runtime.notice_config_edit()
+        settings = runtime.settings
+        model = await runtime.catalog.model(name, settings.of_model(name), record.aliases.get(name))
+        has_limit = record.limits.max_tree_usd is not None
+        if model.price is UNPRICED:
+            if settings.daily_usd is not None or (has_limit and not record.began_unpriced):
+                raise wrong_state(
+                    f'{name} has no known price to keep a dollar limit by: set one under [models."{name}"]'
+                )
+        elif not has_limit and (usd := choose(settings.limits, priced=True).max_tree_usd) is not None:
+            wallet.start_dollar_limit(self._tree, usd)
         return model
 
     def _should_compact(self, model: Model) -> bool:
@@ -139,9 +148,9 @@ class Step:
             # Mail alone is too long. That fails this turn, and is cut so that it does not fail every later one.
             self._restart(model, self._transcript(model), cut=True)
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, failure.reason)
-        elif failure.remedy is Remedy.NONE:
+        elif failure.remedy is Remedy.NONE or (failure.remedy is Remedy.ADD_KEY and not session.conversation.responses):
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, failure.reason)
-        elif cost is None or self._count_misfire(failure.reason):
+        elif not _may_have_wasted_output(failure, cost) or self._count_misfire(failure.reason):
             log.warning("will try again", agent=agent.id, why=failure.reason)
             self._failures += 1
             await self._attempts.back_off(session, model, failure, self._failures - 1)
@@ -183,6 +192,13 @@ class Step:
         agent.must_compact = agent.only_compact = agent.announced = False
         agent.misfires = agent.truncated_at = 0
         self._session.commit()
+
+
+def _may_have_wasted_output(failure: Failure, cost: Cost | None) -> bool:
+    """Such an attempt is repeated only a few times. An overload before any content is waited out like a 529."""
+    if cost is None:
+        return failure.remedy is Remedy.RETRY_A_FEW_TIMES
+    return failure.remedy is not Remedy.RETRY_TOGETHER or cost.assumed > 0
 
 
 def _flaw(response: Response, content: list[dict[str, Any]] | None, *, summary: bool) -> str | None:

@@ -9,7 +9,8 @@ from fleetd.model.failures import ApiError, Failure, Remedy, backoff, from_statu
 @pytest.mark.parametrize(
     ("status", "headers", "remedy"),
     [
-        *[(status, {}, Remedy.RETRY) for status in (408, 409, 500, 502, 503, 504)],
+        *[(status, {}, Remedy.RETRY) for status in (408, 409, 500, 502, 503)],
+        *[(status, {}, Remedy.RETRY_A_FEW_TIMES) for status in (504, 524)],
         *[(status, {}, Remedy.RETRY_TOGETHER) for status in (429, 529)],
         *[(status, {}, Remedy.NONE) for status in (400, 401, 402, 403, 404, 422)],
         (413, {}, Remedy.SHORTEN),

@@ -166,9 +166,10 @@ async def test_a_certificate_file_that_cannot_be_read_is_named(network, monkeypa
     assert (response.failure.remedy, "SSL_CERT_FILE" in response.failure.reason) == (Remedy.RETRY_TOGETHER, True)
 
 
-async def test_a_kept_connection_that_the_server_has_dropped_costs_nothing(network):
+@pytest.mark.parametrize("how", ["abort", "close"])
+async def test_a_kept_connection_that_the_server_has_dropped_costs_nothing(network, how):
     await network.send()
-    network.connections[0].transport.abort()
+    getattr(network.connections[0].transport, how)()
     response = await network.send()
     assert response.complete or not response.billable
     assert (await network.send()).complete

@@ -2,6 +2,9 @@
 
 import asyncio
 import gzip
+import re
+import socket
+import struct
 from contextlib import asynccontextmanager
 
 import pytest
@@ -18,6 +21,7 @@ from fleetd_scripted.script import Bill
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 OPENING = events.opening("m", Bill(input=10))
+OVERLOAD = events.frame("error", error={"type": "overloaded_error"})
 WHOLE = OPENING + b"".join(events.closing("end_turn", Bill(output=3)))
 
 
@@ -34,13 +38,15 @@ async def transport_to(url, tmp_path, stall_timeout=60):
         await transport.close()
 
 
-async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}"):
+async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}", reset=False):
     writers = []
 
     async def serve(reader, writer):
         writers.append(writer)
-        await reader.readuntil(b"{")
+        await reader.readuntil(b"}" if body == b"{}" else b"{")
         writer.write(answer)
+        if reset:
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         if hang_up:
             writer.close()
 
@@ -57,11 +63,13 @@ async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}"):
 @pytest.mark.parametrize(
     ("answer", "billable", "remedy", "reason"),
     [
-        (b"", False, Remedy.RETRY_TOGETHER, "cannot reach the API (Server disconnected"),
-        (b"SSH-2.0-OpenSSH\r\n\r\n", False, Remedy.RETRY_TOGETHER, "cannot reach the API"),
-        (b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\n\r\n<p>Log in", False, Remedy.RETRY_TOGETHER, "a web page"),
+        (b"", True, Remedy.RETRY, "took the request and hung up (Server disconnected"),
+        (b"SSH-2.0-OpenSSH\r\n\r\n", True, Remedy.RETRY, "hung up"),
+        (b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\n\r\n<p>Log in", True, Remedy.RETRY, "a web page"),
         (b"HTTP/1.1 502 Bad Gateway\r\n\r\n<h1>nginx</h1>", False, Remedy.RETRY, "502: <h1>nginx"),
         (b'HTTP/1.1 529 No\r\ncontent-length: 99\r\n\r\n{"err', False, Remedy.RETRY_TOGETHER, "overloaded"),
+        (STREAM + chunk(OVERLOAD), False, Remedy.RETRY_TOGETHER, "overloaded"),
+        (STREAM + chunk(b""), True, Remedy.RETRY, "cut off"),
         (STREAM, True, Remedy.RETRY, "cut off"),
         (STREAM + chunk(OPENING) + b"ff\r\ndata", True, Remedy.RETRY, "cut off"),
         (STREAM + chunk(OPENING) + chunk(b""), True, Remedy.RETRY, "cut off"),
@@ -82,7 +90,57 @@ async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer):
 async def test_an_upload_that_is_not_taken_is_a_stall_too(tmp_path, monkeypatch):
     monkeypatch.setattr(sdk, "CONNECT_TIMEOUT", 1)
     response = await attempt(tmp_path, b"", hang_up=False, stall_timeout=0.1, body=b"{" + b" " * 30_000_000)
-    assert "stalled" in response.failure.reason
+    assert (response.billable, "stalled" in response.failure.reason) == (False, True)
+
+
+@pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.parametrize(("body", "billable"), [(b"{}", True), (b"{" + b" " * 30_000_000, False)], ids=["all", "part"])
+async def test_a_hang_up_may_be_billed_only_after_the_whole_upload(tmp_path, body, billable, reset):
+    response = await attempt(tmp_path, b"", hang_up=True, body=body, reset=reset)
+    assert (response.billable, response.complete) == (billable, False)
+
+
+async def test_a_tunnel_that_accepts_and_then_finds_no_server_costs_nothing(tmp_path):
+    async def serve(reader, writer):
+        await reader.read(1)
+        await asyncio.sleep(0.01)
+        writer.close()
+
+    response = Response(lambda *piece: None, lambda: None)
+    server = await asyncio.start_server(serve, "127.0.0.1", 0)
+    async with server, transport_to(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", tmp_path) as transport:
+        assert await transport.describe("m") is None
+        await transport.send(b"{}", response)
+    assert (response.billable, response.failure.remedy) == (False, Remedy.RETRY_TOGETHER)
+
+
+@pytest.mark.parametrize(
+    ("answer", "steps", "charged"),
+    [
+        (b"", 5, "all"),
+        (b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\n\r\n<p>Hello", 5, "all"),
+        (STREAM + chunk(b""), 5, "all"),
+        (b"HTTP/1.1 504 Gateway Timeout\r\n\r\n", 0, "nothing"),
+        (STREAM + chunk(OPENING + OVERLOAD), 7, "input"),
+    ],
+    ids=["hang-up", "web page", "no events", "gateway timeout", "overload"],
+)
+async def test_a_request_that_may_be_billed_is_not_repeated_without_end(fleet, monkeypatch, answer, steps, charged):
+    async def serve(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        if head.startswith(b"POST"):
+            uploads.append(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1])))
+        writer.write(answer if head.startswith(b"POST") else b"HTTP/1.1 404 No\r\nconnection: close\r\n\r\n")
+        writer.close()
+
+    uploads = []
+    monkeypatch.setattr(sdk, "_DOUBT", 0)
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        fleet.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        trunk = await fleet.run(limits={"max_steps": 7})
+    assert (trunk["state"], trunk["steps"], len(uploads)) == ("ended", steps, steps or 5)
+    assert trunk["spent"]["tokens"] == {"all": trunk["spent"]["assumed"], "nothing": 0, "input": 70}[charged]
+    assert (trunk["spent"]["usd"] > 0) == (charged != "nothing")
 
 
 @pytest.mark.parametrize("hang_up", [True, False])
@@ -98,17 +156,17 @@ async def test_a_model_that_could_not_be_described_is_asked_about_again(tmp_path
         pass
     async with transport_to(url, tmp_path) as transport:
         catalog = Catalog(transport, clock)
-        assert (await catalog.model("local", ModelSettings(), clock.today())).window == 200_000
+        assert (await catalog.model("local", ModelSettings())).window == 200_000
         async with model.serving(int(url.rpartition(":")[2])):
             clock.advance(61)
-            described = await catalog.model("local", ModelSettings(), clock.today())
+            described = await catalog.model("local", ModelSettings())
     assert (described.window, described.shows_thinking) == (50_000, True)
 
 
 @pytest.mark.parametrize(("no_proxy", "complete"), [("", True), ("127.0.0.1", False)])
 async def test_a_request_goes_through_the_proxy_of_the_environment(tmp_path, monkeypatch, no_proxy, complete):
     async def relay(reader, writer):
-        asked.append(await reader.readuntil(b"{"))
+        asked.append(await reader.readuntil(b"{}"))
         writer.write(STREAM + chunk(WHOLE) + chunk(b""))
         writer.close()
 

@@ -1,6 +1,7 @@
 """The wallet and the daily limit, against the stand-in's own bill."""
 
 import pytest
+from msgspec.structs import replace
 
 from fleetd.protocol.errors import Code
 from fleetd_scripted import Fault, calls, says
@@ -142,3 +143,101 @@ async def test_a_model_without_a_price_runs_on_tokens_until_the_config_file_give
     priced = await fleet.run(model="local")
     assert priced["limits"]["max_tree_usd"] == 10
     assert priced["spent"]["usd"] > 0
+
+
+@pytest.mark.parametrize("name", ["anthropic/claude-sonnet-5.6", "claude-opus-9-9"])
+async def test_a_claude_model_under_any_name_has_a_dollar_limit(fleet, model, name):
+    trunk = await fleet.run(model=name)
+    assert (trunk["limits"]["max_tree_usd"], trunk["spent"]["usd"] >= model.usd * 0.999 > 0) == (10, True)
+
+
+async def test_an_alias_is_priced_and_limited_as_the_claude_model_that_answers(fleet, model):
+    model.script = lambda request: says("ok", model="claude-sonnet-5-6")
+    first = await fleet.run(model="smart", kind="chat")
+    assert first["spent"]["usd"] == pytest.approx(model.usd)
+    await fleet.restart()
+    model.script = lambda request: says("ok")
+    await fleet.call("message", id="trunk", text="again")
+    later = await fleet.wait("trunk")
+    assert (later["limits"]["max_tree_usd"], later["spent"]["usd"]) == (10, pytest.approx(model.usd))
+
+
+@pytest.mark.parametrize(
+    ("config", "answers", "times"),
+    [
+        ("", "claude-opus-5-6", 2),
+        ("", "claude-haiku-5-5", 1),
+        ("", "claude-sonnet-5-6-internal", 1),
+        ("[models.claude-sonnet-5-6]\ninput = 2\noutput = 10", "claude-opus-5-6", 1),
+    ],
+)
+async def test_a_response_from_a_dearer_model_raises_any_price_but_the_owners(fleet, model, config, answers, times):
+    fleet.config.write_text(config)
+    model.script = lambda request: says("ok", model=answers)
+    assert (await fleet.run())["spent"]["usd"] == pytest.approx(model.usd * times)
+
+
+async def test_a_stored_claude_tree_without_a_dollar_limit_gets_one_before_its_next_request(fleet, model):
+    id = (await fleet.run(model="anthropic/claude-sonnet-5.6", kind="chat"))["id"]
+    tree = fleet.runtime.registry.trees[id]
+    tree.record.limits = replace(tree.record.limits, max_tree_usd=None)  # as an earlier version stored it
+    tree.touch_all()
+    fleet.runtime.commit(tree)
+    fleet.config.write_text("[limits]\nmax_tree_usd = 0.01")
+    await fleet.restart()
+    await fleet.call("message", id=id, text="again")
+    assert ((await fleet.wait(id))["pause"]["budget"], len(model.requests)) == ("usd", 1)
+
+
+async def test_a_claude_worker_brings_the_dollar_limit_to_a_tree_without_a_price(fleet, model):
+    fleet.config.write_text('child_models = ["claude-sonnet-5-6"]')
+    hire = calls("amnemon", prompt="go", name="w", model="claude-sonnet-5-6")
+    model.script = lambda request: hire if request.name == "trunk" and not request.step else says("ok")
+    trunk = await fleet.run(model="local")
+    assert (trunk["outcome"], trunk["limits"]["max_tree_usd"], len(model.of("w"))) == ("done", 10, 1)
+
+
+@pytest.fixture(params=["", "daily_usd = 50"], ids=["newly set", "lowered"])
+async def stopped(fleet, model, request):
+    """A tree whose daily limit fell to a cent during its third request."""
+
+    def script(asked):
+        if asked.step == 2:
+            fleet.config.write_text("daily_usd = 0.01")
+        return says("over") if asked.step == 5 else calls("agents")
+
+    fleet.config.write_text(request.param)
+    model.script = script
+    trunk = await fleet.run()
+    assert (trunk["pause"]["budget"], len(model.requests)) == ("daily", 3)
+    return trunk["id"]
+
+
+async def test_a_lowered_daily_limit_stops_a_running_tree_and_a_raised_one_lets_it_go_on(fleet, clock, stopped):
+    fleet.config.write_text("daily_usd = 20")
+    clock.advance(3)
+    assert (await fleet.wait(stopped))["outcome"] == "done"
+
+
+async def test_a_half_saved_config_lifts_no_daily_limit_until_the_owner_resumes(fleet, model, clock, stopped):
+    for text in ("", "daily_usd = ", "daily_u", "# my settings\n", None):
+        fleet.config.unlink() if text is None else fleet.config.write_text(text)
+        clock.advance(3)
+        await fleet.call("status")
+        clock.advance(3)
+        assert ((await fleet.wait(stopped))["state"], len(model.requests)) == ("paused", 3)
+    await fleet.call("resume", id=stopped)
+    assert (await fleet.wait(stopped))["outcome"] == "done"
+
+
+async def test_money_that_was_granted_before_the_daily_limit_fell_is_not_spent(fleet, model, monkeypatch):
+    durable = fleet.runtime.syncer.durable
+
+    async def lower_meanwhile():
+        if fleet.runtime.registry.day.held:
+            fleet.config.write_text("daily_usd = 0.01")
+            fleet.runtime.reload_settings()
+        await durable()
+
+    monkeypatch.setattr(fleet.runtime.syncer, "durable", lower_meanwhile)
+    assert ((await fleet.run())["state"], model.requests) == ("paused", [])

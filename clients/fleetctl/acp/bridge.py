@@ -80,7 +80,8 @@ class Bridge:
 
     async def authenticate(self, **_: Any) -> None:
         with _refusals():
-            if (await self._fleet.status()).key_source is None:
+            status = await self._fleet.status()
+            if status.key_source is None and not status.key_note:
                 raise RequestError(_AUTH_REQUIRED, _NO_KEY)
 
     async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:

@@ -25,6 +25,6 @@ def run(args: Args) -> Exit:
         screen.out_json(status)
     else:
         screen.out(f"{'restarted' if before else 'started'}: version {status['version']}, pid {status['pid']}")
-    if status["key_source"] is None:
+    if status["key_source"] is None and not status.get("key_note"):
         screen.complain("the daemon has no API key: run `fleetctl login`")
     return Exit.DONE

@@ -35,7 +35,7 @@ def run(args: Args) -> Exit:
         rows += [
             ("pid", f"{status['pid']}{', run by systemd' if daemon_control.is_the_service(status) else ''}"),
             ("agents", f"{status['live_agents']:,} live"),
-            ("key", status["key_source"] or "none: run `fleetctl login`"),
+            ("key", status["key_source"] or status.get("key_note") or "none: run `fleetctl login`"),
             ("api", status["base_url"] or "the default"),
             ("sandbox", "not working: see `fleetctl doctor`" if status["sandbox_problem"] else "working"),
             ("config", status["config_problem"] or status["config_file"]),

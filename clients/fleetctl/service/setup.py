@@ -56,7 +56,7 @@ def uninstall() -> bool:
 
 
 def key_advice(status: Json) -> str | None:
-    if status["key_source"] is not None:
+    if status["key_source"] is not None or status.get("key_note"):
         return None
     if name := next(filter(os.environ.get, KEY_VARIABLES), None):
         return (

@@ -57,6 +57,8 @@ function M.check()
     return report("error", "this is the socket of agent " .. status.caller, "Unset FLEETD_SOCKET")
   elseif status.key_source then
     report("ok", "the API key is from " .. status.key_source)
+  elseif status.key_note then
+    report("ok", "API key: " .. status.key_note)
   else
     report("error", "there is no API key", "Run `fleetctl login`")
   end
