@@ -20,6 +20,7 @@ from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenTree, SpawnChild
 from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.core import Runtime
+from fleetd.runtime.own_commands import in_sandbox
 from fleetd.workspace import worktrees
 from fleetd.workspace.confine import Workspace, check_workspace, locate
 
@@ -79,7 +80,7 @@ async def for_trunk(
     cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.hidden)
     name = name_of(runtime, params.name, prompt, kind.value)
     seed = Seed(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
-    return await _completed(runtime, seed, worktree=params.worktree), limits, grants
+    return await _completed(runtime, seed, grants, worktree=params.worktree), limits, grants
 
 
 def _environment(runtime: Runtime, given: dict[str, str] | None) -> dict[str, str]:
@@ -109,18 +110,19 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     name = name_of(runtime, params.name, params.prompt, "worker")
     seed = Seed(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
-    return await _completed(runtime, seed, worktree=params.worktree)
+    return await _completed(runtime, seed, tree.record.grants, worktree=params.worktree)
 
 
 def _check_folder(parent: Workspace, path: str, access: Access) -> None:
     check_workspace(locate(parent, path), access, ())  # `locate` refuses what is hidden
 
 
-async def _completed(runtime: Runtime, seed: Seed, *, worktree: bool) -> Seed:
+async def _completed(runtime: Runtime, seed: Seed, grants: Grants, *, worktree: bool) -> Seed:
     if seed.schema is not None:
         await result_schemas.check_schema(runtime.pool, seed.schema)
     seed.id = runtime.roster.new_id()
     if worktree:
         label = f"{name_from(seed.name)}-{seed.id}".lstrip("-")
-        seed.worktree, seed.cwd = await worktrees.create(seed.cwd, runtime.state_path("worktrees", label), label)
+        folder = runtime.state_path("worktrees", label)
+        seed.worktree, seed.cwd = await worktrees.create(seed.cwd, folder, label, in_sandbox(runtime, grants.env))
     return seed

@@ -17,6 +17,7 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.params import Branch, ModelName, Name, OpenTree, Params, Schema, Spawn, SpawnChild, Text
+from fleetd.runtime.own_commands import in_sandbox
 from fleetd.workspace import worktrees
 
 
@@ -61,7 +62,7 @@ async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecor
         return tree, fork.spawn(tree, parent, seed, params.prompt)
     except FleetError:
         if seed.worktree:  # a sibling took the last spawn while git worked
-            await worktrees.tidy(seed.worktree)
+            await worktrees.tidy(seed.worktree, in_sandbox(runtime, tree.record.grants.env))
         raise
 
 

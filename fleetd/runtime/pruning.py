@@ -9,6 +9,7 @@ from fleetd.fleet.tree import Changes, Tree
 from fleetd.protocol.results import Pruned
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
+from fleetd.runtime.own_commands import in_sandbox
 from fleetd.store import pruning
 from fleetd.workspace import worktrees
 
@@ -59,7 +60,8 @@ class Pruner:
         """A tree stays while one of its worktrees holds work, or while anything is using it."""
         runtime = self._runtime
         present = [tree for tree in pruning.worktrees_of(runtime.journal, id) if os.path.exists(tree.path)]
-        kept = [worktree.path for worktree in present if not await worktrees.tidy(worktree)]
+        sandbox = in_sandbox(runtime, runtime.rows.tree(id).grants.env if present else {})
+        kept = [worktree.path for worktree in present if not await worktrees.tidy(worktree, sandbox)]
         total.kept += kept
         await asyncio.sleep(0)
         if id in runtime.registry.trees:

@@ -57,7 +57,7 @@ class Supervisor:
                 tree.touch(agent)
         for tree in runtime.registry.trees.values():
             runtime.commit(tree)
-        self.workplaces.sweep_scratch()
+        self.workplaces.sweep()
         self.pruner.apply_retention()
 
     def reconcile(self, tree: Tree, changes: Changes) -> None:

@@ -10,8 +10,11 @@ import structlog
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Changes, Tree
+from fleetd.protocol.agents import Worktree
+from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
+from fleetd.runtime.own_commands import in_sandbox
 from fleetd.workspace import worktrees
 from fleetd.workspace.mcp_servers import McpServers
 from fleetd.workspace.scratch import discard_scratch, put_right_after_crash
@@ -48,8 +51,11 @@ class Workplaces:
         if owner is None or owner.worktree is None:
             return
         async with self.locked(tree.id):
-            if agent.live and owner.id not in tree.record.worktrees:
-                await worktrees.ensure(owner.worktree)
+            if not agent.live:
+                return
+            in_use = owner.id in tree.record.worktrees
+            await worktrees.ensure(owner.worktree, in_sandbox(self._runtime, tree.record.grants.env), in_use=in_use)
+            if not in_use:
                 tree, _ = self._runtime.roster.get(agent.id)  # a guest has no task to keep its tree in memory
                 tree.record.worktrees[owner.id] = owner.worktree
                 tree.changes.tree = True
@@ -94,13 +100,29 @@ class Workplaces:
             self._runtime.commit(tree)
         for id in _vacant_worktrees(tree):
             try:
-                await worktrees.tidy(tree.record.worktrees[id])
+                await worktrees.tidy(tree.record.worktrees[id], in_sandbox(self._runtime, tree.record.grants.env))
             except Exception as error:
                 log.warning("a worktree was left as it is", agent=id, why=str(error))
             del tree.record.worktrees[id]
 
-    def sweep_scratch(self) -> None:
+    def sweep(self) -> None:
         """At start-up, for the folders that a crash left behind."""
+        runtime = self._runtime
+        self._sweep_scratch()
+        left = worktrees.left_by_a_crash(runtime.state_path("worktrees"), lambda id: bool(runtime.rows.agent(id)))
+        # A tree that was recovered finishes or removes its own worktrees.
+        agents = runtime.registry.agents.values()
+        held = {agent.worktree for agent in agents if agent.live}
+        held.update(each for tree in runtime.registry.trees.values() for each in tree.record.worktrees.values())
+        for worktree in set(left) - held:
+            runtime.background.start(self._sweep_worktree(worktree))
+
+    async def _sweep_worktree(self, worktree: Worktree) -> None:
+        owner = self._runtime.rows.agent(worktrees.agent_of(worktree.path))
+        async with self.locked(owner.tree if owner else worktree.path):
+            await worktrees.tidy(worktree, in_sandbox(self._runtime, toolchain_env(os.environ)))
+
+    def _sweep_scratch(self) -> None:
         with suppress(FileNotFoundError):
             for id in os.listdir(self._runtime.state_path("scratch")):
                 self._scratch.add(id)

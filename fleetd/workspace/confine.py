@@ -92,13 +92,14 @@ def hidden_within(ws: Workspace) -> list[str]:
 def check_in_place(root: str) -> None:
     """A parent can swap its child's workspace for a link to any folder of the person's."""
     if not os.path.isdir(root):
-        raise wrong_state(f"the workspace {root} no longer exists")
+        raise wrong_state(f"the workspace {root} no longer exists. If it was moved or renamed, move it back.")
     if os.path.realpath(root) != root:
         raise wrong_state(f"the workspace {root} has been replaced by a link, which is not followed")
 
 
 def locate(ws: Workspace, path: str) -> str:
-    """Where a path leads at this moment, if that is in the workspace. It need not exist."""
+    """Where a path leads at this moment, if that is in the workspace. It need not exist, but the workspace must."""
+    check_in_place(ws.root)
     try:
         real = os.path.realpath(_absolute(ws, path))
     except OSError as error:

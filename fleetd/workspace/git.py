@@ -26,9 +26,15 @@ _SWITCHES = {
 
 
 class Git:
-    """Git in one place: a git folder, with or without a working tree. It looks for neither by itself. Calls block."""
+    """Git in one place: a git folder, with or without a working tree. It looks for neither by itself. Calls block.
 
-    def __init__(self, git_folder: str, tree: str | None = None, *, index: str | None = None) -> None:
+    `lock` is a descriptor that git keeps open for as long as it runs.
+    """
+
+    def __init__(
+        self, git_folder: str, tree: str | None = None, *, index: str | None = None, lock: int | None = None
+    ) -> None:
+        self._inherited = () if lock is None else (lock,)
         self._place = [f"--git-dir={git_folder}", *([f"--work-tree={tree}"] if tree else [])]
         self._cwd = tree or "/"
         self._env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
@@ -39,6 +45,14 @@ class Git:
 
     def __call__(self, *arguments: str, stdin: str = "", timeout: float = _QUERY_SECONDS) -> str:
         """Its output. A failure is a refusal in git's own words."""
+        return self._run(arguments, self._safe_settings(timeout), stdin, timeout)
+
+    def filters(self) -> set[str]:
+        """The names of the filters that are configured, none of which this git runs."""
+        keys = self._safe_settings(_QUERY_SECONDS)
+        return {key.removeprefix("filter.").rpartition(".")[0] for key in keys if key.startswith("filter.")}
+
+    def _safe_settings(self, timeout: float) -> dict[str, str]:
         if self._settings is None:
             settings = dict(_SETTINGS)
             for key in self._run(("config", "--list", "--name-only", "-z"), _SETTINGS, "", timeout).split("\0"):
@@ -47,7 +61,7 @@ class Git:
                     switches = _SWITCHES.get(key.partition(".")[0], {})
                     settings.update({f"{driver}.{name}": value for name, value in switches.items()})
             self._settings = settings
-        return self._run(arguments, self._settings, stdin, timeout)
+        return self._settings
 
     def _run(self, arguments: tuple[str, ...], settings: dict[str, str], stdin: str, timeout: float) -> str:
         env = self._env | {"GIT_CONFIG_COUNT": str(len(settings))}
@@ -64,6 +78,7 @@ class Git:
                 env=env,
                 timeout=timeout,
                 start_new_session=True,
+                pass_fds=self._inherited,
             )
         except subprocess.TimeoutExpired:
             raise wrong_state(f"git {arguments[0]} took over {timeout:g} seconds. Check the repository.") from None

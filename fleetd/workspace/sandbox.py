@@ -19,7 +19,7 @@ from fleetd.workspace.processes import PYTHON
 from fleetd.workspace.protected import protect, reserve_config
 from fleetd.workspace.repository import mount_repository
 from fleetd.workspace.scratch import FLEETCTL_NEEDS, shared_folder
-from fleetd.workspace.settings import settings_places
+from fleetd.workspace.settings import required_filters, settings_places
 from fleetd.workspace.toolchains import installation, toolchain_paths
 
 SHARED = "/.fleetd"
@@ -65,6 +65,7 @@ def enclose(
         **env,
         **moved,
         **for_git,
+        **required_filters(command),
         "HOME": home,
         "TMPDIR": "/tmp",
         "FLEETD_SOCKET": f"{SHARED}/socket",

@@ -52,7 +52,7 @@ def furnish(command: Command, script: bytes) -> str:
     os.chmod(f"{command.scratch}/tmp", 0o700)
     with _furnishing:
         _write(f"{shared}/bin/fleetctl", os.fsencode(_FLEETCTL), 0o700)
-        if command.sandboxed and not os.path.exists(f"{shared}/socket"):
+        if command.sandboxed:
             for name, text in clean_settings(command).items():
                 _write(f"{shared}/{name}", text.encode(), 0o600)
             _write(f"{shared}/socket", b"", 0o600)  # The mount point of the agent's socket.

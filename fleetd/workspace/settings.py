@@ -2,18 +2,25 @@
 
 import json
 import os
+import re
 import subprocess
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.toolchain import names_a_secret, without_credentials
 from fleetd.workspace import git
+from fleetd.workspace.atomic import version
 from fleetd.workspace.command import Command
+from fleetd.workspace.gitconfig import Config, personal_configs
+from fleetd.workspace.gitpaths import git_folders, repositories_above
 
-_GIT_KEYS = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile)|init\.defaultbranch|filter\.lfs\..*)$"
+_GIT_KEYS = r"^(user\.(name|email)|core\.(autocrlf|eol|(excludes|attributes)file)|init\.defaultbranch|filter\..*\..*)$"
+_GIT_FILES = {"gitignore": "core.excludesfile", "gitattributes": "core.attributesfile"}
+_MAY_HOLD_A_SECRET = re.compile(r"pass|secret|token|key| -k ", re.IGNORECASE)
 _LINE_KEYS = frozenset((
     "registry", "cafile", "strict-ssl", "ignore-scripts", "save-exact", "legacy-peer-deps", "min-release-age",
     "index-url", "extra-index-url", "find-links", "trusted-host", "cert", "require-virtualenv",
@@ -28,6 +35,7 @@ def settings_places(command: Command) -> dict[str, str]:
     return {
         "gitconfig": f"{home}/.gitconfig",
         "gitignore": f"{config}/git/ignore",
+        "gitattributes": f"{config}/git/attributes",
         "npmrc": f"{home}/.npmrc",
         "pip.conf": f"{config}/pip/pip.conf",
         "old-pip.conf": f"{home}/.pip/pip.conf",
@@ -40,40 +48,79 @@ def settings_places(command: Command) -> dict[str, str]:
 
 def clean_settings(command: Command) -> dict[str, str]:
     """The text of each copy, by name. A file that is missing or unreadable has none."""
-    places, kept = settings_places(command), _git_settings(command)
-    places["gitignore"] = os.path.expanduser(kept.pop("core.excludesfile", places["gitignore"]))
+    places, kept = settings_places(command), _personal_git_settings(command)
+    for name, key in _GIT_FILES.items():
+        places[name] = os.path.expanduser(kept.pop(key, places[name]))
     del places["gitconfig"]
     copies = {"gitconfig": "".join(_git_entry(key, value) for key, value in kept.items())}
     for name, path in places.items():
-        clean: Callable[[str], str] = str if name == "gitignore" else _toml if name.endswith(".toml") else _lines
+        clean: Callable[[str], str] = str if name in _GIT_FILES else _toml if name.endswith(".toml") else _lines
         with suppress(OSError, ValueError), open(path, encoding="utf-8-sig") as file:
             copies[name] = clean(file.read())
     return copies
 
 
-def _git_settings(command: Command) -> dict[str, str]:
-    """Asked from the workspace, so that an identity which depends on the folder is the right one."""
+def required_filters(command: Command) -> dict[str, str]:
+    """Variables that make git fail when a filter does. It would otherwise commit what that was meant to encrypt."""
+    names = _encoding_filters(command)
+    env = {"GIT_CONFIG_COUNT": str(len(names))} if names else {}
+    for index, name in enumerate(names):
+        env |= {f"GIT_CONFIG_KEY_{index}": f"{name}.required", f"GIT_CONFIG_VALUE_{index}": "true"}
+    return env
+
+
+def _encoding_filters(command: Command) -> list[str]:
+    keys = (key.rpartition(".") for _, key, value in _git_settings(command) if value)
+    return sorted({name for name, _, last in keys if last in ("clean", "process")})
+
+
+def _personal_git_settings(command: Command) -> dict[str, str]:
+    settings = _git_settings(command)
+    # A required filter must work in both directions, and some have no command for checking out.
+    decoding = {key for _, key, _ in settings}
+    kept = {key: "cat" for name in _encoding_filters(command) if (key := f"{name}.smudge") not in decoding}
+    for scope, key, value in settings:
+        if scope == "global" and not (key.startswith("filter.") and _MAY_HOLD_A_SECRET.search(value)):
+            kept[key] = without_credentials(value)
+    return kept
+
+
+def _git_settings(command: Command) -> list[tuple[str, str, str]]:
+    """Each setting's scope, key and value. Git is asked again only when one of its files has changed."""
+    root, files, versions = command.workspace.root, personal_configs(), []
+    if top := next(repositories_above(root), None):
+        own, common = git_folders(top)
+        files += (f"{common}/config", f"{own}/config.worktree")
+    for file in Config(files).files:
+        with suppress(OSError):
+            versions.append(version(os.stat(file)))
     try:
-        listed = subprocess.run(
-            [git.program(), "config", "--null", "--show-scope", "--get-regexp", _GIT_KEYS],
-            cwd=command.workspace.root,
-            env={"HOME": os.path.expanduser("~"), "XDG_CONFIG_HOME": command.place("XDG_CONFIG_HOME", ".config")},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SECONDS,
-        )
+        return _ask_git(root, os.path.expanduser("~"), command.place("XDG_CONFIG_HOME", ".config"), *versions)
     except (FleetError, OSError, subprocess.TimeoutExpired):
-        return {}
-    fields = listed.stdout.decode(errors="replace").split("\0")
-    entries = (
-        entry.partition("\n") for scope, entry in zip(fields[::2], fields[1::2], strict=False) if scope == "global"
+        return []
+
+
+@lru_cache(maxsize=256)
+def _ask_git(root: str, home: str, config: str, *_versions: object) -> list[tuple[str, str, str]]:
+    """Asked from the workspace, so that an identity which depends on the folder is the right one."""
+    listed = subprocess.run(
+        [git.program(), "config", "--null", "--show-scope", "--get-regexp", _GIT_KEYS],
+        cwd=root,
+        env={"HOME": home, "XDG_CONFIG_HOME": config},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_GIT_SECONDS,
     )
-    return {key: value for key, _, value in entries}
+    fields = listed.stdout.decode(errors="replace").split("\0")
+    entries = (entry.partition("\n") for entry in fields[1::2])
+    return [(scope, key, value) for scope, (key, _, value) in zip(fields[::2], entries, strict=False)]
 
 
 def _git_entry(key: str, value: str) -> str:
-    section, _, name = key.rpartition(".")
-    return f"[{section}]\n{name} = {json.dumps(value, ensure_ascii=False)}\n"
+    path, _, name = key.rpartition(".")
+    section, _, subsection = path.partition(".")
+    header = f"{section} {json.dumps(subsection, ensure_ascii=False)}" if subsection else section
+    return f"[{header}]\n{name} = {json.dumps(value, ensure_ascii=False)}\n"
 
 
 def _lines(text: str) -> str:

@@ -7,6 +7,7 @@ import pytest
 
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import FleetError
+from fleetd.workspace import confine
 from fleetd.workspace.confine import Workspace, check_workspace, hidden_within
 from fleetd.workspace.files import edit, write
 from fleetd.workspace.gitpaths import git_protected, repositories
@@ -149,3 +150,11 @@ def test_submodules_worktrees_and_nested_repositories_are_protected_too(ws, tmp_
     )
     assert {f"{ws.root}/{path}" for path in expected.split()} <= protected(ws.root)
     assert {f"{tmp_path}/other/.git", f"{ws.root}/.git/hooks"} <= protected(f"{tmp_path}/other")
+
+
+def test_a_workspace_that_was_renamed_is_not_made_again(ws):
+    os.rename(ws.root, f"{ws.root}-renamed")
+    for reach in (confine.locate_writable, confine.pin):
+        with refused("no longer exists"):
+            reach(ws, "src/new.py")
+    assert not os.path.exists(ws.root)

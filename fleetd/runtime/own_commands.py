@@ -1,0 +1,50 @@
+"""Commands that fleetd runs for itself in a sandbox, because a workspace can influence what they do."""
+
+import asyncio
+import os
+
+import structlog
+
+from fleetd.runtime.core import Runtime
+from fleetd.workspace import shell
+from fleetd.workspace.bubblewrap import sandbox_problem
+from fleetd.workspace.command import Command
+from fleetd.workspace.filters import InSandbox
+from fleetd.workspace.git import CHECKOUT_SECONDS
+from fleetd.workspace.processes import despite_cancellation
+from fleetd.workspace.scratch import discard_scratch
+
+log = structlog.get_logger()
+
+
+def in_sandbox(runtime: Runtime, env: dict[str, str]) -> InSandbox:
+    """They get a tree's toolchain, so that they find the same programs as its agents do."""
+
+    async def run(folder: str, script: str) -> bool:
+        if await sandbox_problem():
+            return False
+        name = f"fleetd-{os.urandom(8).hex()}"
+        command = Command(
+            text=script,
+            workspace=runtime.workspace(folder),
+            writable=True,
+            env=env,
+            network=False,
+            sandboxed=True,
+            scratch=runtime.state_path("scratch", name),
+            caches=runtime.state_path("caches"),
+            agent=name,
+            socket=runtime.socket_of(name),
+            timeout=CHECKOUT_SECONDS,
+            config=runtime.places.config,
+            owns_worktree=True,
+        )
+        try:
+            finished = await shell.run(command)
+        finally:
+            await despite_cancellation(asyncio.to_thread(discard_scratch, command.scratch))
+        if finished.failed:
+            log.info("git did not succeed in the sandbox", folder=folder, output=finished.text[-500:])
+        return not finished.failed
+
+    return run

@@ -1,0 +1,63 @@
+"""What fleetd notes about each worktree outside the journal, so that the next daemon can finish what a crash cut short.
+
+A note names the worktree. It ends in `.partial` from before a worktree is made or removed until that is done, and in
+`.whole` in between. A partial worktree never holds work.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from fleetd.protocol.agents import Worktree
+
+PARTIAL, WHOLE, FILTERS = ".partial", ".whole", ".filters"
+
+
+def note(worktree: Worktree, kind: str) -> Path:
+    folder, name = os.path.split(worktree.path)
+    return Path(_notes_of(folder), name + kind)
+
+
+def noted(folder: str) -> Iterator[Worktree]:
+    """The worktrees of this folder that have a note."""
+    for file in Path(_notes_of(folder)).glob("*"):
+        if file.suffix in (PARTIAL, WHOLE):
+            with suppress(OSError, msgspec.DecodeError):
+                yield msgspec.json.decode(file.read_bytes(), type=Worktree)
+
+
+@contextmanager
+def changing(worktree: Worktree) -> Iterator[int]:
+    """Mark the worktree as partial, and give a lock for git to inherit.
+
+    A git that outlived the last daemon still holds that lock, so this waits until it has stopped writing.
+    """
+    partial = note(worktree, PARTIAL)
+    partial.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        note(worktree, WHOLE).rename(partial)
+    with partial.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if not file.tell():
+            file.write(msgspec.json.encode(worktree))
+            file.flush()
+        note(worktree, FILTERS).unlink(missing_ok=True)
+        yield file.fileno()
+
+
+def mark_whole(worktree: Worktree) -> None:
+    """This must be on the disk before an agent works there, or its work could be taken for a partial checkout."""
+    whole = note(worktree, PARTIAL).rename(note(worktree, WHOLE))
+    folder = os.open(whole.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _notes_of(folder: str) -> str:
+    return f"{os.path.realpath(folder)}-notes"
