@@ -26,13 +26,14 @@ def fill(folder: int, name: str, data: bytes, mode: int | None, heir_of: str | N
         file.write(data)
         file.flush()
         if heir_of is not None:
-            _inherit(fd, f"/proc/self/fd/{folder}/{heir_of}")
+            copy_metadata(fd, f"/proc/self/fd/{folder}/{heir_of}")
         if mode is not None:
             os.fchmod(fd, stat.S_IMODE(mode))
         os.fsync(fd)
 
 
-def _inherit(fd: int, source: str) -> None:
+def copy_metadata(fd: int, source: str) -> None:
+    """Give an open file the owner and the extended attributes of another."""
     old, new = os.lstat(source), os.fstat(fd)
     if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
         os.fchown(fd, old.st_uid, old.st_gid)

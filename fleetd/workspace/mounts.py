@@ -5,6 +5,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from fleetd.workspace.names import within
+
 _MOST_LINKS = 40
 
 
@@ -104,6 +106,18 @@ class Mounts:
 
     def can_change(self, real: str) -> bool:
         return self.shows(real) and self._table[self._holder(real)].options[0] == "--bind"
+
+    def writable_roots(self) -> list[str]:
+        """The outermost of the host's folders that a command can write to."""
+        roots: list[str] = []
+        for path in sorted(filter(self.can_change, self._table)):
+            if not any(within(path, root) for root in roots):
+                roots.append(path)
+        return roots
+
+    def fixed_below(self, root: str) -> tuple[str, ...]:
+        """The mounts in a folder through which the host's files cannot be changed."""
+        return tuple(path for path in self._table if within(path, root) and not self.can_change(path))
 
     def arguments(self) -> list[str]:
         arguments: list[str] = []

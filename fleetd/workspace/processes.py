@@ -8,7 +8,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Self, TypeVar
 
@@ -36,7 +36,7 @@ def owner_env(toolchain: Mapping[str, str]) -> dict[str, str]:
     return {"PATH": os.defpath, **session, **toolchain}
 
 
-async def despite_cancellation(work: Awaitable[_T]) -> _T:
+async def despite_cancellation(work: Awaitable[_T], on_cancel: Callable[[], None] = lambda: None) -> _T:
     """Wait for `work` to end, however often the caller is cancelled. The cancellation is raised afterwards."""
     future = asyncio.ensure_future(work)
     cancelled = None
@@ -45,6 +45,7 @@ async def despite_cancellation(work: Awaitable[_T]) -> _T:
             await asyncio.wait([future])
         except asyncio.CancelledError as error:
             cancelled = error
+            on_cancel()
     if cancelled is not None:
         if not future.cancelled():
             future.exception()

@@ -5,11 +5,14 @@ import os
 import pwd
 import re
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec import Struct
+
 from fleetd.protocol.errors import over_limit
-from fleetd.workspace import bubblewrap
+from fleetd.workspace import bubblewrap, hard_links
 from fleetd.workspace.caches import mount_caches
 from fleetd.workspace.command import Command
 from fleetd.workspace.confine import hidden_within
@@ -32,10 +35,18 @@ _PRIVATE = ("/tmp", "/var/tmp", "/run")
 _OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
 
 
+class Enclosure(Struct, frozen=True):
+    """bubblewrap's command line, the paths to check afterwards, and notes for the model."""
+
+    argv: list[str]
+    watched: dict[bytes, bytes]
+    notes: list[str]
+
+
 def enclose(
-    command: Command, argv: list[str], env: dict[str, str], *, overlays: bool, alone: bool
-) -> tuple[list[str], dict[bytes, bytes]]:
-    """The bubblewrap command line that runs `argv` with `env`, and the paths to check afterwards. Blocks."""
+    command: Command, argv: list[str], env: dict[str, str], stop: threading.Event, *, overlays: bool, alone: bool
+) -> Enclosure:
+    """Make ready to run `argv` with `env`. It blocks, and gives up early once `stop` is set."""
     mounts, home = Mounts(), os.path.expanduser("~")
     root = command.workspace.root
     private = _mount_system(mounts, command, home)
@@ -57,6 +68,7 @@ def enclose(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
             "repositories to protect. Work in a smaller folder."
         )
+    notes = hard_links.separate(mounts, command, stop)
 
     env = {
         **({} if command.network else _OFFLINE),
@@ -75,7 +87,7 @@ def enclose(
         options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.
     options += ("--remount-ro", "/", "--chdir", command.workspace.root)
     options += (word for name, value in env.items() for word in ("--setenv", name, value))
-    return [bubblewrap.program(), *options, "--", *argv], watched
+    return Enclosure([bubblewrap.program(), *options, "--", *argv], watched, notes)
 
 
 def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:

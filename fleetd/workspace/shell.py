@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import threading
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -37,6 +38,7 @@ class _Launch(Struct, frozen=True):
     argv: list[str]
     env: dict[str, str]
     watched: bytes | None = None
+    notes: list[str] = []
 
 
 async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> Finished:
@@ -51,7 +53,9 @@ async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> F
     try:
         overlays = command.sandboxed and await overlays_work(command.caches)
         alone = _running[command.scratch] == 1
-        launch = await despite_cancellation(asyncio.to_thread(_prepare, command, script, overlays, alone))
+        stop = threading.Event()
+        preparing = asyncio.to_thread(_prepare, command, script, stop, overlays, alone)
+        launch = await despite_cancellation(preparing, on_cancel=stop.set)
         try:
             finished = await _watch(command, launch, on_hold)
         finally:
@@ -62,7 +66,7 @@ async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> F
         _running[command.scratch] -= 1
         if not _running[command.scratch]:
             del _running[command.scratch]
-    notes = "".join(f"\n[commands may not change {path}, so that change was set aside]" for path in refused)
+    notes = "".join(f"\n[{printable(note)}]" for note in (*launch.notes, *refused))
     return Finished(finished.text + notes, finished.failed or bool(refused))
 
 
@@ -75,7 +79,7 @@ def _script(text: str) -> bytes:
         raise invalid("the command holds a lone surrogate, which is not valid Unicode") from None
 
 
-def _prepare(command: Command, script: bytes, overlays: bool, alone: bool) -> _Launch:
+def _prepare(command: Command, script: bytes, stop: threading.Event, overlays: bool, alone: bool) -> _Launch:
     check_in_place(command.workspace.root)
     bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
     if bash is None:
@@ -87,9 +91,9 @@ def _prepare(command: Command, script: bytes, overlays: bool, alone: bool) -> _L
     env["PATH"] = f"{shared}/bin:{command.env.get('PATH') or os.defpath}"
     if not command.sandboxed:
         return _Launch(name, argv, owner_env(env) | {"FLEETD_SOCKET": command.socket})
-    argv, watched = sandbox.enclose(command, argv, env, overlays=overlays, alone=alone)
+    enclosure = sandbox.enclose(command, argv, env, stop, overlays=overlays, alone=alone)
     # bubblewrap itself gets no environment: it runs outside, where LD_LIBRARY_PATH could make it load an agent's code.
-    return _Launch(name, argv, {}, note_watched(command, watched))
+    return _Launch(name, enclosure.argv, {}, note_watched(command, enclosure.watched), enclosure.notes)
 
 
 def _tidy(command: Command, launch: _Launch) -> list[str]:
@@ -99,7 +103,7 @@ def _tidy(command: Command, launch: _Launch) -> list[str]:
             refused = put_right(launch.watched)
             os.unlink(launch.watched)
         os.unlink(os.path.join(shared_folder(command), launch.script))
-    return [printable(os.fsdecode(path)) for path in refused]
+    return [f"commands may not change {os.fsdecode(path)}, so that change was set aside" for path in refused]
 
 
 async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]) -> Finished:
