@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace.keeper import _descendants
+from fleetd.workspace.keeper import descendants
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
@@ -35,7 +35,7 @@ async def kill_when(daemon, condition, *, git_too=True):
             with suppress(OSError):
                 if condition():
                     break
-        for pid in (daemon.process.pid, *(_descendants(daemon.process.pid) if git_too else ())):
+        for pid in (daemon.process.pid, *(descendants(daemon.process.pid) if git_too else ())):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -157,12 +157,12 @@ def _ask_to_stop(program: int, is_sandbox: bool) -> None:
     """SIGTERM and a moment to act on it, so that git and its like remove their lock files."""
     if is_sandbox:
         # When bubblewrap exits, the kernel kills all that is inside at once.
-        _send(program, signal.SIGSTOP)
-    asked = _descendants(program if is_sandbox else os.getpid())
+        send_signal(program, signal.SIGSTOP)
+    asked = descendants(program if is_sandbox else os.getpid())
     for pid in asked:
-        _send(pid, signal.SIGTERM)
+        send_signal(pid, signal.SIGTERM)
     deadline = time.monotonic() + GRACE
-    while any(_status(pid)[0] != b"Z" for pid in asked) and time.monotonic() < deadline:
+    while any(process_status(pid)[0] != b"Z" for pid in asked) and time.monotonic() < deadline:
         time.sleep(0.005)
 
 
@@ -172,9 +172,9 @@ def _kill_everything() -> None:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0]:
                 continue
-            children = _children(os.getpid())
-            killed = [pid for pid in children if _send(pid, signal.SIGKILL)]
-            if children and not killed:
+            left = children(os.getpid())
+            killed = [pid for pid in left if send_signal(pid, signal.SIGKILL)]
+            if left and not killed:
                 return  # What is left has become another user's, through sudo.
             for pid in killed:
                 os.waitpid(pid, 0)
@@ -182,7 +182,7 @@ def _kill_everything() -> None:
         return
 
 
-def _send(pid: int, number: int) -> bool:
+def send_signal(pid: int, number: int) -> bool:
     try:
         os.kill(pid, number)
     except OSError:
@@ -190,16 +190,16 @@ def _send(pid: int, number: int) -> bool:
     return True
 
 
-def _descendants(ancestor: int) -> list[int]:
-    found = _children(ancestor)
+def descendants(ancestor: int) -> list[int]:
+    found = children(ancestor)
     for pid in found:
-        found.extend(_children(pid))
+        found.extend(children(pid))
     return found
 
 
-def _children(parent: int) -> list[int]:
+def children(parent: int) -> list[int]:
     if not os.path.exists("/proc/thread-self/children"):
-        return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and _status(int(pid))[1] == parent]
+        return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and process_status(int(pid))[1] == parent]
     try:
         threads = os.listdir(f"/proc/{parent}/task")
     except OSError:
@@ -207,7 +207,7 @@ def _children(parent: int) -> list[int]:
     return [int(pid) for thread in threads for pid in _read(f"/proc/{parent}/task/{thread}/children").split()]
 
 
-def _status(pid: int) -> tuple[bytes, int]:
+def process_status(pid: int) -> tuple[bytes, int]:
     """A process's state and parent. One that is gone counts as a zombie."""
     fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     return (fields[0], int(fields[1])) if fields else (b"Z", 0)

@@ -17,9 +17,16 @@ class Backing(Enum):
     LINK = "a symbolic link"
 
 
+class Cover(Enum):
+    PINNED = "it cannot be renamed"
+    READ_ONLY = "it cannot be changed"
+    HIDDEN = "it cannot be read"
+
+
 class Mount(Struct, frozen=True):
     backing: Backing
     options: tuple[str, ...]
+    hides: bool = False
 
 
 def follow(path: str) -> tuple[str, dict[str, str]]:
@@ -84,10 +91,8 @@ class Mounts:
         if not self.shows(real) or not os.path.exists(real):
             return
         self.pin_folders_above(real)
-        if os.path.isdir(real):
-            self.put(real, Backing.EMPTY, "--tmpfs")
-        else:
-            self.put(real, Backing.EMPTY, "--ro-bind", os.devnull)
+        options = ("--tmpfs",) if os.path.isdir(real) else ("--ro-bind", os.devnull)
+        self._table[real] = Mount(Backing.EMPTY, options, hides=True)
 
     def pin_folders_above(self, real: str) -> None:
         """A mount point cannot be renamed. Without this, a command could move a protected path along with a parent."""
@@ -118,6 +123,17 @@ class Mounts:
     def fixed_below(self, root: str) -> tuple[str, ...]:
         """The mounts in a folder through which the host's files cannot be changed."""
         return tuple(path for path in self._table if within(path, root) and not self.can_change(path))
+
+    def covers(self) -> dict[str, Cover]:
+        """The mounts that keep a command from something of the host's which it could reach if they came off."""
+        covers = {}
+        for path, mount in self._table.items():
+            parent = os.path.dirname(path)
+            if mount.hides and self.shows(parent):
+                covers[path] = Cover.HIDDEN
+            elif mount.backing is not Backing.LINK and self.can_change(parent):
+                covers[path] = Cover.PINNED if self.can_change(path) else Cover.READ_ONLY
+        return covers
 
     def arguments(self) -> list[str]:
         arguments: list[str] = []

@@ -101,6 +101,7 @@ class Program:
             except OSError as error:
                 self._control.close()
                 raise wrong_state(f"cannot start {argv[0]}: {error}") from None
+        self.keeper = self._keeper.pid
         self._loop.add_reader(self._control.fileno(), self._hear)
 
     async def __aenter__(self) -> Self:
@@ -115,10 +116,14 @@ class Program:
             self._control.send(b".")
 
     def _hear(self) -> None:
-        with suppress(ConnectionError):
-            if said := self._control.recv(16):
+        # A keeper that ends with a request to stop unread resets the socket, and uvloop reports that only once.
+        try:
+            while said := self._control.recv(16):
                 self._status = int(said)
-                return
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            pass
         self._loop.remove_reader(self._control.fileno())
         self._control.close()
         self._reap()

@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+from msgspec import Struct
+
 from fleetd.workspace.command import Command
 from fleetd.workspace.confine import open_folder
 from fleetd.workspace.gitpaths import checkout_of, git_folders, git_protected, repositories
@@ -25,11 +27,21 @@ def reserve_config(mounts: Mounts, config: str) -> None:
             os.close(folder)
 
 
-def protect(mounts: Mounts, command: Command) -> dict[bytes, bytes]:
-    """Make those paths read-only. Returns the ones that no mount can hold, for `keeper.put_right` to check later."""
+class Protection(Struct, frozen=True):
+    """`watched` are the paths that no mount can hold, for `keeper.put_right` to check later. `needed` are those that a
+    command must not make anew if someone outside removes them.
+    """
+
+    watched: dict[bytes, bytes] = {}
+    needed: frozenset[str] = frozenset()
+
+
+def protect(mounts: Mounts, command: Command) -> Protection:
+    """Make those paths read-only."""
     root = command.workspace.root
     tops = repositories(root)
     watched = _seal_all_but_a_few(mounts, [top for top in tops if not within(root, top)], command.text)
+    needed = {follow(command.config)[0]}
     for top in tops:
         _freeze_unseen_worktrees(mounts, git_folders(top)[1])
     for path in git_protected(tops):
@@ -45,13 +57,15 @@ def protect(mounts: Mounts, command: Command) -> dict[bytes, bytes]:
                 os.mkdir(real)
         if os.path.exists(real):
             mounts.freeze(real)
+            if "/.git/worktrees/" not in real:  # Other agents' worktrees come and go.
+                needed.add(real)
         else:
             mounts.pin_folders_above(real)
             watched.append(real)
     for path in command.workspace.hidden:
         for link in follow(path)[1]:
             mounts.freeze_names_in(os.path.dirname(link))
-    return {path: identity(path) for path in map(os.fsencode, watched)}
+    return Protection({path: identity(path) for path in map(os.fsencode, watched)}, frozenset(needed))
 
 
 def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[str]:

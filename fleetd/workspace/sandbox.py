@@ -19,7 +19,7 @@ from fleetd.workspace.confine import hidden_within
 from fleetd.workspace.mounts import Backing, Mounts
 from fleetd.workspace.names import within
 from fleetd.workspace.processes import PYTHON
-from fleetd.workspace.protected import protect, reserve_config
+from fleetd.workspace.protected import Protection, protect, reserve_config
 from fleetd.workspace.repository import mount_repository
 from fleetd.workspace.scratch import FLEETCTL_NEEDS, shared_folder
 from fleetd.workspace.settings import required_filters, settings_places
@@ -36,10 +36,11 @@ _OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline"
 
 
 class Enclosure(Struct, frozen=True):
-    """bubblewrap's command line, the paths to check afterwards, and notes for the model."""
+    """bubblewrap's command line, the paths to look after, and notes for the model."""
 
     argv: list[str]
-    watched: dict[bytes, bytes]
+    protection: Protection
+    mounts: Mounts
     notes: list[str]
 
 
@@ -62,7 +63,7 @@ def enclose(
     for_git = mount_repository(mounts, command, hidden)
     for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
         mounts.hide(path)
-    watched = protect(mounts, command) if command.writable else {}
+    protection = protect(mounts, command) if command.writable else Protection()
     if len(mounts) > MOST_MOUNTS:
         raise over_limit(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
@@ -87,7 +88,7 @@ def enclose(
         options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.
     options += ("--remount-ro", "/", "--chdir", command.workspace.root)
     options += (word for name, value in env.items() for word in ("--setenv", name, value))
-    return Enclosure([bubblewrap.program(), *options, "--", *argv], watched, notes)
+    return Enclosure([bubblewrap.program(), *options, "--", *argv], protection, mounts, notes)
 
 
 def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:

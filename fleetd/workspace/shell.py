@@ -18,9 +18,12 @@ from fleetd.workspace.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.command import Command, Finished
 from fleetd.workspace.confine import check_in_place
 from fleetd.workspace.keeper import put_right
+from fleetd.workspace.mount_watch import MountWatch
+from fleetd.workspace.mounts import Mounts
 from fleetd.workspace.names import printable
 from fleetd.workspace.output import MOST_BYTES, Output
 from fleetd.workspace.processes import Program, despite_cancellation, open_pipe, owner_env
+from fleetd.workspace.protected import Protection
 from fleetd.workspace.scratch import STOPPED, furnish, note_watched, shared_folder
 
 # Nobody is there to page, edit or type a password.
@@ -38,7 +41,7 @@ class _Launch(Struct, frozen=True):
     argv: list[str]
     env: dict[str, str]
     watched: bytes | None = None
-    notes: list[str] = []
+    enclosure: sandbox.Enclosure = sandbox.Enclosure([], Protection(), Mounts(), [])
 
 
 async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> Finished:
@@ -66,7 +69,7 @@ async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> F
         _running[command.scratch] -= 1
         if not _running[command.scratch]:
             del _running[command.scratch]
-    notes = "".join(f"\n[{printable(note)}]" for note in (*launch.notes, *refused))
+    notes = "".join(f"\n[{printable(note)}]" for note in (*launch.enclosure.notes, *refused))
     return Finished(finished.text + notes, finished.failed or bool(refused))
 
 
@@ -93,7 +96,7 @@ def _prepare(command: Command, script: bytes, stop: threading.Event, overlays: b
         return _Launch(name, argv, owner_env(env) | {"FLEETD_SOCKET": command.socket})
     enclosure = sandbox.enclose(command, argv, env, stop, overlays=overlays, alone=alone)
     # bubblewrap itself gets no environment: it runs outside, where LD_LIBRARY_PATH could make it load an agent's code.
-    return _Launch(name, enclosure.argv, {}, note_watched(command, enclosure.watched), enclosure.notes)
+    return _Launch(name, enclosure.argv, {}, note_watched(command, enclosure.protection.watched), enclosure)
 
 
 def _tidy(command: Command, launch: _Launch) -> list[str]:
@@ -109,15 +112,19 @@ def _tidy(command: Command, launch: _Launch) -> list[str]:
 async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]) -> Finished:
     output = Output(command)
     with open_pipe() as pipe:
-        async with Program(
-            launch.argv,
-            launch.env,
-            command.workspace.root,
-            stdout=pipe.writing,
-            stderr=pipe.writing,
-            watched=launch.watched,
-            stopped=os.path.join(command.scratch, STOPPED),
-        ) as program:
+        async with (
+            MountWatch(launch.enclosure.mounts, launch.enclosure.protection.needed) as mounts,
+            Program(
+                launch.argv,
+                launch.env,
+                command.workspace.root,
+                stdout=pipe.writing,
+                stderr=pipe.writing,
+                watched=launch.watched,
+                stopped=os.path.join(command.scratch, STOPPED),
+            ) as program,
+        ):
+            mounts.follow(program)
             timer = asyncio.create_task(_stop_when_late(program, command.timeout, on_hold))
             try:
                 while output.size < MOST_BYTES and (data := await pipe.read(program)):
@@ -128,11 +135,13 @@ async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]
     status, text = program.ended.result(), await output.text()
     if output.size >= MOST_BYTES:
         ending = f"stopped after {MOST_BYTES >> 30} GiB of output"
+    elif mounts.problem:
+        ending = printable(mounts.problem)
     elif status is not None:
         ending = f"exit status {status}"
     else:
         ending = f"timed out after {format_duration(command.timeout)}, and was stopped" if late else "killed"
-    return Finished(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), failed=status != 0)
+    return Finished(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), failed=status != 0 or bool(mounts.problem))
 
 
 async def _stop_when_late(program: Program, timeout: float, on_hold: Callable[[], float]) -> bool:
