@@ -51,6 +51,7 @@ async def bash(request: Request, params: Bash) -> ToolResult:
         timeout=min(params.timeout, 86_400.0),
         config=runtime.places.config,
         owns_worktree=agent.cwd == agent.root and any(kin.worktree for kin in session.tree.ancestry(agent)),
+        turn=request.supervisor.workplaces.turn(session.tree),
     )
     runtime.doors.open(request.caller, command.socket)
     try:

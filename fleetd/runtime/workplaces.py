@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
@@ -15,7 +16,7 @@ from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.own_commands import in_sandbox
-from fleetd.workspace import worktrees
+from fleetd.workspace import tracked_hooks, worktrees
 from fleetd.workspace.mcp_servers import McpServers
 from fleetd.workspace.scratch import discard_scratch, put_right_after_crash
 
@@ -29,6 +30,7 @@ class Workplaces:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._servers: dict[str, McpServers] = {}
         self._scratch: set[str] = set()
+        self._turns: set[str] = set()
 
     @asynccontextmanager
     async def locked(self, tree: str) -> AsyncIterator[None]:
@@ -44,6 +46,15 @@ class Workplaces:
     def scratch(self, agent: AgentRecord) -> str:
         self._scratch.add(agent.id)
         return self._runtime.state_path("scratch", agent.id)
+
+    def turn(self, tree: Tree) -> str:
+        """A folder for what a tree's commands note about the present turn. It outlasts a restart."""
+        self._turns.add(tree.id)
+        return self._runtime.state_path("turns", tree.id)
+
+    def _end_turn(self, tree: str) -> None:
+        self._turns.discard(tree)
+        shutil.rmtree(self._runtime.state_path("turns", tree), ignore_errors=True)
 
     async def enter(self, tree: Tree, agent: AgentRecord) -> None:
         """An agent that is revived or branched may need a worktree that was tidied away."""
@@ -65,6 +76,8 @@ class Workplaces:
         for agent in changes.agents.values():
             if agent.id in self._scratch and not agent.live and agent.id not in tree.working:
                 self._discard_scratch(agent.id)
+        if tree.id in self._turns and tree.at_rest:
+            self._end_turn(tree.id)
         # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
         if tree.in_turn or tree.wrapping_up or self._runtime.closing.is_set():
             return
@@ -109,6 +122,11 @@ class Workplaces:
         """At start-up, for the folders that a crash left behind."""
         runtime = self._runtime
         self._sweep_scratch()
+        with suppress(FileNotFoundError):
+            for id in os.listdir(runtime.state_path("turns")):
+                self._turns.add(id)
+                if id not in runtime.registry.trees or runtime.registry.trees[id].at_rest:
+                    self._end_turn(id)
         left = worktrees.left_by_a_crash(runtime.state_path("worktrees"), lambda id: bool(runtime.rows.agent(id)))
         # A tree that was recovered finishes or removes its own worktrees.
         agents = runtime.registry.agents.values()
@@ -127,6 +145,7 @@ class Workplaces:
             for id in os.listdir(self._runtime.state_path("scratch")):
                 self._scratch.add(id)
                 put_right_after_crash(self._runtime.state_path("scratch", id))
+                tracked_hooks.settle_after_crash(self._runtime.state_path("scratch", id))
                 if not ((agent := self._runtime.registry.agents.get(id)) and agent.live):
                     self._discard_scratch(id)
 

@@ -11,7 +11,8 @@ class Command(Struct, kw_only=True):
     """`scratch` is the agent's private folder, `caches` is shared by all sandboxes, and `socket` is the agent's own.
 
     All three are host paths, and so is `config`, the daemon's config file. `owns_worktree` says that the worktree which
-    holds the workspace was made for this agent.
+    holds the workspace was made for this agent. `turn` is a folder that all of a tree's commands share until its turn
+    ends.
     """
 
     text: str
@@ -27,6 +28,7 @@ class Command(Struct, kw_only=True):
     timeout: float
     config: str
     owns_worktree: bool = False
+    turn: str | None = None
 
     def place(self, variable: str, default: str) -> str:
         """The folder that a variable names, else `default`, which may be relative to the home folder."""

@@ -40,6 +40,7 @@ class Git:
         self._env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
         # With no protocol allowed, a partial clone cannot start ssh or a remote helper.
         self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+        self._env |= {"GIT_NO_REPLACE_OBJECTS": "1"}  # An agent can write the refs that swap one object for another.
         self._env |= {"GIT_INDEX_FILE": index} if index else {}
         self._settings: dict[str, str] | None = None
 

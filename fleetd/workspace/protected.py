@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from fleetd.workspace import tracked_hooks
 from fleetd.workspace.command import Command
 from fleetd.workspace.confine import open_folder
 from fleetd.workspace.gitpaths import checkout_of, git_folders, git_protected, repositories
@@ -29,11 +30,12 @@ def reserve_config(mounts: Mounts, config: str) -> None:
 
 class Protection(Struct, frozen=True):
     """`watched` are the paths that no mount can hold, for `keeper.put_right` to check later. `needed` are those that a
-    command must not make anew if someone outside removes them.
+    command must not make anew if someone outside removes them. `hooks` are for `tracked_hooks.settle`.
     """
 
     watched: dict[bytes, bytes] = {}
     needed: frozenset[str] = frozenset()
+    hooks: list[str] = []
 
 
 def protect(mounts: Mounts, command: Command) -> Protection:
@@ -44,8 +46,11 @@ def protect(mounts: Mounts, command: Command) -> Protection:
     needed = {follow(command.config)[0]}
     for top in tops:
         _freeze_unseen_worktrees(mounts, git_folders(top)[1])
-    for path in git_protected(tops):
-        real, links = follow(path)
+    followed = [follow(path) for path in git_protected(tops)]
+    # Other agents' worktrees come and go.
+    needed.update(real for real, _ in followed if "/.git/worktrees/" not in real and os.path.exists(real))
+    hooks = tracked_hooks.prepare(mounts, command, [real for real, _ in followed])
+    for real, links in followed:
         for link in links:
             if mounts.can_change(os.path.dirname(link)):
                 mounts.pin_folders_above(link)
@@ -57,15 +62,13 @@ def protect(mounts: Mounts, command: Command) -> Protection:
                 os.mkdir(real)
         if os.path.exists(real):
             mounts.freeze(real)
-            if "/.git/worktrees/" not in real:  # Other agents' worktrees come and go.
-                needed.add(real)
         else:
             mounts.pin_folders_above(real)
             watched.append(real)
     for path in command.workspace.hidden:
         for link in follow(path)[1]:
             mounts.freeze_names_in(os.path.dirname(link))
-    return Protection({path: identity(path) for path in map(os.fsencode, watched)}, frozenset(needed))
+    return Protection({path: identity(path) for path in map(os.fsencode, watched)}, frozenset(needed), hooks)
 
 
 def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[str]:

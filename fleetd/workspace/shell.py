@@ -13,7 +13,7 @@ from msgspec import Struct
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.toolchain import without_secrets
-from fleetd.workspace import sandbox
+from fleetd.workspace import sandbox, tracked_hooks
 from fleetd.workspace.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.command import Command, Finished
 from fleetd.workspace.confine import check_in_place
@@ -106,7 +106,8 @@ def _tidy(command: Command, launch: _Launch) -> list[str]:
             refused = put_right(launch.watched)
             os.unlink(launch.watched)
         os.unlink(os.path.join(shared_folder(command), launch.script))
-    return [f"commands may not change {os.fsdecode(path)}, so that change was set aside" for path in refused]
+    notes = [f"commands may not change {os.fsdecode(path)}, so that change was set aside" for path in refused]
+    return notes + [note for folder in launch.enclosure.protection.hooks for note in tracked_hooks.settle(folder)]
 
 
 async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]) -> Finished:

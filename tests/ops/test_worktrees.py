@@ -96,3 +96,18 @@ async def test_a_revived_guest_gets_its_worktree_back_when_it_spawns(fleet):
     for params in ({"worktree": True}, {"cwd": "pkg"}):
         child = await fleet.call("spawn", socket=guest["socket"], prompt="go", **params)
         assert (await fleet.wait(child["id"]))["outcome"] == "done"
+
+
+async def test_a_hook_that_a_child_commits_reaches_the_checkout_only_in_a_later_turn(fleet, model):
+    commit(fleet.work, {"checks/pre-push": "old\n"})
+    git(fleet.work, "config", "core.hooksPath", "checks")
+    steps = [hire("kid", worktree=True), says("waiting"), bash("git switch -q --detach made; git switch -q main")]
+    switch = bash("git switch -q --detach made")
+    kid = [bash("echo new > checks/pre-push; git commit -qam new; git tag made")]
+    cast(model, trunk=[*steps, switch, bash("git switch -q main"), says("one"), switch], kid=kid)
+    id = (await fleet.run())["id"]
+    assert "no commit from before this turn" in results(model)[-2]
+    assert (fleet.work / "checks/pre-push").read_text() == "old\n"
+    await fleet.call("message", id=id, text="again")
+    await fleet.wait(id)
+    assert ((fleet.work / "checks/pre-push").read_text(), os.listdir(fleet.state / "turns")) == ("new\n", [])
