@@ -22,6 +22,8 @@ CANNOT_START = 127
 _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 36, 38
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _SCOPE_ABSTRACT_UNIX_SOCKET = 1
+_KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
+_JOIN_SESSION_KEYRING = 1
 
 
 def keep(
@@ -120,6 +122,9 @@ def _become(libc: ctypes.CDLL, argv: list[bytes], env: dict[bytes, bytes], cwd: 
         # Landlock would cost a setuid bubblewrap its privileges.
         if is_sandbox and not os.stat(argv[0]).st_mode & 0o4000:
             _bar_abstract_sockets(libc)
+        # The login's keyring may hold Kerberos tickets and passwords, so a sandbox gets an empty one.
+        if is_sandbox and (keyctl := _KEYCTL.get(os.uname().machine)):
+            libc.syscall(keyctl, _JOIN_SESSION_KEYRING, None)
         os.chdir(cwd)
         os.execve(argv[0], argv, env)
     except (OSError, ValueError) as error:

@@ -86,6 +86,7 @@ class MountWatch:
         self._folders = {os.path.dirname(path) for path in self._below}
         self._below["/"] = set(covers)
         self._bare: set[str] = set()
+        self._ever_replaced: set[str] = set()
         self._polled: dict[str, tuple[int, int] | None] = {}
         self._paused: list[int] = []
         self._wake = asyncio.Event()
@@ -112,8 +113,15 @@ class MountWatch:
     def replaced(self, path: str) -> None:
         if path in self._below:
             self._bare |= self._below[path]
+            self._ever_replaced |= self._below[path]
             self._pause()
             self._wake.set()
+
+    def spoiled_the_start(self, output: str) -> bool:
+        """Whether bubblewrap gave up before the command began, because a path was replaced as it was being mounted."""
+        changed = (path for path, was in self._polled.items() if _identity(path) != was)
+        is_complaint = output.startswith("bwrap: Can't ") and "\n" not in output.rstrip()
+        return is_complaint and any(path in output for path in (*self._ever_replaced, *changed))
 
     def _watch_folders(self) -> None:
         """Paths in a folder that cannot be watched are looked at again and again instead."""

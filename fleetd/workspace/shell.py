@@ -110,7 +110,7 @@ def _tidy(command: Command, launch: _Launch) -> list[str]:
     return notes + [note for folder in launch.enclosure.protection.hooks for note in tracked_hooks.settle(folder)]
 
 
-async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]) -> Finished:
+async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float], starts: int = 5) -> Finished:
     output = Output(command)
     with open_pipe() as pipe:
         async with (
@@ -134,6 +134,8 @@ async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]
             finally:
                 timer.cancel()
     status, text = program.ended.result(), await output.text()
+    if status == 1 and starts > 1 and mounts.spoiled_the_start(text):
+        return await _watch(command, launch, on_hold, starts - 1)
     if output.size >= MOST_BYTES:
         ending = f"stopped after {MOST_BYTES >> 30} GiB of output"
     elif mounts.problem:

@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from fleetd.protocol.errors import FleetError
+from fleetd.workspace import keeper
 from fleetd.workspace.sandbox import MOST_MOUNTS
 from tests.support.commands import listening, need_sandbox, open_bench
 
@@ -199,3 +200,13 @@ async def test_a_workspace_with_too_many_repositories_to_protect_is_refused(benc
         bench.write(f"work/{number}/.git/config", "")
     with pytest.raises(FleetError, match="too many git repositories"):
         await bench.run("true")
+
+
+async def test_the_logins_keyring_is_not_passed_on(bench):
+    if (keyctl := keeper._KEYCTL.get(os.uname().machine)) is None:
+        pytest.xfail("fleetd does not know this architecture's keyctl")
+    # This thread gets a keyring of its own first, so the test never touches the real login's.
+    if (own := ctypes.CDLL(None).syscall(keyctl, keeper._JOIN_SESSION_KEYRING, None)) < 0:
+        pytest.xfail("this kernel has no keyrings")
+    ask = f"{PYTHON} -c 'import ctypes; print(ctypes.CDLL(None).syscall({keyctl}, 0, -3, 0))'"
+    assert await bench.output(ask, sandboxed=False) == str(own) != await bench.output(ask)
