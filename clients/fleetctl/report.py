@@ -1,17 +1,15 @@
 """What is said of a run: its result on stdout, and on stderr its worst case, its end, its changes and its cost."""
 
-from collections.abc import Callable
-
 from fleetctl import sanitise, screen, wording
+from fleetctl.changes import file_rows, has_changes, notes, warnings
 from fleetctl.exits import Exit, Failure, status_of_agent
 from fleetctl.explaining import message_of
-from fleetctl.screen import GREEN, RED, STDERR, STDOUT, YELLOW, Screen
+from fleetctl.screen import STDERR, STDOUT, YELLOW
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
-_MARKS = {"added": ("A", GREEN), "modified": ("M", YELLOW), "deleted": ("D", RED)}
 _FILES_SHOWN = 20
 
 
@@ -56,29 +54,22 @@ def cause(agent: Json) -> None:
             screen.err(f'Continue with: fleetctl message {agent["id"]} "Go on"')
 
 
-def changed_files(files: list[Json], on: Screen) -> list[str]:
-    rows = []
-    for file in files:
-        mark, colour = _MARKS.get(file["kind"], ("?", ""))
-        rows.append(f"  {on.paint(colour, mark)} {sanitise.exact(file['path'])}")
-    return rows
-
-
 def changes(link: Link, agent: Json) -> None:
     if worktree := agent.get("worktree"):
         screen.err(f"worktree {sanitise.exact(worktree['path'])}, on branch {sanitise.exact(worktree['branch'])}")
     if agent["access"] != "write" or not link.is_owner:
         return
     try:
-        files = link.call("diff", id=agent["id"], patch=False)["files"]
+        found = link.call("diff", id=agent["id"], patch=False)
     except FleetError as error:
         screen.err(f"the changed files are not known: {sanitise.prose(error.message)}")
         return
-    if files:
-        screen.err(f"{plural(len(files), 'file')} changed:")
-        screen.err("\n".join(changed_files(files[:_FILES_SHOWN], STDERR)))
-        if len(files) > _FILES_SHOWN:
-            screen.err(f"  and {len(files) - _FILES_SHOWN:,} more")
+    if has_changes(found):
+        files = found["files"]
+        rows = [*warnings(found, STDERR), *[f"{plural(len(files), 'file')} changed:"] * bool(files)]
+        rows += file_rows(files[:_FILES_SHOWN], STDERR)
+        rows += [f"  and {len(files) - _FILES_SHOWN:,} more"] * (len(files) > _FILES_SHOWN)
+        screen.err("\n".join([*rows, *notes(found)]))
         screen.err(
             STDERR.dim(f"Review with `fleetctl diff {agent['id']}`, put back with `fleetctl undo {agent['id']}`")
         )
@@ -106,8 +97,3 @@ def new_id(agent: Json, *, as_json: bool) -> Exit:
     else:
         screen.out(agent["id"])
     return Exit.DONE
-
-
-def not_covered(changes: Json, tell: Callable[[str], None] = screen.err) -> None:
-    if gaps := changes["not_covered"]:
-        tell(STDERR.dim(f"Not covered: {'; '.join(map(sanitise.one_line, gaps))}"))

@@ -169,9 +169,17 @@ class Methods:
         return {"id": id, "checkpoint": checkpoint, "patch": patch}
 
     @method(results.Changes)
-    def undo(self, id: str, *, checkpoint: int | None = None) -> Json:
-        """Put back what a run changed. A second undo redoes it."""
-        return {"id": id, "checkpoint": checkpoint}
+    def undo(
+        self,
+        id: str,
+        *,
+        checkpoint: int | None = None,
+        paths: list[str] | None = None,
+        uncertain: bool | None = None,
+        keep_later: bool | None = None,
+    ) -> Json:
+        """Put back what a run changed, or exactly these paths. A second undo redoes it."""
+        return {"id": id, "checkpoint": checkpoint, "paths": paths, "uncertain": uncertain, "keep_later": keep_later}
 
     @method(results.Pruned)
     def prune(self, *, older_than: float | None = None) -> Json:

@@ -155,6 +155,21 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mcp_servers: dict[str, McpServer | None] = {}  # None for one in the config file, whose secrets stay there
 
 
+class Activity(Struct, omit_defaults=True):
+    """A command or a file tool's write. What changes within its reach while it runs is the run's.
+
+    It is stored until a scan has seen its effects. Its times are the real clock's, in nanoseconds, like those of files.
+    """
+
+    agent: str
+    root: str
+    reach: list[bytes]  # the folders that a command can write to, or the file that a tool writes
+    command: str | None  # None for a file tool
+    start: int
+    end: int | None = None
+    is_late: bool = False  # the scan did not follow at once, so others may have changed things since it ended
+
+
 class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     limits: Limits
@@ -166,5 +181,6 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     aliases: dict[str, str] = {}  # for a model's name, the dearer Claude model that the server answered with
     always_allowed: list[tuple[Need, str]] = []
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
-    snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the snapshot from before
+    snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
+    activities: list[Activity] = []
     worktrees: dict[str, Worktree] = {}  # by agent, those to tidy when the tree comes to rest

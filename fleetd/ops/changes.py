@@ -9,6 +9,7 @@ from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import Diff, Undo
 from fleetd.protocol.results import Changes, Mail, Source
 from fleetd.runtime import briefing
+from fleetd.workspace.snapshots.undo import Choice
 
 _LIST_CHARS = 2_000
 
@@ -27,11 +28,12 @@ async def undo(request: Request, params: Undo) -> Changes:
         tree, agent = runtime.roster.get(agent.id)
         if not tree.at_rest:
             raise wrong_state(f"the tree of {agent.id} is still at work: wait for it, or cancel or interrupt it first")
-        changes = await workplaces.checkpoints.undo(tree, agent.root, params.checkpoint)
+        choice = Choice(params.paths, params.uncertain, params.keep_later)
+        changes = await workplaces.checkpoints.undo(tree, agent.root, params.checkpoint, choice)
         tree, agent = runtime.roster.get(agent.id)
         workplaces.checkpoints.announce(agent, agent.root, changes.files)
-        if agent.kind is not Kind.GUEST:
-            files = clip(", ".join(change.path for change in changes.files), _LIST_CHARS)
+        if agent.kind is not Kind.GUEST and (changes.files or changes.git):
+            files = clip(", ".join(change.path for change in (*changes.git, *changes.files)), _LIST_CHARS)
             verb = "undone" if changes.undone else "brought back"
             mail.post(tree, agent, Mail(Source.FLEETD, briefing.UNDONE.format(verb=verb, files=files)))
         runtime.commit(tree)
@@ -40,8 +42,8 @@ async def undo(request: Request, params: Undo) -> Changes:
 
 _DIFF = "What a turn changed in the agent's workspace, by tools or by commands, whichever agent of the tree did it."
 _UNDO = (
-    "Put back the files that a turn changed; a second `undo` brings the changes back. "
-    "It refuses if one of them has changed since, or while the tree is at work."
+    "Put back the files and git refs that a turn changed, and nothing that others did; a second `undo` brings the "
+    "changes back. It refuses if one of the files has changed since the turn, or while the tree is at work."
 )
 OPERATIONS = [
     Operation("diff", Gate.OWNER, Via.METHOD, Diff, diff, _DIFF, Changes),

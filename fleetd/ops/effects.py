@@ -1,19 +1,72 @@
-"""What comes before a tool call that acts outside fleetd."""
+"""What comes before and after a tool call that acts outside fleetd."""
 
+import asyncio
+import os
+import time
+
+import structlog
+
+from fleetd.fleet.records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
+from fleetd.protocol.errors import FleetError
+from fleetd.workspace.gitpaths import git_folders, project_top
+from fleetd.workspace.processes import despite_cancellation
+
+_COMMAND_CHARS = 2_000
+log = structlog.get_logger()
 
 
-async def begin_effects(request: Request, *, writes: bool, file: str | None = None) -> Call:
-    """Take the turn's snapshot. Then use up any approval and mark the call as begun, so that it never runs twice."""
+async def begin_effects(
+    request: Request, *, writes: bool, file: str | None = None, command: str = "", sandboxed: bool = False
+) -> Call:
+    """Update the turn's recording. Then use up any approval and mark the call as begun, so that it never runs twice.
+
+    A file tool gives its `file`. Anything else that `writes` is taken to be a command.
+    """
     session, call, workplaces = request.session, request.call, request.supervisor.workplaces
     tree, agent = session.tree, session.agent
     assert call is not None
     if writes:
+        if file is not None:
+            activity = Activity(agent.id, agent.root, [os.fsencode(file)], None, 0)
+        else:
+            owns_worktree = agent.cwd == agent.root and any(kin.worktree for kin in tree.ancestry(agent))
+            folder = agent.cwd if sandboxed else agent.root
+            reach = await asyncio.to_thread(_reach, folder, commits_above=owns_worktree or not sandboxed)
+            activity = Activity(agent.id, agent.root, reach, command[:_COMMAND_CHARS], 0)
         async with workplaces.locked(tree.id):
-            await workplaces.checkpoints.open(tree, agent.root, file)
+            await workplaces.checkpoints.recorder.begin(tree, activity)
     agent.card, agent.started_call = None, call.id
     session.in_flight = True
     session.commit()
     await request.runtime.syncer.durable()
     return call
+
+
+def _reach(folder: str, *, commits_above: bool) -> list[bytes]:
+    """The folder, and its repository's git folder if a command there can commit."""
+    top = project_top(folder)
+    places = [folder, git_folders(top)[1]] if top and (top == folder or commits_above) else [folder]
+    return list(map(os.fsencode, places))
+
+
+async def end_effects(request: Request) -> None:
+    """Record what the call changed, even if it was cancelled. Whatever changes after this is someone else's."""
+    session = request.session
+    for activity in session.tree.record.activities:
+        if activity.agent == session.agent.id and activity.end is None:
+            activity.end = time.time_ns()
+            await despite_cancellation(_scan(request, activity.root))
+            return
+
+
+async def _scan(request: Request, root: str) -> None:
+    workplaces, tree = request.supervisor.workplaces, request.session.tree
+    try:
+        async with workplaces.locked(tree.id):
+            await workplaces.checkpoints.recorder.scan(tree, root)
+    except (FleetError, RuntimeError) as error:
+        log.warning("what a call changed will be recorded later", agent=request.session.agent.id, why=str(error))
+        tree.changes.tree = True
+        request.runtime.commit(tree)

@@ -36,14 +36,15 @@ async def bash(request: Request, params: Bash) -> ToolResult:
             request, params.command, Need.UNSANDBOXED if params.unsandboxed else Need.NETWORK, reason
         )
     writable = agent.access is Access.WRITE
-    await begin_effects(request, writes=writable or params.unsandboxed)
+    sandboxed = not params.unsandboxed
+    await begin_effects(request, writes=writable or not sandboxed, command=params.command, sandboxed=sandboxed)
     command = Command(
         text=params.command,
         workspace=runtime.workspace(agent.cwd),
         writable=writable,
         env=session.tree.record.grants.env,
         network=params.network,
-        sandboxed=not params.unsandboxed,
+        sandboxed=sandboxed,
         scratch=request.supervisor.workplaces.scratch(agent),
         caches=runtime.state_path("caches"),
         agent=agent.id,

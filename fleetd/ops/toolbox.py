@@ -11,6 +11,7 @@ from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Preamble, ToolSpec
 from fleetd.model.entries import Call
 from fleetd.ops import mcp_tools
+from fleetd.ops.effects import end_effects
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.ops.schemas import tool_schema
 from fleetd.ops.table import view_of
@@ -47,7 +48,10 @@ class Tools:
             if op is None:
                 raise invalid(f"there is no tool named {call.name}: use the tools that you were given")
             request = Request(self._supervisor, session.caller, call=call)
-            result = await op.handler(request, checked(call.input, op.params))
+            try:
+                result = await op.handler(request, checked(call.input, op.params))
+            finally:
+                await end_effects(request)
         except JournalError:
             raise
         except FleetError as error:

@@ -140,11 +140,17 @@ class Usage(Params, kw_only=True):
     days: Annotated[int, Meta(ge=1, le=36_500, description="How many days to cover, today included.")] = 30
 
 
-class Undo(Target, kw_only=True):
-    checkpoint: Annotated[Positive, Meta(description="By default the newest that changed a file.")] | None = None
+class OfCheckpoint(Target, kw_only=True):
+    checkpoint: Annotated[Positive, Meta(description="By default the newest that changed something.")] | None = None
 
 
-class Diff(Undo, kw_only=True):
+class Undo(OfCheckpoint, kw_only=True):
+    paths: Annotated[list[str], Meta(description="Take back exactly these, whoever changed them.")] = []
+    uncertain: Annotated[bool, Meta(description="Also take back what may have been someone else's.")] = False
+    keep_later: Annotated[bool, Meta(description="Leave the files that changed after the turn; do not refuse.")] = False
+
+
+class Diff(OfCheckpoint, kw_only=True):
     patch: Annotated[bool, Meta(description="Include the unified diff.")] = True
 
 

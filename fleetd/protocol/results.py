@@ -155,11 +155,30 @@ class FileChange(Struct, frozen=True):
     kind: ChangeKind
 
 
-class Changes(Struct):
-    """What one checkpoint changed under `root`. A checkpoint is a turn that changed files.
+class Reason(StrEnum):
+    """Why undo leaves something alone."""
 
-    `checkpoint` is null when nothing has changed. `not_covered` says what the snapshots leave out. While a checkpoint
-    is `undone` its diff is empty, and another `undo` brings the changes back.
+    OTHERS = "others"  # Someone else changed it, and the run did not.
+    UNCERTAIN = "uncertain"  # It may have been the run, or someone else.
+    CHANGED_SINCE = "changed_since"  # Someone else changed it after the run did.
+    SHARED = "shared"  # Someone else changed it between two changes of the run, and only the later one is undone.
+    OTHER_BRANCH = "other_branch"  # The run committed it, and someone has checked out another branch since.
+    CANNOT_SAVE = "cannot_save"  # It is too large to be saved before it is overwritten.
+
+
+class LeftAlone(Struct, frozen=True):
+    path: str
+    reason: Reason
+
+
+class Changes(Struct):
+    """What one checkpoint changed under `root`, or what an undo did. A checkpoint is a turn that changed something.
+
+    `checkpoint` is null when nothing has changed. `lost` names what the run destroyed beyond undo. `git` lists refs,
+    stashes and the index. `ignored` sums up the new files that git ignores, which are not in `files`. `removed` names
+    folders such as `.venv` that the run removed and that its tools make again. `left_alone` is what undo does not take
+    back, and `not_covered` says what the snapshots leave out. While a checkpoint is `undone` its diff is empty, and
+    another `undo` brings the changes back.
     """
 
     root: str
@@ -168,6 +187,11 @@ class Changes(Struct):
     patch: str | None
     not_covered: list[str]
     undone: bool = False
+    lost: list[str] = []
+    git: list[FileChange] = []
+    ignored: list[str] = []
+    removed: list[str] = []
+    left_alone: list[LeftAlone] = []
 
 
 class Pruned(Struct):

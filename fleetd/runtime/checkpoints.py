@@ -1,31 +1,40 @@
-"""Snapshots around each turn that writes, and the diff and undo that they allow."""
+"""The checkpoint of each turn that changed something, and the diff and undo that it allows."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
+
+import structlog
+from msgspec.structs import replace
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.errors import invalid, wrong_state
+from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.results import Changes, FileChange
 from fleetd.runtime.core import Runtime
-from fleetd.store.history_rows import Checkpoint
-from fleetd.workspace import caches, snapshots, worktrees
+from fleetd.runtime.recorder import Recorder
+from fleetd.store.history_rows import CheckpointRow
+from fleetd.workspace import caches, worktrees
+from fleetd.workspace.snapshots import cleanup, format1, recording, report, undo
+from fleetd.workspace.snapshots.watching import Watches
 
 T = TypeVar("T")
 _MOST_EVENTS = 1_000
+log = structlog.get_logger()
 
 
 class Checkpoints:
-    """Callers hold the tree's lock. The first snapshot waits for the first write, so a turn that reads pays nothing."""
+    """Callers hold the tree's lock."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.state_path("snapshots")
+        self.recorder = Recorder(runtime)
         self._users = 0
+        self._will_tidy = False
         self._unused = asyncio.Condition()
 
     @asynccontextmanager
@@ -62,37 +71,52 @@ class Checkpoints:
                 freed += await asyncio.to_thread(caches.discard_copies, copies)
         return freed
 
-    async def _collect_snapshots(self) -> int:
-        runtime = self._runtime
+    async def _collect_snapshots(self, *, after_turn: bool = False) -> int:
+        """After a turn, it lets go of large files, and collects the rest only if the store has grown much."""
+        runtime, rows = self._runtime, self._runtime.history_rows
         async with self._unused:
             await self._unused.wait_for(lambda: not self._users)
-            keep = runtime.history_rows.snapshots_in_use()
-            keep.update(id for tree in runtime.registry.trees.values() for id in tree.record.snapshots.values())
+            recordings = {id for tree in runtime.registry.trees.values() for id in tree.record.snapshots.values()}
             await runtime.syncer.or_fail()
             if not os.path.isdir(self._store):
                 return 0
-            return await runtime.pool.call(snapshots.collect, self._store, keep, timeout=None)
+            if after_turn and not await self._call(cleanup.tidy, bool(recordings) or rows.has_unfinished_checkpoint()):
+                return 0
+            keep = rows.snapshots_in_use() | recordings
+            return await self._call(cleanup.collect, keep, after_turn)
 
-    async def _call(self, function: Callable[..., T], root: str, *args: Any) -> T:
-        return await self._runtime.pool.call(function, self._store, self._runtime.workspace(root), *args, timeout=None)
+    async def _tidy(self) -> None:
+        if not self._will_tidy:
+            self._will_tidy = True
+            try:
+                with suppress(FleetError):  # It is tried again after the next turn.
+                    await self._collect_snapshots(after_turn=True)
+            finally:
+                self._will_tidy = False
 
-    async def open(self, tree: Tree, root: str, file: str | None) -> None:
-        """Before a write. `file` is covered even if it is ignored."""
-        before = tree.record.snapshots.get(root) or await self._call(snapshots.take, root)
-        if file is not None:
-            before = await self._call(snapshots.include, root, before, file)
-        if before != tree.record.snapshots.get(root):
-            tree.record.snapshots[root] = before
-            tree.changes.tree = True
-            self._runtime.commit(tree)
+    async def _call(self, function: Callable[..., T], *args: Any) -> T:
+        return await self._runtime.pool.call(function, self._store, *args, timeout=None)
 
     async def close(self, tree: Tree, root: str) -> None:
-        """After the turn. One that changed nothing leaves no checkpoint."""
-        before = tree.record.snapshots[root]
-        after = await self._call(snapshots.take, root, before)
-        if files := await self._call(snapshots.changes, root, before, after):
-            self._runtime.history_rows.add_checkpoint(tree.id, root, before, after)
-            self.announce(tree.trunk, root, files)
+        """A turn that changed nothing leaves no checkpoint. One that cannot be finished now is kept unfinished."""
+        runtime, record = self._runtime, None
+        try:
+            with suppress(FleetError):  # This last scan matters only if an activity is not yet accounted for.
+                await self.recorder.scan(tree, root)
+            if not any(activity.root == root for activity in tree.record.activities):
+                record, has_changes = await self._call(recording.finish, tree.record.snapshots[root])
+                if has_changes:
+                    files = (await self._call(report.diff, record, False)).files
+                    runtime.history_rows.add_checkpoint(tree.id, root, record)
+                    self.announce(tree.trunk, root, files)
+        except Exception as error:
+            record = None
+            log.warning("a checkpoint will be finished when it is next used", agent=tree.id, why=str(error))
+        if record is None:
+            activities = [activity for activity in tree.record.activities if activity.root == root]
+            runtime.history_rows.add_checkpoint(tree.id, root, tree.record.snapshots[root], activities)
+        self.recorder.stop(tree, root)
+        runtime.background.start(self._tidy())
 
     def announce(self, agent: AgentRecord, root: str, files: list[FileChange]) -> None:
         for change in files[:_MOST_EVENTS]:
@@ -100,39 +124,44 @@ class Checkpoints:
             self._runtime.events.emit(agent, event)
 
     async def diff(self, tree: Tree, root: str, number: int | None, *, patch: bool) -> Changes:
-        """A turn that is still going is compared with the files as they are now."""
+        """A turn that is still going is shown as far as it has got."""
         stored = self._runtime.history_rows.checkpoints(tree.id, root)
-        if number in (None, len(stored) + 1) and (before := tree.record.snapshots.get(root)):
-            chosen = Checkpoint(len(stored) + 1, before, await self._call(snapshots.take, root, before), False)
+        if number in (None, len(stored) + 1) and root in tree.record.snapshots:
+            await self.recorder.scan(tree, root)
+            number, (record, _) = len(stored) + 1, await self._call(recording.finish, tree.record.snapshots[root])
         elif number is None and not stored:
             return Changes(root, None, [], "" if patch else None, [])
         else:
-            chosen = _pick(stored, number)
-        after = chosen.before if chosen.undone else chosen.after
-        return Changes(
-            root,
-            chosen.number,
-            await self._call(snapshots.changes, root, chosen.before, after),
-            await self._call(snapshots.patch, root, chosen.before, after) if patch else None,
-            await self._call(snapshots.not_covered, root, chosen.after),
-            chosen.undone,
-        )
+            number, record = await self._pick(tree, root, stored, number)
+        return replace(await self._call(report.diff, record, patch), checkpoint=number)
 
-    async def undo(self, tree: Tree, root: str, number: int | None) -> Changes:
-        """Undoing a checkpoint that is undone brings its changes back."""
+    async def undo(self, tree: Tree, root: str, number: int | None, choice: undo.Choice) -> Changes:
+        """Undoing what is undone brings it back."""
         rows = self._runtime.history_rows
         stored = rows.checkpoints(tree.id, root)
         if not stored:
             raise wrong_state(f"there is nothing to undo: this run changed no file that snapshots cover in {root}")
-        chosen = _pick(stored, number)
-        target, present = (chosen.after, chosen.before) if chosen.undone else (chosen.before, chosen.after)
-        files = await self._call(snapshots.restore, root, target, present)
-        rows.flip_checkpoint(tree.id, root, chosen.number)
-        gaps = await self._call(snapshots.not_covered, root, chosen.after)
-        return Changes(root, chosen.number, files, None, gaps, not chosen.undone)
+        number, record = await self._pick(tree, root, stored, number)
+        if choice.paths:
+            record = await self._call(undo.save_named, record, choice.paths)
+            rows.replace_checkpoint(tree.id, root, number, record)
+            await self._runtime.syncer.or_fail()
+        record, changes = await self._call(undo.undo, record, choice)
+        rows.replace_checkpoint(tree.id, root, number, record)
+        return replace(changes, checkpoint=number)
 
-
-def _pick(stored: list[Checkpoint], number: int | None) -> Checkpoint:
-    if number is not None and number > len(stored):
-        raise invalid(f"there is no checkpoint {number}: this run has {len(stored)}")
-    return stored[-1 if number is None else number - 1]
+    async def _pick(self, tree: Tree, root: str, stored: list[CheckpointRow], number: int | None) -> tuple[int, str]:
+        """A checkpoint's number and its id in the store. One that is of format 1, or unfinished, is made ready."""
+        if number is not None and number > len(stored):
+            raise invalid(f"there is no checkpoint {number}: this run has {len(stored)}")
+        row = stored[-1 if number is None else number - 1]
+        if row.record is None:
+            record = await self._call(format1.convert, root, row.before, row.after, row.undone)
+        elif row.activities is not None:
+            workspace, occasion = self._runtime.workspace(root), recording.Occasion(row.activities)
+            record, _ = await self._call(recording.observe, workspace, row.record, Watches(), occasion)
+            record, _ = await self._call(recording.finish, record)
+        else:
+            return row.number, row.record
+        self._runtime.history_rows.replace_checkpoint(tree.id, root, row.number, record)
+        return row.number, record

@@ -56,6 +56,7 @@ class Supervisor:
             if agent.busy or agent.kind is Kind.GUEST or agent.wakeups or agent.parent is None:
                 tree.touch(agent)
         for tree in runtime.registry.trees.values():
+            self.workplaces.checkpoints.recorder.recover(tree)
             runtime.commit(tree)
         self.workplaces.sweep()
         self.pruner.apply_retention()

@@ -104,13 +104,7 @@ class Workplaces:
         if servers := self._servers.pop(tree.id, None):
             await servers.close()
         for root in list(tree.record.snapshots):
-            try:
-                await self.checkpoints.close(tree, root)
-            except Exception as error:  # the workspace may be gone, and the tree must still come to rest
-                log.error("no snapshot after the turn, so it cannot be undone", agent=tree.id, why=str(error))
-            del tree.record.snapshots[root]
-            tree.changes.tree = True
-            self._runtime.commit(tree)
+            await self.checkpoints.close(tree, root)
         for id in _vacant_worktrees(tree):
             try:
                 await worktrees.tidy(tree.record.worktrees[id], in_sandbox(self._runtime, tree.record.grants.env))

@@ -1,17 +1,22 @@
 """What only grows in the journal: conversations, events, checkpoints and the bill."""
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-from fleetd.fleet.records import AgentRecord, Cost
+from fleetd.fleet.records import Activity, AgentRecord, Cost
 from fleetd.protocol.params import UsageBy
+from fleetd.store.fleet_rows import decoded
 from fleetd.store.journal import Journal
 
 
-class Checkpoint(Struct, frozen=True):
+class CheckpointRow(Struct, frozen=True):
+    """`before`, `after` and `undone` are those of format 1. The schema explains the others."""
+
     number: int
     before: str
     after: str
     undone: bool
+    record: str | None
+    activities: list[Activity] | None
 
 
 class Bill(Struct, frozen=True):
@@ -59,23 +64,36 @@ class HistoryRows:
             return self._journal.read(query.format(""), after, until, most)
         return self._journal.read(query.format("tree = ? AND"), tree, after, until, most)
 
-    def add_checkpoint(self, tree: str, root: str, before: str, after: str) -> None:
+    def add_checkpoint(self, tree: str, root: str, record: str, activities: list[Activity] | None = None) -> None:
         self._journal.write(
-            "INSERT INTO checkpoints SELECT ?1, ?2, coalesce(max(number), 0) + 1, ?3, ?4, 0 FROM checkpoints "
+            "INSERT INTO checkpoints SELECT ?1, ?2, coalesce(max(number), 0) + 1, '', '', 0, ?3, ?4 FROM checkpoints "
             "WHERE tree = ?1 AND root = ?2",
-            *(tree, root, before, after),
+            *(tree, root, record, None if activities is None else json.encode(activities)),
         )
 
-    def checkpoints(self, tree: str, root: str) -> list[Checkpoint]:
-        query = "SELECT number, before, after, undone FROM checkpoints WHERE tree = ? AND root = ? ORDER BY number"
-        return [Checkpoint(n, old, new, bool(undone)) for n, old, new, undone in self._journal.read(query, tree, root)]
+    def checkpoints(self, tree: str, root: str) -> list[CheckpointRow]:
+        rows = self._journal.read(
+            "SELECT number, before, after, undone, record, activities FROM checkpoints WHERE tree = ? AND root = ? "
+            "ORDER BY number",
+            *(tree, root),
+        )
+        return [
+            CheckpointRow(number, old, new, bool(undone), record, body and decoded(self._journal, body, list[Activity]))
+            for number, old, new, undone, record, body in rows
+        ]
 
-    def flip_checkpoint(self, tree: str, root: str, number: int) -> None:
-        update = "UPDATE checkpoints SET undone = NOT undone WHERE tree = ? AND root = ? AND number = ?"
-        self._journal.write(update, tree, root, number)
+    def replace_checkpoint(self, tree: str, root: str, number: int, record: str) -> None:
+        self._journal.write(
+            "UPDATE checkpoints SET record = ?, activities = NULL, before = '', after = '' "
+            "WHERE tree = ? AND root = ? AND number = ?",
+            *(record, tree, root, number),
+        )
 
     def snapshots_in_use(self) -> set[str]:
-        return {id for row in self._journal.read("SELECT before, after FROM checkpoints") for id in row}
+        return {id for row in self._journal.read("SELECT before, after, record FROM checkpoints") for id in row if id}
+
+    def has_unfinished_checkpoint(self) -> bool:
+        return bool(self._journal.read("SELECT 1 FROM checkpoints WHERE activities IS NOT NULL LIMIT 1"))
 
     def add_charge(self, day: str, trunk: AgentRecord, model: str, cost: Cost, input: int) -> None:
         self._journal.write(

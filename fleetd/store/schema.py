@@ -48,4 +48,10 @@ MIGRATIONS = [
         input INTEGER NOT NULL, tokens INTEGER NOT NULL, cached INTEGER NOT NULL, pico INTEGER NOT NULL,
         assumed INTEGER NOT NULL, PRIMARY KEY (day, tree, model)) WITHOUT ROWID;
     """,
+    """
+    -- `record` is a checkpoint's id in the snapshot store. A row of format 1 has none until it is first used.
+    -- A row with `activities` is a turn whose last scan failed. Its `record` is still a recording.
+    ALTER TABLE checkpoints ADD COLUMN record TEXT;
+    ALTER TABLE checkpoints ADD COLUMN activities BLOB;
+    """,
 ]

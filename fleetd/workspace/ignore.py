@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from itertools import groupby
 
 from wcmatch import glob
@@ -44,6 +45,18 @@ def _either(patterns: list[str]) -> re.Pattern[str] | None:
     return re.compile("|".join(expressions)) if expressions else None
 
 
+@lru_cache(maxsize=1024)
+def _compiled(text: str) -> list[tuple[bool, _Patterns, _Patterns]]:
+    """For each run of lines that all ignore or all keep: whether they keep, and the patterns for files and folders."""
+    lines = (re.sub(r"(?<![\\ ]) +$", "", line) for line in text.split("\n") if not line.startswith("#"))
+    runs = []
+    for keeps, run in groupby(filter(None, lines), lambda line: line.startswith("!")):
+        patterns = [line.removeprefix("!") for line in run]
+        for_files = _Patterns([pattern for pattern in patterns if not pattern.endswith("/")])
+        runs.append((keeps, for_files, _Patterns([pattern.removesuffix("/") for pattern in patterns])))
+    return runs
+
+
 class Rules:
     """The ignore files in force in a folder. The nearest file wins, and in a file the last line that matches."""
 
@@ -52,13 +65,7 @@ class Rules:
 
     def adding(self, folder: str, text: str) -> "Rules":
         """These rules, overruled by the text of an ignore file in a real folder."""
-        lines = (re.sub(r"(?<![\\ ]) +$", "", line) for line in text.split("\n") if not line.startswith("#"))
-        runs = []
-        for keeps, run in groupby(filter(None, lines), lambda line: line.startswith("!")):
-            patterns = [line.removeprefix("!") for line in run]
-            for_files = _Patterns([pattern for pattern in patterns if not pattern.endswith("/")])
-            for_folders = _Patterns([pattern.removesuffix("/") for pattern in patterns])
-            runs.append((len(folder.rstrip("/")) + 1, keeps, for_files, for_folders))
+        runs = [(len(folder.rstrip("/")) + 1, *run) for run in _compiled(text)]
         return Rules((*reversed(runs), *self._runs))
 
     def ignore(self, folder: str, name: str, is_folder: bool) -> bool:

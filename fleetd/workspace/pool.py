@@ -33,6 +33,7 @@ class Pool:
         self._helpers: set[Process] = set()
         self._idle: list[Process] = []
         self._closed = False
+        self.shared: list[int] = []  # Descriptors that each helper inherits. The pool closes them.
 
     async def call(self, fn: Callable[..., T], *args: Any, timeout: float | None) -> T:
         """Run a module-level function. The timeout starts when the call has a helper, and raises TimeoutError."""
@@ -60,6 +61,8 @@ class Pool:
         self._closed = True
         self._idle.clear()
         await asyncio.gather(*map(self._stop, list(self._helpers)))
+        while self.shared:
+            os.close(self.shared.pop())
 
     async def _start(self) -> Process:
         if not self._closed:
@@ -70,6 +73,7 @@ class Pool:
                 stdout=PIPE,
                 cwd="/",
                 env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+                pass_fds=self.shared,
                 start_new_session=True,
                 limit=1 << 20,
             )

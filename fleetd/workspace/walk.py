@@ -1,4 +1,4 @@
-"""A walk over a workspace that follows no link, and says what it left out."""
+"""A walk over a workspace that follows no link, and leaves out what is ignored or hidden."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -26,13 +26,12 @@ class Folder(Struct):
     fd: int
     files: list[os.DirEntry[str]]
     folders: list[str]
-    ignored: list[str]
 
 
 def walk(ws: Workspace, start: str, on_unreadable: Callable[[str], None] | None = None) -> Iterator[Folder]:
     """Each folder from a real `start` down, parents first and in order of name. Ignored and hidden ones are skipped."""
     hiding = {ws.root, *map(os.path.dirname, hidden_within(ws))}
-    ahead = [(start, _rules_above(ws, start))]
+    ahead = [(start, rules_above(ws, start))]
     while ahead:
         real, rules = ahead.pop()
         prefix, base = prefix_of(real, ws.root), real.rstrip("/") + "/"
@@ -50,14 +49,14 @@ def walk(ws: Workspace, start: str, on_unreadable: Callable[[str], None] | None 
                 rules = rules_of_repository(real)
             if ".gitignore" in entries:
                 rules = rules.adding(real, small_text(".gitignore", fd))
-            folder, hides = Folder(prefix, fd, [], [], []), real in hiding
+            folder, hides = Folder(prefix, fd, [], []), real in hiding
             for name, entry in sorted(entries.items()):
                 if name.startswith(STAGED_PREFIX):
                     continue
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if name in _NEVER or rules.ignore(base, name, is_folder) or (hides and is_hidden(ws, base + name)):
-                    folder.ignored.append(name)
-                elif is_folder:
+                    continue
+                if is_folder:
                     folder.folders.append(name)
                 else:
                     folder.files.append(entry)
@@ -68,7 +67,7 @@ def walk(ws: Workspace, start: str, on_unreadable: Callable[[str], None] | None 
                 os.close(fd)
 
 
-def _rules_above(ws: Workspace, start: str) -> Rules:
+def rules_above(ws: Workspace, start: str) -> Rules:
     """The rules that reach `start` from above. None do if they ignore it: it was asked for by name."""
     top = next(repositories_above(start), None)
     rules = rules_of_repository(top) if top else Rules()

@@ -7,6 +7,7 @@ import pytest
 from fleetd.store import schema
 from fleetd.store.journal import Journal, JournalError
 from fleetd_scripted import says
+from tests.support.folders import lay_out, picture
 
 PRESENT = len(schema.MIGRATIONS)
 DUMPS = [Path(__file__).with_name(f"format-{number}.sql") for number in range(1, PRESENT + 1)]
@@ -63,6 +64,39 @@ async def test_a_journal_of_format_1_opens_whole_and_its_agents_go_on(fleet, mod
     remembered = {"chat": ["quince", "a summary", "second turn"], "boss": ["answer of quick"], "sleeper": ["wake up"]}
     for name, texts in remembered.items():
         assert [model.of(name)[-1].heard.count(text) for text in texts] == [1] * len(texts)
+
+
+async def test_the_snapshots_of_format_1_are_undone_and_redone_also_for_a_turn_that_the_upgrade_cut(fleet, model):
+    def files():
+        return {path: data for path, (_, data) in picture(fleet.work).items() if data is not None}
+
+    await fleet.stop()
+    (fleet.state / "journal.db").unlink()
+    (fleet.state / "snapshots").mkdir()
+    restore(Path(__file__).with_name("format-1-checkpoints.sql"), fleet.state / "journal.db", fleet.work)
+    restore(Path(__file__).with_name("format-1-snapshots.sql"), fleet.state / "snapshots" / "snapshots.db")
+    ignoring = {".gitignore": b"build/\n.env\n"}
+    lay_out(fleet.work, ignoring | {".env": "A=2\n", "build/out": "2\n", "a": "2\n", "b": "1\n", "d": "2\n"})
+    (fleet.work / "new").mkdir()
+    (fleet.work / "new/link").symlink_to("../a")
+    for path in (fleet.work, *fleet.work.rglob("[!l]*")):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    at_upgrade, model.script = files(), lambda _: says("ok")
+    await fleet.start()
+
+    await fleet.call("prune", older_than=10**9)
+    await fleet.call("approve", id="midway", allow=False)
+    await fleet.wait("midway")
+    assert "-1\n+2\n" in (await fleet.call("diff", id="finished"))["patch"]
+    assert (await fleet.call("diff", id="undone"))["undone"]
+    names = ("midway", "undone", "finished")
+    assert [(await fleet.call("undo", id=name))["undone"] for name in names] == [True, False, True]
+    ones = dict.fromkeys(("a", "c", "build/out", "old/gone"), b"1\n")
+    assert files() == ignoring | ones | {".env": b"A=1\n", "b": b"2\n"}
+    await fleet.call("prune", older_than=10**9)
+    for name in names:
+        await fleet.call("undo", id=name)
+    assert files() == at_upgrade
 
 
 def test_each_later_step_is_applied_once(tmp_path, monkeypatch):

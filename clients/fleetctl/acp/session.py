@@ -13,6 +13,7 @@ from fleetctl.acp.follower import Follower
 from fleetctl.acp.permissions import ask_top_up
 from fleetctl.acp.thread import Thread
 from fleetctl.acp.view import at_rest
+from fleetctl.changes import losses, notes
 from fleetd.protocol.agents import REFUSED, TRUNCATED, Access, Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError
 from fleetd_client.async_client import AsyncClient
@@ -179,6 +180,11 @@ class Session:
         except FleetError as error:
             await self.thread.note(f"The changed files are not known: {markdown.code(error.message)}")
             return
-        if changes.files and changes.checkpoint != self._checkpoint:
-            self._checkpoint = changes.checkpoint
-            await self.thread.send(calls.changed(self.chat, changes))
+        if changes.checkpoint not in (None, self._checkpoint):
+            self._checkpoint, found = changes.checkpoint, msgspec.to_builtins(changes)
+            for loss in losses(found):
+                await self.thread.note(markdown.code(loss))
+            if changes.files:
+                await self.thread.send(calls.changed(self.chat, changes))
+            for note in notes(found):
+                await self.thread.note(markdown.code(note))

@@ -9,10 +9,11 @@ from fleetctl import sanitise, wording
 from fleetctl.acp import bookmarks, calls, markdown
 from fleetctl.acp.session import Session
 from fleetctl.branching import turn_and_message
-from fleetctl.changes import NOTHING_TO_UNDO, why_empty
+from fleetctl.changes import after_undo, gaps, has_changes, losses, notes, undo_params, why_empty
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import plural
+from fleetd_client.wire import Json
 
 _PATCH_CHARS = 200_000
 
@@ -54,25 +55,26 @@ async def _switch(session: Session, words: str) -> None:
 
 async def _diff(session: Session, words: str) -> None:
     changes = await session.fleet.diff(session.chat.id)
+    found = msgspec.to_builtins(changes)
     if not changes.files:
-        shown = why_empty(msgspec.to_builtins(changes), "/undo")
+        shown = "" if has_changes(found) else why_empty(found, "/undo")
     elif changes.patch and len(changes.patch) <= _PATCH_CHARS:
         shown = markdown.block(changes.patch, "diff")
     else:
         shown = f"{calls.file_list(changes)}\n`fleetctl diff {session.chat.id}` shows the patch."
-    await session.thread.note(shown + _gaps(changes.not_covered))
+    await _tell(session, found, shown, [*notes(found), *gaps(found)])
 
 
 async def _undo(session: Session, words: str) -> None:
-    changes = await session.fleet.undo(session.chat.id)
-    verb = "Put back" if changes.undone else "Redid"
-    done = f"{verb} {plural(len(changes.files), 'file')}. Another `/undo` reverses this."
-    shown = f"{done}\n{calls.file_list(changes)}" if changes.files else NOTHING_TO_UNDO
-    await session.thread.note(shown + _gaps(changes.not_covered))
+    changes = await session.fleet.undo(session.chat.id, **undo_params(words))
+    found, verb = msgspec.to_builtins(changes), "Put back" if changes.undone else "Redid"
+    shown = f"{verb} {plural(len(changes.files), 'file')}.\n{calls.file_list(changes)}" if changes.files else ""
+    await _tell(session, found, shown, [*notes(found, is_undo=True), *after_undo(found)])
 
 
-def _gaps(not_covered: list[str]) -> str:
-    return f"\n\nNot covered: {markdown.code('; '.join(not_covered))}" if not_covered else ""
+async def _tell(session: Session, changes: Json, shown: str, remarks: list[str]) -> None:
+    parts = [*map(markdown.code, losses(changes)), shown, *map(markdown.code, remarks)]
+    await session.thread.note("\n\n".join(filter(None, parts)))
 
 
 async def _cost(session: Session, words: str) -> None:

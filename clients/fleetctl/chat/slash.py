@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from msgspec import Struct
 
-from fleetctl import changes, layout, report, wording
+from fleetctl import changes, layout, wording
 from fleetctl.attached.board import Board
 from fleetctl.branching import turn_and_message
 from fleetctl.chat import rows
@@ -105,16 +105,18 @@ async def _agents(context: Context, _: str) -> None:
 
 async def _diff(context: Context, _: str) -> None:
     found = msgspec.to_builtins(await context.fleet.diff(context.board.root_id))
-    context.show(changes.diff_rows(found, STDERR) if found["files"] else [changes.why_empty(found, "/undo")])
-    report.not_covered(found, context.note)
+    shown = changes.diff_rows(found, STDERR) if changes.has_changes(found) else [changes.why_empty(found, "/undo")]
+    context.show([*changes.warnings(found, STDERR), *shown])
+    for note in (*changes.notes(found), *map(STDERR.dim, changes.gaps(found))):
+        context.note(note)
 
 
-async def _undo(context: Context, _: str) -> None:
-    found = msgspec.to_builtins(await context.fleet.undo(context.board.root_id))
+async def _undo(context: Context, words: str) -> None:
+    found = msgspec.to_builtins(await context.fleet.undo(context.board.root_id, **changes.undo_params(words)))
     context.view.forget_changes()
-    done = [*changes.undo_rows(found, STDERR), STDERR.dim(changes.how_to_reverse(found))]
-    context.show(done if found["files"] else [changes.NOTHING_TO_UNDO])
-    report.not_covered(found, context.note)
+    context.show([*changes.warnings(found, STDERR), *changes.undo_rows(found, STDERR)])
+    for note in (*changes.notes(found, is_undo=True), *map(STDERR.dim, changes.after_undo(found))):
+        context.note(note)
 
 
 async def _cost(context: Context, _: str) -> None:
@@ -159,7 +161,7 @@ COMMANDS = {
     "/switch": Command(_switch, "Go to another agent", "[ID]"),
     "/agents": Command(_agents, "List the agents of this tree"),
     "/diff": Command(_diff, "Show the last turn that changed files"),
-    "/undo": Command(_undo, "Put those files back; again to redo"),
+    "/undo": Command(_undo, "Put those files back; again to redo", "[PATH...]"),
     "/cost": Command(_cost, "Show what was spent, and what is left"),
     "/compact": Command(_compact, "Replace the conversation by a summary"),
     "/cancel": Command(_cancel, "End this agent or another, and all below it", "[ID]"),

@@ -1,10 +1,10 @@
 """Show what a run changed in its workspace, by tools or by commands."""
 
-from fleetctl import report, sanitise, screen
-from fleetctl.changes import diff_rows, why_empty
+from fleetctl import sanitise, screen
+from fleetctl.changes import diff_rows, gaps, has_changes, notes, warnings, why_empty
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, count
-from fleetctl.screen import STDOUT
+from fleetctl.screen import STDERR, STDOUT
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -27,11 +27,13 @@ def run(args: Args) -> Exit:
     if args.json:
         screen.out_json(changes)
         return Exit.DONE
-    if not changes["files"]:
+    is_shown_here = STDOUT.is_terminal or not changes["patch"]
+    for row in warnings(changes, STDERR):
+        screen.err(row)
+    if changes["files"]:
+        screen.out("\n".join(diff_rows(changes, STDOUT)) if is_shown_here else changes["patch"].removesuffix("\n"))
+    elif not has_changes(changes):
         screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(args.id)}"))
-    elif STDOUT.is_terminal or not changes["patch"]:
-        screen.out("\n".join(diff_rows(changes, STDOUT)))
-    else:
-        screen.out(changes["patch"].removesuffix("\n"))
-    report.not_covered(changes)
+    for row in (*notes(changes), *map(STDERR.dim, gaps(changes))):
+        screen.err(row)
     return Exit.DONE

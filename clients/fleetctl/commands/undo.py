@@ -1,36 +1,72 @@
-"""Put back the files that a run changed. A second undo redoes the change.
+"""Put back what a run changed, and nothing that you or others did. A second undo redoes it.
 
-It refuses to overwrite a file that was changed after the run.
+It refuses if one of the files was changed after the run. With PATHs, it takes
+back exactly those, whoever changed them, and first saves what it overwrites.
 """
 
-from fleetctl import report, screen
-from fleetctl.changes import NOTHING_TO_UNDO, how_to_reverse, undo_rows
+import os
+
+from fleetctl import screen
+from fleetctl.changes import after_undo, listed, notes, undo_rows, warnings
 from fleetctl.exits import Exit
 from fleetctl.parsing import Args, Parser, count
 from fleetctl.screen import STDERR, STDOUT
 from fleetd_client.link import Link
+from fleetd_client.wire import Json
 
 EXAMPLES = """\
 fleetctl undo k3x9
+fleetctl undo k3x9 src/app.py docs
+fleetctl undo k3x9 --keep-later
 """
 
 
 def declare(parser: Parser) -> None:
     parser.add_id()
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="a file or folder, or a ref such as refs/heads/main")
     parser.add_argument(
         "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
     )
+    parser.add_argument("--keep-later", action="store_true", help="leave files changed after the run; undo the rest")
 
 
 def run(args: Args) -> Exit:
-    changes = Link().call("undo", id=args.id, checkpoint=args.checkpoint)
+    link, paths, uncertain = Link(), args.paths, False
+    can_ask = not args.json and STDERR.is_terminal and os.isatty(0)
+    if paths or can_ask:
+        found = link.call("diff", id=args.id, checkpoint=args.checkpoint, patch=False)
+        paths = [_from_root(path, found["root"]) for path in paths]
+        uncertain = not paths and not found["undone"] and _wants_uncertain(found)
+    changes = link.call(
+        "undo", id=args.id, checkpoint=args.checkpoint, paths=paths, uncertain=uncertain, keep_later=args.keep_later
+    )
     if args.json:
         screen.out_json(changes)
         return Exit.DONE
-    if changes["files"]:
-        screen.out("\n".join(undo_rows(changes, STDOUT)))
-        screen.err(STDERR.dim(how_to_reverse(changes)))
-    else:
-        screen.err(NOTHING_TO_UNDO)
-    report.not_covered(changes)
+    for row in warnings(changes, STDERR):
+        screen.err(row)
+    for row in undo_rows(changes, STDOUT):
+        screen.out(row)
+    for row in (*notes(changes, is_undo=True), *map(STDERR.dim, after_undo(changes))):
+        screen.err(row)
     return Exit.DONE
+
+
+def _from_root(path: str, root: str) -> str:
+    """Inside the workspace a path starts from the current folder. Elsewhere it is read as `diff` shows it."""
+    parent, name = os.path.split(os.path.abspath(path))
+    whole = os.path.join(os.path.realpath(parent), name)
+    is_ref = path.startswith(("refs/", "stash ")) or path in ("HEAD", "index")
+    return whole if f"{whole}/".startswith(f"{root}/") and (not is_ref or os.path.lexists(whole)) else path
+
+
+def _wants_uncertain(changes: Json) -> bool:
+    names = [item["path"] for item in changes["left_alone"] if item["reason"] == "uncertain"]
+    if not names:
+        return False
+    screen.err(f"The run may have changed these, or someone else may have: {listed(names)}")
+    screen.err("Undo them too? [y/N] ", end="")
+    try:
+        return input().strip().lower() in ("y", "yes")
+    except EOFError:
+        return False

@@ -16,6 +16,7 @@ _NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f\x7f-\xff]')
 class Side(Struct, frozen=True):
     mode: int
     text: str
+    encoding: str = "utf-8"
 
     @property
     def git_mode(self) -> str:
@@ -39,6 +40,17 @@ def file_patch(path: str, old: Side | None, new: Side | None) -> str:
         tab = "\t" if " " in path else ""
         lines += [f"--- {a + tab if old else os.devnull}\n", f"+++ {b + tab if new else os.devnull}\n", *hunks]
     return f"diff --git {a} {b}\n{''.join(lines)}" if lines else ""
+
+
+def decoded_patch(path: str, old: Side | None, new: Side | None) -> str:
+    """The change to a file that is not UTF-8, for people to read.
+
+    Its hunks have a header that `git apply` does not know, because applying them would put UTF-8 into the file.
+    """
+    encodings = " and then ".join(dict.fromkeys(side.encoding for side in (old, new) if side))
+    hunks = [line.replace("@@ -", "@@ lines -", line.startswith("@@")) for line in _hunks(_lines(old), _lines(new))]
+    heading = f"# {_quoted(path)} is in {encodings}. It is decoded here, and `git apply` skips it.\n"
+    return heading + "".join(hunks) if hunks else ""
 
 
 def _quoted(name: str) -> str:

@@ -1,0 +1,113 @@
+"""Scanning a workspace before and after each command or write, so that undo knows which changes are the run's."""
+
+import os
+import time
+from contextlib import suppress
+
+from msgspec import Struct
+
+from fleetd.fleet.records import Activity
+from fleetd.fleet.tree import Tree
+from fleetd.runtime.core import Runtime
+from fleetd.workspace.names import within
+from fleetd.workspace.snapshots import recording
+from fleetd.workspace.snapshots.recording import Occasion
+from fleetd.workspace.snapshots.watching import Watcher
+
+_SECOND = 10**9
+
+
+class _Pending(Struct):
+    """An activity that no scan has accounted for yet, and those of others that overlapped it in time and place."""
+
+    tree: str
+    activity: Activity
+    rivals: list[Activity] = []
+
+
+class Recorder:
+    """Callers hold the tree's lock. A turn's first scan waits for its first write, so one that only reads is free."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._store = runtime.state_path("snapshots")
+        self._watcher = Watcher()
+        self._pending: dict[int, _Pending] = {}
+        if self._watcher.queue is not None:
+            runtime.pool.shared.append(self._watcher.queue)
+
+    def recover(self, tree: Tree) -> None:
+        """A command's supervising process outlives the daemon, and notes when the command was gone."""
+        for activity in tree.record.activities:
+            if activity.end is None:
+                activity.end = activity.start + _SECOND
+                with suppress(OSError):
+                    stopped = os.stat(self._runtime.state_path("scratch", activity.agent, "stopped")).st_mtime_ns
+                    activity.end = stopped if stopped >= activity.start else activity.end
+            activity.is_late = True
+            self._note_rivals(tree, activity)
+
+    async def begin(self, tree: Tree, activity: Activity) -> None:
+        """First record what others have changed. The caller commits, and syncs before the activity has any effect."""
+        file = os.fsdecode(activity.reach[0]) if activity.command is None else None
+        if activity.root not in tree.record.snapshots:
+            await self.scan(tree, activity.root)  # This can take long, so the next scan finds what changed meanwhile.
+        await self.scan(tree, activity.root, file)
+        activity.start = time.time_ns()
+        tree.record.activities.append(activity)
+        tree.changes.tree = True
+        self._note_rivals(tree, activity)
+
+    def _note_rivals(self, tree: Tree, activity: Activity) -> None:
+        ours = _Pending(tree.id, activity)
+        for theirs in self._pending.values():
+            if (theirs.tree, theirs.activity.root) != (tree.id, activity.root) and _overlap(activity, theirs.activity):
+                ours.rivals.append(theirs.activity)
+                if theirs.activity.end is None or activity.is_late:
+                    theirs.rivals.append(activity)
+        self._pending[id(activity)] = ours
+
+    async def scan(self, tree: Tree, root: str, file: str | None = None) -> None:
+        """Bring the recording up to date. If this fails, the activities stay, and a later scan accounts for them."""
+        record, key = tree.record, (tree.id, root)
+        ours = [activity for activity in record.activities if activity.root == root]
+        over = {id(activity) for activity in ours if activity.end is not None}
+        for activity in ours:
+            activity.is_late |= activity.end is not None and time.time_ns() > activity.end + _SECOND
+        if file and self._watcher.covers(key, os.path.dirname(file)):
+            file = None
+        watches, added = self._watcher.begin_scan(key), dict[str, int | None]()
+        if watches.changed != set() or file:
+            rivals = {id(rival): rival for activity in ours for rival in self._pending[id(activity)].rivals}
+            arguments = (record.snapshots.get(root), watches, Occasion(ours, list(rivals.values()), file))
+            try:
+                record.snapshots[root], added = await self._runtime.pool.call(
+                    recording.observe, self._store, self._runtime.workspace(root), *arguments, timeout=None
+                )
+            except BaseException:
+                for activity in ours:
+                    activity.is_late |= id(activity) in over
+                if root not in record.snapshots:
+                    self._watcher.forget(key)
+                raise
+        self._watcher.end_scan(key, added)
+        if added or over:
+            self._drop(tree, over)
+
+    def stop(self, tree: Tree, root: str) -> None:
+        """The turn is over in this workspace."""
+        self._watcher.forget((tree.id, root))
+        del tree.record.snapshots[root]
+        self._drop(tree, {id(activity) for activity in tree.record.activities if activity.root == root})
+
+    def _drop(self, tree: Tree, over: set[int]) -> None:
+        tree.record.activities = [activity for activity in tree.record.activities if id(activity) not in over]
+        for key in over:
+            del self._pending[key]
+        tree.changes.tree = True
+        self._runtime.commit(tree)
+
+
+def _overlap(one: Activity, other: Activity) -> bool:
+    places = ((os.fsdecode(a), os.fsdecode(b)) for a in one.reach for b in other.reach)
+    return any(within(a, b) or within(b, a) for a, b in places)

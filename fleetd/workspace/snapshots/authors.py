@@ -1,0 +1,156 @@
+"""Who made a change: the run, someone else, or one of the two. And what a series of changes to one path adds up to."""
+
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from fleetd.fleet.records import Activity
+from fleetd.protocol.errors import FleetError
+from fleetd.workspace.git import Git
+from fleetd.workspace.names import within
+from fleetd.workspace.snapshots.git_state import checkouts
+from fleetd.workspace.snapshots.records import INDEX, STASH, Author, Change, Zone, same
+
+# A file's times come from a clock that lags the real one by up to a tick of the kernel's timer.
+_TICK = 10_000_000
+_FLEETD_BRANCHES = b"refs/heads/fleetd/"
+
+
+class _Suspect:
+    """An activity that may have made a change."""
+
+    def __init__(self, activity: Activity) -> None:
+        self.activity = activity
+        self.is_tool = activity.command is None
+        self._reach = list(map(os.fsdecode, activity.reach))
+
+    def reaches(self, path: str) -> bool:
+        """A file tool changes its file, and makes the folders above it."""
+        return any(within(place, path) if self.is_tool else within(path, place) for place in self._reach)
+
+    def ran_between(self, earliest: int, latest: int) -> bool:
+        return self.activity.start - _TICK <= latest and (self.activity.end is None or earliest <= self.activity.end)
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(re.findall(r"[\w.@+-]+", self.activity.command or ""))
+
+    def names(self, parts: list[str]) -> int:
+        """How far down a path its command names a part of it."""
+        return max((depth for depth, part in enumerate(parts, 1) if part in self._words), default=0)
+
+
+class Attribution:
+    """Decides for the changes that one scan found.
+
+    `ours` is what the run has been doing since the scan before. `theirs` is what other trees, and this tree's agents in
+    other worktrees, have been doing meanwhile.
+    """
+
+    def __init__(self, root: str, ours: list[Activity], theirs: list[Activity]) -> None:
+        self._root, self._since = root, min((activity.start for activity in ours), default=0)
+        self._ours, self._theirs = list(map(_Suspect, ours)), list(map(_Suspect, theirs))
+        self._checkouts: dict[bytes, dict[bytes, str]] = {}
+
+    def sign(self, change: Change) -> None:
+        path = os.fsdecode(change.path)
+        ours = [suspect for suspect in self._ours if suspect.reaches(path)]
+        if any(suspect.is_tool for suspect in ours) and change.zone is not Zone.GIT:
+            change.zone = Zone.SOURCE  # What a file tool writes is shown, even if git ignores it.
+        change.author = self._author(change, path, ours) if ours else Author.OTHER
+
+    def _author(self, change: Change, path: str, ours: list[_Suspect]) -> Author:
+        checkout = self._checkout_of(change)
+        if checkout and not (within(checkout, self._root) or within(self._root, checkout)):
+            return Author.OTHER
+        theirs = [suspect for suspect in self._theirs if suspect.reaches(path)]
+        if checkout:  # Git lets no other worktree move the branch that is checked out in this one.
+            theirs = [suspect for suspect in theirs if within(suspect.activity.root, checkout)]
+        parts = os.fsdecode(change.name).split("/") if change.name else os.path.relpath(path, self._root).split("/")
+        if change.name.startswith(STASH):
+            parts = ["stash"]
+        ours_name_it = max(suspect.names(parts) for suspect in ours)
+        if change.name.startswith(_FLEETD_BRANCHES) and not checkout and not ours_name_it:
+            return Author.OTHER  # fleetd makes and tidies away these branches itself.
+        is_late = all(suspect.activity.is_late for suspect in ours)
+        if not theirs and not is_late:
+            return Author.RUN
+
+        # The time of a removal is not kept. Bringing a file back destroys nothing, so the doubt goes to the run.
+        latest = _time_of(change, self._since)
+        earliest = self._since if change.after is None else latest
+        if is_late and change.after is not None and not any(suspect.ran_between(latest, latest) for suspect in ours):
+            return Author.UNCERTAIN
+        if any(suspect.is_tool for suspect in ours):
+            return Author.RUN
+        if tools := [suspect for suspect in theirs if suspect.is_tool and suspect.ran_between(self._since, latest)]:
+            is_as_written = change.after is not None and any(tool.ran_between(latest, latest) for tool in tools)
+            return Author.OTHER if is_as_written else Author.UNCERTAIN
+        commands = [suspect for suspect in theirs if not suspect.is_tool and suspect.ran_between(earliest, latest)]
+        theirs_name_it = max((suspect.names(parts) for suspect in commands), default=-1)
+        if ours_name_it == theirs_name_it:
+            return Author.UNCERTAIN
+        return Author.RUN if ours_name_it > theirs_name_it else Author.OTHER
+
+    def _checkout_of(self, change: Change) -> str | None:
+        """The working tree that a change to HEAD, the index or a checked-out branch belongs to."""
+        if change.name and not change.name.startswith((b"refs/", STASH)):
+            return self._root
+        if not change.name.startswith(b"refs/heads/") or not os.path.isdir(change.path + b"/worktrees"):
+            return None
+        if change.path not in self._checkouts:
+            self._checkouts[change.path] = {}
+            with suppress(FleetError):
+                self._checkouts[change.path] = checkouts(Git(os.fsdecode(change.path)))
+        return self._checkouts[change.path].get(change.name)
+
+
+def _time_of(change: Change, since: int) -> int:
+    """When it last changed. For what is gone, when the nearest folder above it last gained or lost a name.
+
+    A file that has not changed since then has come with a folder that was moved, and so it has that folder's time.
+    """
+    file = b"refs/stash" if change.name.startswith(STASH) else change.name
+    file = b"index" if file.startswith(INDEX) else file
+    path = os.path.join(change.path, file) if file else change.path
+    is_gone = not os.path.lexists(path)
+    while path != b"/":
+        with suppress(OSError):
+            status = os.lstat(path)
+            if is_gone or status.st_ctime_ns >= since - _TICK:
+                return status.st_mtime_ns if is_gone else status.st_ctime_ns
+        path = os.path.dirname(path)
+    return since
+
+
+def net_change(series: list[Change]) -> Change | None:
+    """What the changes to one path or name, oldest first, come to. None if they cancel out.
+
+    Undo takes back only the run's last unbroken stretch of them, so what someone else did before that stays.
+    """
+    if len(series) == 1:
+        return series[0]
+    stretches = [_joined(list(group)) for _, group in groupby(series, lambda change: change.author is Author.OTHER)]
+    # Someone who switched branch and came back, or stashed and popped, has not interrupted the run's changes.
+    lasting = [change for change in stretches if change.author is not Author.OTHER or not _is_nothing(change)]
+    stretches = [_joined(list(group)) for _, group in groupby(lasting, lambda change: change.author is Author.OTHER)]
+    ours = [change for change in stretches if change.author is not Author.OTHER and not _is_nothing(change)]
+    if not ours:
+        others = [change for change in stretches if change.author is Author.OTHER]
+        return _joined(others) if others else None
+    changed_again = not same(ours[-1].after, series[-1].after)
+    return replace(ours[-1], changed_again=changed_again, earliest=[ours[0].before] * (len(ours) > 1))
+
+
+def _joined(changes: list[Change]) -> Change:
+    author = max(change.author for change in changes)
+    zone, is_damage = min(change.zone for change in changes), any(change.is_damage for change in changes)
+    return replace(changes[0], after=changes[-1].after, author=author, zone=zone, is_damage=is_damage)
+
+
+def _is_nothing(change: Change) -> bool:
+    return same(change.before, change.after)

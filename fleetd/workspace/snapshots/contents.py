@@ -1,0 +1,208 @@
+"""Keeping a file's content in the store, comparing a file with what was kept, and getting the content back."""
+
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+import time
+from contextlib import suppress
+
+from fleetd.workspace.atomic import fill, version
+from fleetd.workspace.confine import open_folder
+from fleetd.workspace.snapshots.records import Entry, Gap, State, Zone, file_in, same
+from fleetd.workspace.snapshots.store import SMALL_BYTES, Store, digest_of
+
+COPY_BYTES = 256 << 20
+"""A larger file is kept by a reflink or a hard link."""
+
+# What one scan may copy of each kind of file. The kinds are apart so that a folder of data cannot crowd out the source.
+SOURCE_BYTES = 2 << 30
+IGNORED_BYTES = 512 << 20
+SPARE_BYTES = 1 << 30  # A large copy leaves this much of the disk free, because the journal is on it too.
+# A file's times are coarse. One that changed this recently could change again without a trace in them.
+SETTLED_NANOSECONDS = 2_000_000_000
+_FICLONE = 0x40049409
+
+
+class Keeper:
+    """Turns the files of one scan into entries."""
+
+    def __init__(self, store: Store, *, is_first: bool = False) -> None:
+        self._store, self._is_first = store, is_first
+        self._settled = time.time_ns() - SETTLED_NANOSECONDS
+        self._copied: dict[tuple[Zone, bool], int] = {}
+
+    def keep(self, folder: int, name: bytes, status: os.stat_result, zone: Zone, old: State = None) -> State:
+        """`old` is what the last scan found under this name."""
+        known = file_in(old)
+        if stat.S_ISREG(status.st_mode):
+            may_copy = self._may_copy(status.st_size, zone)
+            if known and known.version == version(status) and not known.stamp:
+                return known if known.zone is zone else Entry(known.mode, known.digest, None, known.version, zone)
+            # Within a turn a file stays with the method that it was kept by, or it would seem to have changed.
+            if known and known.stamp == _stamp(status) and not self._is_first:
+                return Entry(status.st_mode, known.digest, known.stamp, (), zone)
+            was_read = bool(known and not known.stamp and not self._is_first and status.st_size <= COPY_BYTES)
+            return self._keep_file(folder, name, status, zone, may_copy or was_read, was_read)
+        if not stat.S_ISLNK(status.st_mode):
+            return Gap.SPECIAL
+        try:
+            target = os.readlink(name, dir_fd=folder)
+        except OSError:
+            return None
+        return Entry(status.st_mode, self._store.put(target), zone=zone)
+
+    def keep_path(self, path: bytes) -> State:
+        """Keep whatever is at a path. A folder's entry has no listing."""
+        with _Place(path) as place:
+            if place.status is None:
+                return None
+            if stat.S_ISDIR(place.status.st_mode):
+                return Entry(place.status.st_mode)
+            return self.keep(place.folder, place.name, place.status, Zone.SOURCE)
+
+    def _may_copy(self, size: int, zone: Zone) -> bool:
+        if size > COPY_BYTES:
+            return False
+        is_ignored = zone in (Zone.IGNORED, Zone.IN_IGNORED)
+        kind = (Zone.IGNORED if is_ignored else zone, size > SMALL_BYTES)
+        self._copied[kind] = self._copied.get(kind, 0) + size
+        return self._copied[kind] <= (IGNORED_BYTES if is_ignored else SOURCE_BYTES)
+
+    def _keep_file(
+        self, folder: int, name: bytes, status: os.stat_result, zone: Zone, may_copy: bool, was_read: bool
+    ) -> State:
+        try:
+            fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        except FileNotFoundError:
+            return None
+        except OSError:
+            return Entry(status.st_mode, self._hard_link(folder, name, status), _stamp(status), (), zone)
+        try:
+            status = os.fstat(fd)  # An editor may have replaced the file since.
+            if not stat.S_ISREG(status.st_mode):
+                return Gap.SPECIAL
+            link = b""
+            if status.st_size > SMALL_BYTES and may_copy:
+                may_copy = status.st_size <= shutil.disk_usage(self._store.folder).free - SPARE_BYTES
+            if not may_copy or (status.st_size > SMALL_BYTES and not was_read):
+                link = self._reflink(fd, status)
+                # Git never overwrites its files, so a hard link is as good as a copy of one.
+                if not link and (zone is Zone.GIT or not may_copy):
+                    link = self._hard_link(folder, name, status)
+            if link or not may_copy:
+                return Entry(status.st_mode, link, _stamp(status), (), zone)
+            with open(fd, "rb", closefd=False) as file:
+                digest = self._store.put(file.read(status.st_size))
+            return Entry(status.st_mode, digest, None, version(status) * (status.st_ctime_ns < self._settled), zone)
+        finally:
+            os.close(fd)
+
+    def _reflink(self, fd: int, status: os.stat_result) -> bytes:
+        """A copy that shares the original's blocks. It costs nothing, but only some file systems can make one."""
+        link = b"%d-%d-%d" % (status.st_dev, status.st_ino, status.st_ctime_ns)
+        if status.st_size <= SMALL_BYTES:
+            return b""
+        if not os.path.exists(path := self._store.link_path(link)):
+            try:
+                with tempfile.NamedTemporaryFile(dir=self._store.links) as clone, suppress(FileExistsError):
+                    fcntl.ioctl(clone, _FICLONE, fd)
+                    os.utime(clone.name, ns=(status.st_atime_ns, status.st_mtime_ns))
+                    os.link(clone.name, path)
+            except OSError:
+                return b""
+            self._store.unsynced.add(self._store.links)
+        return link
+
+    def _hard_link(self, folder: int, name: bytes, status: os.stat_result) -> bytes:
+        link = b"%d-%d" % (status.st_dev, status.st_ino)
+        try:
+            with suppress(FileExistsError):
+                os.link(name, self._store.link_path(link), src_dir_fd=folder, follow_symlinks=False)
+                self._store.unsynced.add(self._store.links)
+        except OSError:
+            return b""
+        return link
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def is_kept(store: Store, state: State) -> bool:
+    """Whether this state can be brought back. A hard link loses its content when the file is overwritten in place."""
+    if not isinstance(state, Entry) or not state.stamp:
+        return not isinstance(state, Gap)
+    with suppress(OSError):
+        return bool(state.digest) and _stamp(os.lstat(store.link_path(state.digest))) == state.stamp
+    return False
+
+
+def write_out(store: Store, entry: Entry, folder: int, name: str, replaces: str | None) -> None:
+    """Create `name` in a folder from a kept file. It gets the owner and attributes of the file that it replaces."""
+    if stat.S_ISLNK(entry.mode):
+        os.symlink(store.get(entry.digest), name, dir_fd=folder)
+    elif not entry.stamp:
+        fill(folder, name, store.get(entry.digest), entry.mode, replaces)
+    else:
+        kept, path = store.link_path(entry.digest), f"/proc/self/fd/{folder}/{name}"
+        if entry.digest.count(b"-") == 1:  # A hard link: this is the original file.
+            os.link(kept, path)
+        else:
+            with open(kept, "rb") as source, open(path, "xb") as clone:
+                fcntl.ioctl(clone, _FICLONE, source.fileno())
+            os.utime(path, ns=(time.time_ns(), entry.stamp[1]))
+        os.chmod(path, stat.S_IMODE(entry.mode))
+
+
+class Present:
+    """What is at a path now. Its content is read only if a comparison needs it."""
+
+    def __init__(self, path: bytes) -> None:
+        self._path = path
+        self._digest: bytes | None = None
+        with _Place(path) as place:
+            self.status = place.status
+
+    @property
+    def is_folder(self) -> bool:
+        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    def matches(self, state: State) -> bool:
+        if self.status is None or not isinstance(state, Entry):
+            return self.status is None and state is None
+        if self.is_folder or state.stamp or self.status.st_mode != state.mode:
+            return same(Entry(self.status.st_mode, stamp=_stamp(self.status) if state.stamp else None), state)
+        if self._digest is None:
+            self._digest = b""
+            with suppress(OSError), _Place(self._path) as place:
+                self._digest = digest_of(place.read())
+        return self._digest == state.digest
+
+
+class _Place:
+    """A name in an open folder. No symbolic link is followed on the way, so below one there is nothing."""
+
+    def __init__(self, path: bytes) -> None:
+        parent, self.name = os.path.split(path)
+        self.folder = -1
+        self.status: os.stat_result | None = None
+        with suppress(OSError):
+            self.folder = open_folder(os.fsdecode(parent))
+            self.status = os.lstat(self.name, dir_fd=self.folder)
+
+    def __enter__(self) -> "_Place":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.folder >= 0:
+            os.close(self.folder)
+
+    def read(self) -> bytes:
+        if self.status is None or self.status.st_size > COPY_BYTES:
+            raise OSError
+        if stat.S_ISLNK(self.status.st_mode):
+            return os.readlink(self.name, dir_fd=self.folder)
+        with open(os.open(self.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.folder), "rb") as file:
+            return file.read()

@@ -1,0 +1,232 @@
+"""Recording a turn: each scan adds the changes since the one before, and at the end they become a checkpoint."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct, ValidationError
+from msgspec.structs import replace
+
+from fleetd.fleet.records import Activity
+from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.confine import Workspace
+from fleetd.workspace.snapshots import format1
+from fleetd.workspace.snapshots.authors import Attribution, net_change
+from fleetd.workspace.snapshots.contents import Keeper
+from fleetd.workspace.snapshots.git_state import Values, reread, save_dropped_commits, tracked_in
+from fleetd.workspace.snapshots.records import (
+    STASH,
+    Author,
+    Change,
+    Checkpoint,
+    Entry,
+    Gap,
+    Head,
+    Recording,
+    State,
+    Step,
+    Zone,
+    file_in,
+    is_folder,
+)
+from fleetd.workspace.snapshots.restore_git import is_object
+from fleetd.workspace.snapshots.scan import Scan, differences
+from fleetd.workspace.snapshots.store import Store, opened
+from fleetd.workspace.snapshots.watching import Watches
+
+_MOST_GAPS = 100
+
+
+class Occasion(Struct):
+    """Why a scan is made. `file` is about to be written by a file tool, so it must be covered wherever it is."""
+
+    ours: list[Activity] = []
+    theirs: list[Activity] = []
+    file: str | None = None
+
+
+def observe(
+    folder: str, ws: Workspace, id: str | None, watches: Watches, occasion: Occasion
+) -> tuple[str, dict[str, int | None]]:
+    """Scan the workspace, to begin a recording or to add to one. Returns its new id, and the new watches."""
+    with opened(folder) as store:
+        recording = _load(store, id) if id else None
+        if recording is None:
+            recording = _begin(store, ws, watches)
+            if id:  # The turn began under format 1, which took all that changed in a turn for the run's.
+                _add_step(store, recording, format1.changes_since(store, id, recording))
+        else:
+            _continue(store, ws, recording, watches, occasion)
+        if occasion.file:
+            _pin(store, recording, os.fsencode(occasion.file))
+        for path, state in recording.pinned.items():
+            if not is_folder(state):
+                watches.add(os.fsdecode(path))
+        digest = store.save(recording)
+        store.commit(latest=[(recording.root, digest)])
+        return digest.hex(), watches.added
+
+
+def finish(folder: str, id: str) -> tuple[str, bool]:
+    """The id of a recording's checkpoint, and whether the run changed anything that is worth keeping it for."""
+    with opened(folder) as store:
+        recording = _load(store, id)
+        if recording is None:
+            raise wrong_state("This turn began before an upgrade, and its workspace cannot be read. Put it back.")
+        checkpoint = Checkpoint(recording.root, _net_changes(store, recording), recording.heads, recording.gaps)
+        if not any(map(_is_worth_a_checkpoint, checkpoint.changes)):
+            checkpoint.changes = []
+        return save(store, checkpoint), bool(checkpoint.changes)
+
+
+def save(store: Store, checkpoint: Checkpoint) -> str:
+    digest = store.save(checkpoint)
+    store.commit(needed_links=[entry.digest for entry in files_of(checkpoint.changes) if entry.stamp])
+    return digest.hex()
+
+
+def files_of(changes: Iterable[Change]) -> list[Entry]:
+    """Every version of a file that these changes refer to."""
+    states = (state for c in changes if not c.name for state in (c.before, c.after, *c.earliest))
+    return [entry for entry in map(file_in, states) if entry]
+
+
+def steps_of(store: Store, recording: Recording) -> dict[bytes, Step]:
+    """By digest, the newest first."""
+    steps, digest = {}, recording.last_step
+    while digest:
+        steps[digest] = store.load(digest, Step)
+        digest = steps[digest].previous
+    return steps
+
+
+def _load(store: Store, id: str) -> Recording | None:
+    """None if it is a snapshot of format 1."""
+    try:
+        return store.load(bytes.fromhex(id), Recording)
+    except ValidationError:
+        return None
+
+
+def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
+    root = os.fsencode(ws.root)
+    latest = store.latest().get(root)
+    earlier = store.load(latest, Recording) if latest else Recording(root)
+    recording = Recording(root)
+    scan = Scan(store, ws, watches, is_first=True)
+    recording.tops = scan.run(earlier.tops)
+    recording.gaps = {gap: sorted(paths, key=len)[:_MOST_GAPS] for gap, paths in scan.gaps.items()}
+    for folder, known in earlier.repositories.items():
+        was, now = (_state_at(store, tops, known.common) for tops in (earlier.tops, recording.tops))
+        has_stash = any(name.startswith(STASH) for name in store.load(known.refs, Values))  # Their places start afresh.
+        if was == now and os.fsdecode(folder) in scan.git_folders and not has_stash:
+            recording.repositories[folder] = known
+    _read_repositories(store, recording, scan, [])
+    return recording
+
+
+def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watches, occasion: Occasion) -> None:
+    attribution = Attribution(ws.root, occasion.ours, occasion.theirs)
+    scan = Scan(store, ws, watches, is_first=False)
+    old, recording.tops = recording.tops, scan.run(recording.tops)
+    changes = [change for top in old for change in differences(store, top, old[top], recording.tops[top])]
+    for path, was in list(recording.pinned.items()):
+        if isinstance(_state_at(store, old, path), Gap):
+            recording.pinned[path] = scan.keeper.keep_path(path)
+            changes += differences(store, path, was, recording.pinned[path])
+        else:
+            del recording.pinned[path]
+    commits = {folder: repository.commit for folder, repository in recording.repositories.items()}
+    changes += _read_repositories(store, recording, scan, changes)
+    for change in changes:
+        attribution.sign(change)
+    ours = [change for change in changes if change.author is not Author.OTHER]
+    if ours:
+        for folder, repository in recording.repositories.items():
+            left, found = recording.heads.get(folder), commits.get(folder, b"")
+            first = left.first_commit if left else found
+            others = left.others_commit if left and left.commit == found else found
+            recording.heads[folder] = Head(repository.head, repository.commit, first, others)
+    _add_step(store, recording, [*changes, *save_dropped_commits(store, ours)])
+
+
+def _add_step(store: Store, recording: Recording, changes: list[Change]) -> None:
+    if changes:
+        recording.last_step = store.save(Step(recording.last_step, changes))
+
+
+def _read_repositories(store: Store, recording: Recording, scan: Scan, changes: list[Change]) -> list[Change]:
+    """Ask git about each repository that is new or whose files have changed, and tell those changes their folder."""
+    known = recording.repositories
+    folders = {*known, *map(os.fsencode, scan.git_folders)}
+    all_folders = folders | {repository.common for repository in known.values()}
+    touched: dict[bytes, set[bytes]] = defaultdict(set)
+    for change in changes:
+        if change.zone is Zone.GIT:
+            folder = change.path
+            while folder not in all_folders and not folder.endswith(b"/.git") and folder != b"/":
+                folder = os.path.dirname(folder)
+            change.git_folder = folder
+            if not is_object(change):
+                touched[folder].add(change.path.removeprefix(folder))
+    found: dict[tuple[bytes, bytes], Change] = {}  # Worktrees share their refs, which must be counted once.
+    damaged: set[bytes] = set()
+    for folder in sorted(folders):
+        old = known.get(folder)
+        names = touched[folder] | touched[old.common] if old else set()
+        if old is None or names:
+            index = file_in(_state_at(store, recording.tops, folder + b"/index"))
+            if reading := reread(store, folder, old, index, refs_too=names != {b"/index"}):
+                known[folder] = reading[0]
+                found.update(((change.path, change.name), change) for change in reading[1])
+            elif old:  # It keeps its last reading.
+                damaged |= {folder, old.common}
+    for change in changes:
+        change.is_damage = change.git_folder in damaged or (is_object(change) and change.after is None)
+    return list(found.values())
+
+
+def _state_at(store: Store, tops: dict[bytes, State], path: bytes) -> State:
+    top = max((top for top in tops if (path + b"/").startswith(top.rstrip(b"/") + b"/")), key=len, default=None)
+    state = tops[top] if top else None
+    for name in filter(None, path[len(top or path) :].split(b"/")):
+        if isinstance(state, Entry):
+            state = store.listing(state).get(name) if is_folder(state) else None
+    return state
+
+
+def _pin(store: Store, recording: Recording, path: bytes) -> None:
+    """Cover a file in a folder that is not scanned, and the folders on the way, so that undo removes new ones."""
+    keeper = Keeper(store)
+    while path not in recording.pinned and isinstance(_state_at(store, recording.tops, path), Gap):
+        recording.pinned[path] = keeper.keep_path(path)
+        path = os.path.dirname(path)
+
+
+def _net_changes(store: Store, recording: Recording) -> list[Change]:
+    series: dict[tuple[bytes, bytes], list[Change]] = defaultdict(list)
+    for step in reversed(steps_of(store, recording).values()):
+        for change in step.changes:
+            series[change.path, change.name].append(change)
+    changes = [net for key in sorted(series) if (net := net_change(series[key]))]
+    changes = [c for c in changes if c.author is not Author.OTHER or _is_worth_naming(c)]
+    if any(change.zone in (Zone.IGNORED, Zone.IN_IGNORED) for change in changes):
+        tracked = tracked_in(os.fsdecode(recording.root))
+        changes = [replace(c, zone=Zone.SOURCE) if c.path in tracked else c for c in changes]
+    return changes
+
+
+def _is_worth_naming(change: Change) -> bool:
+    """What others did is kept only to be named. Their build outputs and git's own files would be noise."""
+    return (change.zone is Zone.SOURCE and change.is_file) or change.name.startswith((b"refs/heads/", b"refs/tags/"))
+
+
+def _is_worth_a_checkpoint(change: Change) -> bool:
+    """A turn that only ran the tests must not hide the last turn that did change something from `undo`."""
+    if change.author is Author.OTHER or change.is_output:
+        return False
+    if change.before is Gap.REGENERABLE:
+        return not change.path.endswith(b"_cache")
+    if change.zone is Zone.GIT:
+        return bool(change.name) or change.is_damage
+    return change.is_file or change.before is not None

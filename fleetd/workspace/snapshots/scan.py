@@ -1,0 +1,188 @@
+"""Reading a workspace into a tree of listings, and finding the differences between two such trees."""
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.atomic import STAGED_PREFIX
+from fleetd.workspace.confine import Workspace, hidden_within, open_folder
+from fleetd.workspace.gitconfig import small_text
+from fleetd.workspace.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, project_top
+from fleetd.workspace.ignore import Rules, rules_of_repository
+from fleetd.workspace.names import within
+from fleetd.workspace.snapshots.contents import Keeper
+from fleetd.workspace.snapshots.git_state import tracked_in
+from fleetd.workspace.snapshots.records import Change, Entry, Gap, Listing, State, Zone, is_folder, same
+from fleetd.workspace.snapshots.store import Store
+from fleetd.workspace.snapshots.watching import Watches
+from fleetd.workspace.walk import rules_above
+
+MOST_FILES = 500_000  # For each of source, ignored files and git's own.
+MOST_DEPTH = 200
+_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55"
+# The rest of a shared git folder belongs to the main checkout, and a worktree's commands cannot change it.
+_SHARED_BY_WORKTREES = {"objects", "refs", "packed-refs", "reftable", "logs", "lfs", "shallow", "worktrees"}
+
+
+class Scan:
+    """One pass over the folders that may have changed. The others keep the listing that they had.
+
+    `is_first` says that a turn begins, so what to leave out is decided afresh. Later in the turn a folder stays as it
+    was, covered or not, and so a command cannot put a folder beyond undo by making it look like a cache.
+    """
+
+    def __init__(self, store: Store, ws: Workspace, watches: Watches, *, is_first: bool) -> None:
+        self.keeper = Keeper(store, is_first=is_first)
+        self.git_folders: set[str] = set()
+        self.gaps: dict[Gap, list[bytes]] = defaultdict(list)
+        self._store, self._ws, self._watches, self._is_first = store, ws, watches, is_first
+        self._hidden = set(hidden_within(ws))
+        self._counts: dict[Zone, int] = defaultdict(int)
+        self._shared: str | None = None
+
+    def run(self, old: dict[bytes, State]) -> dict[bytes, State]:
+        """The new entries of the workspace, and of its git folder if that lies outside."""
+        root = self._ws.root
+        tops = {root: Zone.SOURCE} | dict.fromkeys(() if self._is_first else map(os.fsdecode, old), Zone.GIT)
+        if top := project_top(root):
+            own, common = git_folders(top)
+            self._shared = common if own != common else None
+            if self._is_first and not within(common, root) and belongs(top, own, common):
+                tops[common] = Zone.GIT
+        try:
+            os.close(open_folder(root))
+        except OSError:
+            raise wrong_state(f"{root} is gone or cannot be read. Put the folder back, and try again.") from None
+        found = {}
+        for path, zone in (tops | {root: Zone.SOURCE}).items():
+            rules = rules_above(self._ws, root) if path == root else Rules()
+            found[os.fsencode(path)] = self._folder(path, old.get(os.fsencode(path)), zone, rules, 0)
+        return found
+
+    def _folder(self, path: str, old: State, zone: Zone, rules: Rules, depth: int) -> State:
+        known = old if isinstance(old, Entry) and is_folder(old) else None
+        try:
+            status = os.lstat(path)
+        except OSError:
+            return None
+        unchanged = Entry(status.st_mode, known.digest if known else b"", None, (status.st_ino,), zone)
+        was_replaced = known is None or known.version != unchanged.version
+        if not was_replaced and not self._watches.may_have_changed(path):
+            return unchanged
+        if (known is None or self._is_first) and (depth > MOST_DEPTH or self._counts[zone] > MOST_FILES):
+            return self._gap(path, Gap.OVER_BUDGET)
+        self._watches.add(path)  # Before it is read, so that no change falls between the two.
+        try:
+            fd = open_folder(path)
+        except OSError:
+            return unchanged if known else self._gap(path, Gap.UNREADABLE)
+        try:
+            listing = self._store.listing(known) if known else {}
+            if was_replaced:  # Its subfolders are not the ones that are watched either.
+                listing = {name: replace(e, version=()) if isinstance(e, Entry) else e for name, e in listing.items()}
+            return replace(unchanged, digest=self._store.save(self._listing(path, fd, listing, zone, rules, depth)))
+        finally:
+            os.close(fd)
+
+    def _listing(self, path: str, fd: int, old: Listing, zone: Zone, rules: Rules, depth: int) -> Listing:
+        names, base = set(os.listdir(fd)), path.rstrip("/") + "/"
+        if zone is Zone.GIT:
+            names = self._names_in_git(path, names)
+        elif ".git" in names:
+            rules, zone = rules_of_repository(path), Zone.SOURCE
+        if zone is Zone.SOURCE and ".gitignore" in names:
+            rules = rules.adding(path, small_text(".gitignore", fd))
+        usual: Zone = Zone.IN_IGNORED if zone is Zone.IGNORED else zone
+        self._counts[usual] += len(names)
+        listing: Listing = {}
+        for name in sorted(names):
+            if name.startswith(STAGED_PREFIX) or base + name in self._hidden:
+                continue
+            key = os.fsencode(name)
+            try:
+                status = os.lstat(key, dir_fd=fd)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                listing[key] = old.get(key, Gap.UNREADABLE)
+                continue
+            holds_more, was, own_zone = stat.S_ISDIR(status.st_mode), old.get(key), usual
+            if name == ".git":
+                own_zone = Zone.GIT
+            elif zone is Zone.SOURCE and rules.ignore(base, name, holds_more):
+                own_zone = Zone.IGNORED
+            if not holds_more:
+                state = self.keeper.keep(fd, key, status, own_zone, was)
+            elif gap := self._reason_to_skip(base + name, was, own_zone):
+                state = self._gap(base + name, gap)
+            else:
+                state = self._folder(base + name, was, own_zone, rules, depth + 1)
+            if state is not None:
+                listing[key] = state
+        return listing
+
+    def _names_in_git(self, path: str, names: set[str]) -> set[str]:
+        """Leaves out what belongs to working trees elsewhere, and notes each git folder of one that is here."""
+        root = self._ws.root
+        if path == self._shared:
+            return names & _SHARED_BY_WORKTREES
+        if "HEAD" in names and not names.isdisjoint(("objects", "commondir")):
+            self.git_folders.add(path)
+        elif path.endswith("/worktrees") and os.path.isdir(f"{path}/../objects"):
+            checkouts = {name: checkout_of(f"{path}/{name}") for name in names}
+            return {name for name, tree in checkouts.items() if within(root, tree) or _is_in_sight(tree, root, path)}
+        return names
+
+    def _reason_to_skip(self, path: str, old: State, zone: Zone) -> Gap | None:
+        if zone is Zone.GIT or (is_folder(old) and not self._is_first):
+            return None
+        if (old is Gap.REGENERABLE or old is Gap.OVER_BUDGET) and not self._is_first:
+            return old
+        return Gap.REGENERABLE if _is_regenerable(path, zone) else None
+
+    def _gap(self, path: str, gap: Gap) -> Gap:
+        if not path.endswith("/__pycache__"):
+            self.gaps[gap].append(os.fsencode(path))
+        return gap
+
+
+def _is_in_sight(checkout: str, root: str, worktrees: str) -> bool:
+    """A worktree that git is still making names no checkout yet, and then seems to be in git's own folder."""
+    return within(checkout, root) and not within(checkout, worktrees)
+
+
+def _is_regenerable(path: str, zone: Zone) -> bool:
+    """Whether a tool makes this folder again, and git is told to ignore it."""
+    name = os.path.basename(path)
+    if name == "__pycache__":
+        return True
+    if zone is Zone.SOURCE and "*" not in small_text(f"{path}/.gitignore").split("\n"):
+        return False
+    is_cache = small_text(f"{path}/CACHEDIR.TAG").startswith(_CACHE_TAG)
+    return (is_cache or name in REGENERABLE or os.path.exists(f"{path}/pyvenv.cfg")) and not tracked_in(path)
+
+
+def differences(store: Store, path: bytes, old: State, new: State) -> Iterator[Change]:
+    """Parents come before what they hold. Of a folder that is not covered, only its removal is a difference."""
+    if isinstance(old, Gap) or isinstance(new, Gap):
+        if new is None and old is not Gap.SPECIAL and not path.endswith(b"/__pycache__"):
+            yield Change(path, old, None)
+        if isinstance(old, Gap) and (old is not Gap.SPECIAL or isinstance(new, Gap)):
+            return
+        old, new = None if isinstance(old, Gap) else old, None if isinstance(new, Gap) else new
+    if not same(old, new) and (either := new or old):
+        yield Change(path, _without_listing(old), _without_listing(new), zone=either.zone)
+    before, after = (folder if folder and is_folder(folder) else Entry(0) for folder in (old, new))
+    if before.digest != after.digest:
+        was, now = store.listing(before), store.listing(after)
+        for name in sorted(was.keys() | now.keys()):
+            if was.get(name) != now.get(name):
+                yield from differences(store, b"%s/%s" % (path.rstrip(b"/"), name), was.get(name), now.get(name))
+
+
+def _without_listing(entry: Entry | None) -> Entry | None:
+    return Entry(entry.mode) if entry and is_folder(entry) else entry
