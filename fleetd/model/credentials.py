@@ -98,9 +98,13 @@ class Credentials:
             return Endpoint(url, first, trusted=True)
         return Endpoint(url, others[0], trusted=False) if others else Endpoint(url, None, trusted=False, withheld=first)
 
-    def scrub(self, text: str) -> str:
+    def secrets(self) -> frozenset[str]:
+        """Every key that has been seen."""
         self.keys()  # a key that was stored a moment ago is a secret already
-        for secret in self._secrets:
+        return self._secrets
+
+    def scrub(self, text: str) -> str:
+        for secret in self.secrets():
             text = text.replace(secret, "[API key]")
         return text
 
