@@ -63,14 +63,15 @@ def _workspace(request: Request) -> Workspace:
 
 async def read(request: Request, params: Read) -> ToolResult:
     workspace = _workspace(request)
-    arguments = (workspace, params.file_path, params.offset, params.limit)
+    arguments = (workspace, params.file_path, params.offset, params.limit, request.session.secrets.now)
     # The loop waits for the journal's disk at every step anyway.
     if is_quick(os.path.join(workspace.root, params.file_path), request.runtime.journal.device):
         found = reading.read(*arguments)
     else:
         found = await asyncio.to_thread(reading.read, *arguments)
     image = (found.image.media_type, found.image.data) if found.image else None
-    return ToolResult(found.text, image=image, saw=(found.path, found.stamp))
+    await request.session.secrets.note(found.path)
+    return ToolResult(found.text, image=image, saw=(found.path, found.stamp), masked=True)
 
 
 async def _search(request: Request, function: Callable[..., str], *args: Any) -> str:
@@ -84,19 +85,23 @@ async def glob(request: Request, params: Glob) -> str:
     return await _search(request, search.glob, params.pattern, params.path)
 
 
-async def grep(request: Request, params: Grep) -> str:
+async def grep(request: Request, params: Grep) -> ToolResult:
     options = (params.path, params.glob, params.ignore_case, params.context, params.files_only)
-    return await _search(request, search.grep, params.pattern, *options)
+    found = await _search(request, search.grep, params.pattern, *options, request.session.secrets.now)
+    return ToolResult(found, masked=True)
 
 
 async def _change(request: Request, function: Callable[..., files.Written], path: str, *args: Any) -> ToolResult:
     workspace, session = _workspace(request), request.session
-    call = await begin_effects(request, writes=True, file=await asyncio.to_thread(locate_writable, workspace, path))
-    written = await despite_cancellation(asyncio.to_thread(function, workspace, path, *args, session.conversation.seen))
+    real = await asyncio.to_thread(locate_writable, workspace, path)
+    await session.secrets.note(real)
+    call = await begin_effects(request, writes=True, file=real)
+    known = (session.conversation.seen, session.secrets.now)
+    written = await despite_cancellation(asyncio.to_thread(function, workspace, path, *args, *known))
     event = FileChangedEvent(agent=session.agent.id, tree=session.tree.id, path=written.path, call=call.id)
-    if len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
-        scrub = request.runtime.credentials.scrub
-        event.old_text, event.new_text = written.old_text and scrub(written.old_text), scrub(written.new_text)
+    # An editor may write these texts to the file, so they are left out sooner than sent with placeholders.
+    if not written.has_secrets and len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
+        event.old_text, event.new_text = written.old_text, written.new_text
     request.runtime.events.emit(session.agent, event)
     return ToolResult(written.summary, saw=(written.path, written.stamp))
 

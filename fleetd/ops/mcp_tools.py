@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from typing import Any
 
+import msgspec
 import structlog
 
 from fleetd.fleet.gates import Gate
@@ -13,7 +14,9 @@ from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
+from fleetd.protocol.sizes import TOOL_RESULT_CHARS
 from fleetd.runtime.core import Runtime
+from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.session import ToolResult
 from fleetd.runtime.supervisor import Supervisor
 from fleetd.workspace.validating import tool_schema_problems
@@ -26,11 +29,12 @@ async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
     record, problems = tree.record, []
     if not record.grants.mcp_servers:
         return []
+    secrets = await AgentSecrets(supervisor.runtime, tree, tree.trunk).refresh()
 
     async def tools_of(name: str) -> list[McpToolRecord]:
         try:
             server = _server(supervisor.runtime, tree, name)
-            tools = await supervisor.workplaces.servers(tree).tools(name, server, tree.trunk.cwd)
+            tools = await supervisor.workplaces.servers(tree).tools(name, server, tree.trunk.cwd, secrets)
             schemas = [tool.input_schema for tool in tools]
             flaws = await supervisor.runtime.pool.call(tool_schema_problems, schemas, timeout=None)
         except FleetError as error:
@@ -41,7 +45,9 @@ async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
         usable = []
         for t, flaw in zip(tools, flaws, strict=True):
             if flaw is None:
-                usable.append(McpToolRecord(t.name, name, t.remote, t.description, t.input_schema, t.read_only))
+                usable.append(
+                    McpToolRecord(t.name, name, t.remote, secrets.mask(t.description), t.input_schema, t.read_only)
+                )
             else:
                 log.warning("an MCP tool was left out", tool=t.name, why=flaw)
                 problems.append(f"The tool {t.name} is missing; say so if the task needs it: {flaw}")
@@ -72,7 +78,12 @@ def operation(tool: McpToolRecord) -> Operation:
 async def _call(tool: McpToolRecord, request: Request, arguments: dict[str, Any]) -> ToolResult:
     tree, agent = request.me()
     server = _server(request.runtime, tree, tool.server)
+    secrets = request.session.secrets
+    secrets.now.refuse_placeholders(msgspec.json.encode(arguments).decode())
     await begin_effects(request, writes=not tool.read_only)
     servers = request.supervisor.workplaces.servers(tree)
-    result = await servers.call(tool.server, server, agent.cwd, tool.remote, arguments)
-    return ToolResult(result.text, is_error=result.is_error)
+    result = await servers.call(tool.server, server, agent.cwd, tool.remote, arguments, secrets.now)
+    too_long = len(result.text) > TOOL_RESULT_CHARS
+    note = f"\n[cut: the result has {len(result.text):,} characters; ask for less]" if too_long else ""
+    text = (await secrets.refresh(scan=True)).mask(result.text, 0, TOOL_RESULT_CHARS - len(note))
+    return ToolResult(text + note, is_error=result.is_error, masked=True)

@@ -1,5 +1,6 @@
 """`bash`, and the approval that a command needs to reach past the sandbox."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -15,7 +16,9 @@ from fleetd.runtime.session import ToolResult
 from fleetd.workspace import shell
 from fleetd.workspace.bubblewrap import sandbox_problem
 from fleetd.workspace.command import Command
+from fleetd.workspace.masking import Secrets
 from fleetd.workspace.rules import allows
+from fleetd.workspace.secret_values import in_printed_env_file
 
 
 class Bash(Params, kw_only=True):
@@ -29,12 +32,20 @@ class Bash(Params, kw_only=True):
 async def bash(request: Request, params: Bash) -> ToolResult:
     runtime, session = request.runtime, request.session
     agent, reason, note = session.agent, params.reason or "No reason was given.", None
+    session.secrets.now.refuse_placeholders(params.command)
     if not params.unsandboxed and (problem := await sandbox_problem()):
         params.unsandboxed, reason = True, f"There is no working sandbox, so every command asks. {problem}"
     if params.unsandboxed or params.network:
         note = await _approved(
             request, params.command, Need.UNSANDBOXED if params.unsandboxed else Need.NETWORK, reason
         )
+        await session.secrets.refresh()  # The owner may have taken hours to answer.
+
+    async def secrets_in(output: str) -> Secrets:
+        # The command may have shown a .env file that no scan finds: one that it has removed again, or one in a commit.
+        printed = in_printed_env_file(output) if re.search(r"\.env(?:rc)?\b", params.command) else []
+        return await session.secrets.refresh(scan=True, printed=printed)
+
     writable = agent.access is Access.WRITE
     sandboxed = not params.unsandboxed
     await begin_effects(request, writes=writable or not sandboxed, command=params.command, sandboxed=sandboxed)
@@ -53,6 +64,7 @@ async def bash(request: Request, params: Bash) -> ToolResult:
         config=runtime.places.config,
         owns_worktree=agent.cwd == agent.root and any(kin.worktree for kin in session.tree.ancestry(agent)),
         turn=request.supervisor.workplaces.turn(session.tree),
+        secrets=secrets_in,
     )
     runtime.doors.open(request.caller, command.socket)
     try:
@@ -60,7 +72,7 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     finally:
         runtime.doors.close(command.socket)
     said = f"[The owner allowed this, and said: {note}]\n" if note else ""
-    return ToolResult(said + finished.text, is_error=finished.failed)
+    return ToolResult(said + finished.text, is_error=finished.failed, masked=True)
 
 
 async def _approved(request: Request, command: str, need: Need, reason: str) -> str | None:

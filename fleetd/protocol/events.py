@@ -68,8 +68,9 @@ class ToolResultEvent(Event, tag="tool_result"):
 class FileChangedEvent(Event, tag="file_changed"):
     """A file changed, and `path` is absolute.
 
-    From `write` and `edit` it comes at once, with the `call` and, if they are small, both texts (`old_text` is null
-    for a new file). What commands or an undo changed comes when the turn or the undo is over, with the path alone.
+    From `write` and `edit` it comes at once, with the `call` and, if they are small and hold no secret, both texts
+    (`old_text` is null for a new file). What commands or an undo changed comes when the turn or the undo is over, with
+    the path alone.
     """
 
     path: str

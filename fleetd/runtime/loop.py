@@ -22,6 +22,7 @@ async def run_agent(session: Session, toolbox: Toolbox, attempts: Attempts) -> N
     """It runs while the agent is busy. Every fact that it goes on from is stored, so it can start anywhere."""
     runtime, tree, agent = session.runtime, session.tree, session.agent
     await _open(session, toolbox)
+    await session.secrets.refresh()
     step = Step(session, attempts)
     while agent.busy and agent.id not in tree.stopping and not runtime.closing.is_set():
         await session.slot()
@@ -60,6 +61,7 @@ async def _run_call(session: Session, toolbox: Toolbox, call: Call) -> None:
     runtime.events.emit(agent, event)
     runtime.syncer.later()
     try:
+        await session.secrets.refresh()
         has_room = session.conversation.results_bound < sizes.STEP_RESULT_BYTES
         result = await toolbox.run(session, call) if has_room else ToolResult(briefing.NO_ROOM, is_error=True)
     finally:
@@ -74,7 +76,7 @@ async def _run_call(session: Session, toolbox: Toolbox, call: Call) -> None:
 
 def _record(session: Session, call: Call, result: ToolResult) -> None:
     agent = session.agent
-    text = clip(session.runtime.credentials.scrub(result.text), sizes.TOOL_RESULT_CHARS)
+    text = clip(result.text if result.masked else session.secrets.now.mask(result.text), sizes.TOOL_RESULT_CHARS)
     entry = result_entry(call.id, text, is_error=result.is_error, image=result.image)
     entry.saw = result.saw
     session.append(entry)

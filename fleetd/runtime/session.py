@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetd.fleet import mail, states
 from fleetd.fleet.gates import caller_for
@@ -16,16 +17,21 @@ from fleetd.model.entries import Call, Entry, mail_entry, notice
 from fleetd.protocol.agents import WaitingFor
 from fleetd.runtime import briefing
 from fleetd.runtime.core import Runtime
+from fleetd.runtime.secrets import AgentSecrets
 from fleetd.workspace.instructions import load_instructions
 
 
 class ToolResult(Struct):
-    """`image` is a media type and base64 data. `saw` is a file and its stamp."""
+    """`image` is a media type and base64 data. `saw` is a file and its stamp.
+
+    A tool that cuts its text masks the secrets first, and sets `masked`. The loop masks every other result.
+    """
 
     text: str
     is_error: bool = False
     image: tuple[str, str] | None = None
     saw: tuple[str, str] | None = None
+    masked: bool = False
 
 
 class Toolbox(Protocol):
@@ -45,6 +51,7 @@ class Session:
     def __init__(self, runtime: Runtime, tree: Tree, agent: AgentRecord) -> None:
         self.runtime, self.tree, self.agent = runtime, tree, agent
         self.caller = caller_for(tree, agent)
+        self.secrets = AgentSecrets(runtime, tree, agent)
         self.in_flight = False  # stopping now would waste money or cut a command short
         self._on_hold = 0.0
         self._holds = 0
@@ -59,14 +66,16 @@ class Session:
 
     def take_mail(self) -> None:
         for item in mail.take(self.tree, self.agent):
-            self.append(mail_entry(item, keep=mail.instructs(self.agent, item)))
+            masked = replace(item, text=self.secrets.now.mask_known(item.text))
+            self.append(mail_entry(masked, keep=mail.instructs(self.agent, item)))
 
     async def brief(self) -> None:
         """Tell a new conversation whose it is. A fork has the workspace's instructions from its parent."""
         runtime, inherits = self.runtime, self.conversation.inherits
-        text = None if inherits else await asyncio.to_thread(load_instructions, runtime.workspace(self.agent.cwd))
-        if text:
-            self.append(notice(briefing.INSTRUCTIONS.format(text=runtime.credentials.scrub(text))))
+        if not inherits:
+            workspace, secrets = runtime.workspace(self.agent.cwd), self.secrets.now
+            if text := await asyncio.to_thread(load_instructions, workspace, secrets):
+                self.append(notice(briefing.INSTRUCTIONS.format(text=text)))
         self.append(notice(briefing.introduction(self.tree, self.agent, runtime.clock.today(), inherits=inherits)))
         self.agent.briefed = True
         self.commit()

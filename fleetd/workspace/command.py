@@ -1,10 +1,12 @@
 """A shell command with all that is needed to run it, and its result."""
 
 import os
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
 from fleetd.workspace.confine import Workspace
+from fleetd.workspace.masking import Secrets
 
 
 class Command(Struct, kw_only=True):
@@ -29,6 +31,8 @@ class Command(Struct, kw_only=True):
     config: str
     owns_worktree: bool = False
     turn: str | None = None
+    # Given the output of the ended command, it returns what to mask there.
+    secrets: Callable[[str], Awaitable[Secrets]] | None = None
 
     def place(self, variable: str, default: str) -> str:
         """The folder that a variable names, else `default`, which may be relative to the home folder."""

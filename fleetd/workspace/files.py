@@ -3,6 +3,7 @@
 import os
 import stat
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
@@ -13,7 +14,8 @@ from fleetd.protocol.figures import plural
 from fleetd.workspace import line_ends
 from fleetd.workspace.atomic import fill, staging, version
 from fleetd.workspace.confine import Workspace, locate_writable, open_folder, refusal, reopen
-from fleetd.workspace.encoding import BOM, UTF_8, Decoded, Replacement, decode
+from fleetd.workspace.encoding import BOM, UTF_8, Decoded, Replacement, decode, spliced
+from fleetd.workspace.masking import NO_SECRETS, FileSecrets, Secrets
 from fleetd.workspace.names import printable
 from fleetd.workspace.reading import WHOLE_BYTES, contents, stamp_of
 
@@ -21,68 +23,93 @@ _LOCKS = [threading.Lock() for _ in range(64)]
 
 
 class Written(Struct, frozen=True):
-    """`old_text` is None for a new file. `summary` is for the model."""
+    """`old_text` is None for a new file. `summary` is for the model. The texts are not masked."""
 
     path: str
     stamp: str
     old_text: str | None
     new_text: str
     summary: str
+    has_secrets: bool
 
 
-def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str]) -> Written:
+def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str], secrets: Secrets = NO_SECRETS) -> Written:
     """Create a file, or replace one that this agent has seen as it is now. `seen` maps real paths to stamps."""
     _check_text(content)
     if path.endswith("/"):
         raise invalid(f"{printable(path)} names a folder. Name a file: its folders are made as needed.")
 
-    def rewrite(old: str | None, was_seen: bool) -> tuple[list[Replacement], str]:
+    def rewrite(old: str | None, was_seen: bool, held: FileSecrets) -> tuple[list[Replacement], str]:
         lines = plural(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
         if old is None:
-            return [(0, 0, content)], f"Created {path} ({lines})."
+            return [(0, 0, held.restore(content))], f"Created {path} ({lines})."
         if not was_seen:
             raise wrong_state(f"{path} exists, and you have not read it. Read it first, so that nothing is lost.")
         bom = BOM if old.startswith(BOM) else ""
-        return [(0, len(old), bom + line_ends.ending_like(old, content.removeprefix(bom)))], f"Wrote {path} ({lines})."
+        new = bom + line_ends.ending_like(old, held.restore(content).removeprefix(bom))
+        return [(0, len(old), new)], f"Wrote {path} ({lines})."
 
-    return _change(ws, path, seen, rewrite, create=True)
+    return _change(ws, path, seen, secrets, rewrite, create=True)
 
 
-def edit(ws: Workspace, path: str, old: str, new: str, replace_all: bool, seen: Mapping[str, str]) -> Written:
+def edit(
+    ws: Workspace,
+    path: str,
+    old: str,
+    new: str,
+    replace_all: bool,
+    seen: Mapping[str, str],
+    secrets: Secrets = NO_SECRETS,
+) -> Written:
     """Replace text that occurs once, or everywhere. The match shows that the agent knows the file, read or not."""
     _check_text(old + new)
-    wanted = line_ends.plain(old).removeprefix(BOM)
-    if not wanted:
+    if not old.removeprefix(BOM):
         raise invalid("old_string is empty. Give the text to replace, or use write for a whole file.")
     if old == new:
         raise invalid("old_string and new_string are the same, so nothing would change. Give the new text.")
 
-    def rewrite(text: str | None, _was_seen: bool) -> tuple[list[Replacement], str]:
+    def rewrite(text: str | None, _was_seen: bool, held: FileSecrets) -> tuple[list[Replacement], str]:
         if text is None:
             raise invalid(f"{path} does not exist. Use write to create it.")
-        flat = line_ends.plain(text)
-        first, count = flat.find(wanted), flat.count(wanted)
-        if not count:
-            raise _not_found(path, flat, wanted)
-        line = flat.count("\n", 0, first) + 1
-        if not replace_all and flat.find(wanted, first + 1) >= 0:
+        wanted = line_ends.plain(held.restore(old)).removeprefix(BOM)
+        put = held.restore(new.removeprefix(BOM) if old.startswith(BOM) else new)
+        flat, by_placeholder = line_ends.plain(text), held.restore(old) != old
+        _check_size(len(text) + flat.count(wanted) * (len(put) - len(wanted)) * replace_all)
+        places = list(line_ends.replacements(text, wanted, put))
+        if held.places:
+            places = [place for place in places if _is_shown(place, held.places, by_placeholder)]
+        if not places:
+            raise _not_found(path, line_ends.plain(spliced(text, held.places)), old)
+        count, line = len(places), text.count("\n", 0, places[0][0]) + 1
+        overlaps = flat.count(wanted) == 1 and flat.find(wanted) != flat.rfind(wanted)
+        if not replace_all and (count > 1 or overlaps):
             raise invalid(
                 f"old_string occurs {max(count, 2):,} times in {path}, first on line {line}. "
                 "Add the lines around it to single one out, or set replace_all."
             )
-        _check_size(len(text) + count * (len(new) - len(wanted)))
         where = f"line {line}" if count == 1 else f"{count:,} places, the first on line {line}"
-        put = new.removeprefix(BOM) if old.startswith(BOM) else new
-        return list(line_ends.replacements(text, wanted, put)), f"Edited {path} at {where}."
+        return places, f"Edited {path} at {where}."
 
-    return _change(ws, path, seen, rewrite, create=False)
+    return _change(ws, path, seen, secrets, rewrite, create=False)
+
+
+def _is_shown(place: Replacement, secrets: list[Replacement], by_placeholder: bool) -> bool:
+    """Whether the model can have meant this match. It cannot have meant one that lies within a secret, or cuts one."""
+    start, end, _ = place
+    for edge in (start, end):
+        index = bisect_right(secrets, edge, key=lambda secret: secret[0]) - 1
+        first, last, _ = secrets[max(index, 0)]
+        if first < edge < last or ((first, last) == (start, end) and not by_placeholder):
+            return False
+    return True
 
 
 def _change(
     ws: Workspace,
     path: str,
     seen: Mapping[str, str],
-    rewrite: Callable[[str | None, bool], tuple[list[Replacement], str]],
+    secrets: Secrets,
+    rewrite: Callable[[str | None, bool, FileSecrets], tuple[list[Replacement], str]],
     *,
     create: bool,
 ) -> Written:
@@ -98,14 +125,17 @@ def _change(
             status, before = _present(path, folder, name)
             if before is not None and key in seen and seen[key] != stamp_of(before.data):
                 raise _stale(path)
-            replacements, summary = rewrite(before.text if before else None, key in seen)
+            held = FileSecrets(secrets.for_file(real, before), path, before.text if before else "")
+            replacements, summary = rewrite(before.text if before else None, key in seen, held)
             after = (before or Decoded("", UTF_8, b"")).replaced(replacements)
             _check_size(len(after.data))
+            held.check(after.text)
             if after != before:
                 _put(path, folder, name, after.data, status)
     except OSError as error:
         raise refusal(path, error) from None
-    return Written(key, stamp_of(after.data), before.text if before else None, after.text, summary)
+    has_secrets = bool(held.places or secrets.for_file(real, after).find(after.text))
+    return Written(key, stamp_of(after.data), before.text if before else None, after.text, summary, has_secrets)
 
 
 def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, Decoded | None]:
@@ -147,6 +177,8 @@ def _stale(path: str) -> FleetError:
 
 
 def _not_found(path: str, text: str, wanted: str) -> FleetError:
+    if wanted in text:
+        return invalid(f"old_string holds part of a placeholder in {path}. Take in the whole of it, or none of it.")
     if "".join(wanted.split()) in "".join(text.split()):
         return invalid(f"old_string is in {path} only with other whitespace. Copy its tabs, spaces and lines exactly.")
     return invalid(f"old_string is not in {path}. Read the file, and copy the text without the line numbers.")

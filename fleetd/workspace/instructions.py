@@ -9,6 +9,7 @@ from fleetd.workspace.confine import Workspace, pin, reopen
 from fleetd.workspace.encoding import BOM, decode
 from fleetd.workspace.gitpaths import project_top
 from fleetd.workspace.line_ends import plain
+from fleetd.workspace.masking import NO_SECRETS, Secrets
 from fleetd.workspace.names import one_line, within
 
 NAMES = ("AGENTS.md", "CLAUDE.md")
@@ -18,7 +19,7 @@ _CUT = "\n\n[The rest of this file is left out: instructions are limited to {mos
 _NOT_TEXT = "[This file is left out, because it is not text.]"
 
 
-def load_instructions(ws: Workspace) -> str | None:
+def load_instructions(ws: Workspace, secrets: Secrets = NO_SECRETS) -> str | None:
     """One file from each folder between the repository's top and the workspace, the outermost first."""
     top = project_top(ws.root) or ws.root
     sections: list[str] = []
@@ -30,7 +31,7 @@ def load_instructions(ws: Workspace) -> str | None:
             real, text = found
             cut = _CUT.format(most=MOST_CHARS) if len(text) > room else ""
             heading = _HEADING.format(path=one_line(os.path.relpath(real, ws.root)))
-            sections.insert(0, heading + text[:room] + cut)
+            sections.insert(0, heading + secrets.mask(text, 0, room) + cut)
             used.add(real)
             room -= len(text)
         if folder == top:

@@ -21,11 +21,13 @@ from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.sizes import LINE_BYTES
 from fleetd.workspace.confine import check_in_place
+from fleetd.workspace.masking import Secrets
 from fleetd.workspace.processes import Pipe, Program, despite_cancellation, open_pipe, owner_env
 
 FLOOD_LINES = 20_000
 FLOOD_BYTES = 4 * LINE_BYTES
-_LOG_BYTES = 1000
+_SHOWN_CHARS = 1000
+_LOG_BYTES = 100_000  # more than is shown, so that a secret which lies across the cut is recognised
 _TIME_TO_LEAVE = 0.5
 
 _T = TypeVar("_T")
@@ -45,7 +47,7 @@ class Connection:
         self.failure: str | None = None
         self.life = asyncio.create_task(self._live())
 
-    async def ask(self, request: Callable[[Client], Awaitable[_T]]) -> _T:
+    async def ask(self, request: Callable[[Client], Awaitable[_T]], secrets: Secrets) -> _T:
         """Make a request within the server's time limit. A server that misses it, or is left mid-call, is stopped."""
         self._lines = self._bytes = 0
         self._asking += 1
@@ -64,21 +66,26 @@ class Connection:
             raise
         except Exception as error:
             if self.failure is None:
-                raise self._error(f"answered with an error: {str(error)[:_LOG_BYTES]}") from None
+                raise self._error(f"answered with an error: {self._shown(str(error), secrets)}") from None
         finally:
             self._asking -= 1
         await asyncio.wait([self.life])
-        log = self._log.decode(errors="replace").strip()
-        raise self._error(f"{self.failure}. It starts again on its next use." + (f" Its log ends:\n{log}" * bool(log)))
+        log = self._shown(self._log.decode(errors="replace").strip(), secrets, tail=True)
+        failure = self._shown(self.failure or "", secrets)
+        raise self._error(f"{failure}. It starts again on its next use." + (f" Its log ends:\n{log}" * bool(log)))
 
     def end(self, cause: str) -> None:
         self.failure = self.failure or cause
         self._scope.cancel()
 
-    def _error(self, text: str) -> FleetError:
+    def _shown(self, text: str, secrets: Secrets, *, tail: bool = False) -> str:
         for name, value in self._server.env.items():
             if len(value) >= 8:
                 text = text.replace(value, f"${name}")
+        start = max(len(text) - _SHOWN_CHARS, 0) if tail else 0
+        return secrets.mask(text, start, start + _SHOWN_CHARS)
+
+    def _error(self, text: str) -> FleetError:
         return wrong_state(f"the MCP server {self._name} {text}")
 
     async def _live(self) -> None:
@@ -97,7 +104,7 @@ class Connection:
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
-            self.end(f"could not start: {str(cause)[:_LOG_BYTES]}")
+            self.end(f"could not start: {cause}")
         finally:
             self.end("was stopped")
             self._settled.set()

@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.params import McpServer
-from fleetd.protocol.sizes import TOOL_RESULT_CHARS
 from fleetd.protocol.toolchain import without_secrets
+from fleetd.workspace.masking import NO_SECRETS, Secrets
 from fleetd.workspace.names import within
 from fleetd.workspace.processes import despite_cancellation
 
@@ -42,6 +42,8 @@ class McpTool(Struct, frozen=True, kw_only=True):
 
 
 class McpResult(Struct, frozen=True):
+    """`text` is whole and not masked, since the call itself may have made a secret."""
+
     text: str
     is_error: bool
 
@@ -60,7 +62,7 @@ class McpServers:
         self._alive: set[Connection] = set()
         self._closings = 0
 
-    async def tools(self, name: str, server: McpServer, cwd: str) -> list[McpTool]:
+    async def tools(self, name: str, server: McpServer, cwd: str, secrets: Secrets = NO_SECRETS) -> list[McpTool]:
         async def every_page(client: "Client") -> list[McpTool]:
             tools: dict[str, McpTool] = {}
             cursor, size = None, 0
@@ -75,10 +77,18 @@ class McpServers:
                     return list(tools.values())
             raise over_limit(f"its list of tools passes {MOST_TOOLS} tools or pages, or {LISTING_BYTES:,} bytes")
 
-        return await self._ask(name, server, cwd, every_page)
+        return await self._ask(name, server, cwd, every_page, secrets)
 
-    async def call(self, name: str, server: McpServer, cwd: str, remote: str, arguments: dict[str, Any]) -> McpResult:
-        result = await self._ask(name, server, cwd, lambda client: client.call_tool(remote, arguments))
+    async def call(
+        self,
+        name: str,
+        server: McpServer,
+        cwd: str,
+        remote: str,
+        arguments: dict[str, Any],
+        secrets: Secrets = NO_SECRETS,
+    ) -> McpResult:
+        result = await self._ask(name, server, cwd, lambda client: client.call_tool(remote, arguments), secrets)
         return McpResult(_text_of(result), result.is_error)
 
     async def close(self) -> None:
@@ -90,7 +100,9 @@ class McpServers:
         if self._alive:
             await despite_cancellation(asyncio.wait([connection.life for connection in self._alive]))
 
-    async def _ask(self, name: str, server: McpServer, cwd: str, request: Callable[["Client"], Awaitable[_T]]) -> _T:
+    async def _ask(
+        self, name: str, server: McpServer, cwd: str, request: Callable[["Client"], Awaitable[_T]], secrets: Secrets
+    ) -> _T:
         key = (name, cwd, msgspec.json.encode(server))
         if not self._current:
             closings = self._closings
@@ -104,7 +116,7 @@ class McpServers:
             started = connection = self._current[key] = Connection(name, server, cwd, self._toolchain)
             self._alive.add(started)
             started.life.add_done_callback(lambda _: self._alive.discard(started))
-        return await connection.ask(request)
+        return await connection.ask(request, secrets)
 
 
 def _describe(name: str, server: McpServer, tool: "Tool") -> McpTool:
@@ -134,9 +146,6 @@ def _text_of(result: "CallToolResult") -> str:
     text = "\n".join(map(_block_text, result.content))
     if not text.strip() and result.structured_content is not None:
         text = msgspec.json.encode(result.structured_content).decode()
-    if len(text) > TOOL_RESULT_CHARS:
-        note = f"\n[cut: the result has {len(text):,} characters; ask for less]"
-        return text[: TOOL_RESULT_CHARS - len(note)] + note
     return text if text.strip() else "(no output)"
 
 

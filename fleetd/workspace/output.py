@@ -4,6 +4,7 @@ import asyncio
 import os
 
 from fleetd.workspace.command import Command
+from fleetd.workspace.masking import NO_SECRETS
 from fleetd.workspace.processes import despite_cancellation
 from fleetd.workspace.sandbox import SHARED
 from fleetd.workspace.scratch import new_output, shared_folder
@@ -13,32 +14,38 @@ TAIL_BYTES = 17_000
 FILE_BYTES = 32 << 20
 MOST_BYTES = 1 << 30
 _BATCH_BYTES = 1 << 20
+# This much more is kept beyond each cut, so that a secret which lies across the cut is recognised.
+_MARGIN_BYTES = 100_000
 
 
 class Output:
     def __init__(self, command: Command) -> None:
         self._command = command
-        self._head = self._tail = b""
+        self._start, self._end = bytearray(), bytearray()
         self._unsaved = bytearray()
         self._file: str | None = None
         self._trouble: str | None = None
         self.size = 0
 
     async def add(self, data: bytes) -> None:
-        room = HEAD_BYTES - len(self._head)
-        self._head += data[:room]
-        self._tail = (self._tail + data[room:][-TAIL_BYTES:])[-TAIL_BYTES:]
+        self._start += data[: HEAD_BYTES + _MARGIN_BYTES - len(self._start)]
+        self._end += data
+        del self._end[: -TAIL_BYTES - _MARGIN_BYTES]
         self._unsaved += data[: max(FILE_BYTES - self.size, 0)]
         self.size += len(data)
         if len(self._unsaved) >= _BATCH_BYTES:
             await despite_cancellation(asyncio.to_thread(self._save))
 
     async def text(self) -> str:
-        left_out = self.size - len(self._head) - len(self._tail)
-        if not left_out:
-            return _decode(self._head + self._tail)
+        left_out = self.size - HEAD_BYTES - TAIL_BYTES
+        start, end = _decode(self._start), _decode(self._end) if left_out > 0 else ""
+        secrets = await self._command.secrets(f"{start}\n{end}") if self._command.secrets else NO_SECRETS
+        if left_out <= 0:
+            return secrets.mask(start).replace("\0", "\ufffd")
         await despite_cancellation(asyncio.to_thread(self._save))
-        return f"{_decode(self._head)}\n[{left_out:,} bytes left out. {self._pointer()}]\n{_decode(self._tail)}"
+        head = secrets.mask(start, 0, len(_decode(self._start[:HEAD_BYTES])))
+        tail = secrets.mask(end, len(_decode(self._end[:-TAIL_BYTES])))
+        return f"{head}\n[{left_out:,} bytes left out. {self._pointer()}]\n{tail}".replace("\0", "\ufffd")
 
     def _pointer(self) -> str:
         if self._trouble:
@@ -58,5 +65,5 @@ class Output:
         self._unsaved.clear()
 
 
-def _decode(data: bytes) -> str:
-    return data.decode(errors="replace").replace("\0", "\ufffd")
+def _decode(data: bytearray) -> str:
+    return data.decode(errors="replace")

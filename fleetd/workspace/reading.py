@@ -13,6 +13,7 @@ from fleetd.protocol.figures import plural
 from fleetd.workspace.confine import Workspace, is_hidden, pin, refusal, reopen
 from fleetd.workspace.encoding import BOM, UNDECODED, UTF_8, decode, decode_blocks
 from fleetd.workspace.images import SIGNATURE, Image, prepare
+from fleetd.workspace.masking import NO_SECRETS, Secrets
 from fleetd.workspace.names import one_line, printable
 
 MOST_LINES = 2000
@@ -31,7 +32,7 @@ class Reading(Struct, frozen=True):
     image: Image | None = None
 
 
-def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None) -> Reading:
+def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None, secrets: Secrets = NO_SECRETS) -> Reading:
     """Numbered lines from line `offset` on, an image, or a word on why the file is neither."""
     if offset < 0 or (limit is not None and limit < 1):
         raise invalid("offset is a line number and limit is a count of lines. Make both 1 or more.")
@@ -41,9 +42,9 @@ def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None) ->
         fd = reopen(pinned)
         try:
             if stat.S_ISDIR(status.st_mode):
-                return Reading(printable(real), _listing(ws, path, real, fd), "folder")
+                return Reading(printable(real), secrets.mask(_listing(ws, path, real, fd)), "folder")
             if status.st_size > WHOLE_BYTES:
-                return Reading(printable(real), _from_large(path, fd, status.st_size, offset, limit), "large")
+                return Reading(printable(real), _from_large(path, fd, status.st_size, offset, limit, secrets), "large")
             data = contents(fd, status.st_size)
         finally:
             os.close(fd)
@@ -56,7 +57,7 @@ def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None) ->
         return Reading(printable(real), about, stamp_of(data), image)
     if (decoded := decode(data)) is None:
         return Reading(printable(real), _about_binary(path, len(data)), stamp_of(data))
-    text = _numbered(_window(path, [decoded.text], offset), offset, limit, decoded.text)
+    text = _numbered(path, [decoded.text], offset, limit, secrets.for_file(real, decoded), decoded.text)
     if decoded.encoding != UTF_8:
         text += f"\n[The file seems to be in {decoded.encoding}. write and edit keep its encoding.]"
     if UNDECODED in text and decoded.has_stray_bytes():
@@ -80,17 +81,17 @@ def is_binary(data: bytes) -> bool:
     return data.find(b"\0", 0, 8000) >= 0
 
 
-def _from_large(path: str, fd: int, size: int, offset: int, limit: int) -> str:
+def _from_large(path: str, fd: int, size: int, offset: int, limit: int, secrets: Secrets) -> str:
     if SIGNATURE.match(os.pread(fd, 32, 0)):
         raise over_limit(f"{path} is an image of more than {WHOLE_BYTES >> 20} MiB. Make a smaller copy to read.")
     with open(fd, "rb", closefd=False) as file:
         if (blocks := decode_blocks(file)) is None:
             return _about_binary(path, size)
-        return _numbered(_window(path, blocks, offset), offset, limit, None)
+        return _numbered(path, blocks, offset, limit, secrets, None)
 
 
-def _window(path: str, blocks: Iterable[str], offset: int) -> str:
-    """More text than an answer can hold, from the start of line `offset`."""
+def _window(path: str, blocks: Iterable[str], offset: int, size: int) -> str:
+    """Up to `size` characters, from the start of line `offset`."""
     ahead, skipped, last, window = offset - 1, 0, "\n", ""
     for block in blocks:
         if ahead and (count := block.count("\n")) < ahead:
@@ -98,9 +99,9 @@ def _window(path: str, blocks: Iterable[str], offset: int) -> str:
             if skipped > SKIP_CHARS:
                 raise over_limit(f"Line {offset:,} is more than 1 GiB into {path}. Use tail or sed in bash.")
             continue
-        window += block.split("\n", ahead)[-1][: _WINDOW_CHARS - len(window)]
+        window += block.split("\n", ahead)[-1][: size - len(window)]
         ahead, last = 0, "\n"
-        if len(window) == _WINDOW_CHARS:
+        if len(window) == size:
             break
     if not window and offset > 1:
         total = offset - 1 - ahead + (last != "\n")
@@ -108,16 +109,19 @@ def _window(path: str, blocks: Iterable[str], offset: int) -> str:
     return window
 
 
-def _numbered(window: str, offset: int, limit: int, whole: str | None) -> str:
-    text = window.removeprefix(BOM)
+def _numbered(path: str, blocks: Iterable[str], offset: int, limit: int, secrets: Secrets, whole: str | None) -> str:
+    window = _window(path, blocks, offset, _WINDOW_CHARS + secrets.reach)
+    text, goes_on = secrets.mask(window, 0, _WINDOW_CHARS).removeprefix(BOM), len(window) > _WINDOW_CHARS
+    if goes_on and "\n" in text:
+        text = text[: text.rindex("\n") + 1]
     if not text:
         return "[The file is empty.]"
     if "\r" in text:
         text = text.replace("\r\n", "\n")
     lines = text.removesuffix("\n").split("\n", limit)
-    more = len(lines) > limit or len(window) == _WINDOW_CHARS
+    more = len(lines) > limit or goes_on
     shown = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], offset)])
-    if len(shown) > MOST_CHARS:
+    if len(shown) > MOST_CHARS or (goes_on and "\n" not in text):
         end = shown.rfind("\n", 0, MOST_CHARS + 1)
         if end < 0:
             more = len(lines) > 1 or whole is None or _lines_in(whole) > offset

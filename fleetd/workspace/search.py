@@ -14,8 +14,11 @@ from fleetd.protocol.figures import plural
 from fleetd.workspace.confine import Workspace, locate, open_folder, pin
 from fleetd.workspace.encoding import BOM, decode, decode_blocks
 from fleetd.workspace.gitpaths import in_dot_git
+from fleetd.workspace.masking import NO_SECRETS, Secrets
 from fleetd.workspace.names import one_line, prefix_of, printable, some
 from fleetd.workspace.reading import MOST_CHARS, contents
+from fleetd.workspace.secret_files import read_small
+from fleetd.workspace.secret_values import is_env_file
 from fleetd.workspace.walk import walk
 
 MOST_RESULTS = 500
@@ -77,10 +80,18 @@ def glob(ws: Workspace, pattern: str, path: str | None) -> str:
 
 
 def grep(
-    ws: Workspace, pattern: str, path: str | None, glob: str | None, ignore_case: bool, context: int, files_only: bool
+    ws: Workspace,
+    pattern: str,
+    path: str | None,
+    glob: str | None,
+    ignore_case: bool,
+    context: int,
+    files_only: bool,
+    secrets: Secrets = NO_SECRETS,
 ) -> str:
     """The lines that match a regular expression, as `path:number:text`, or only their files."""
     _check(pattern)
+    secrets.refuse_placeholders(pattern.replace("\\", ""), key_mark=False)
     try:
         expression = re.compile(pattern, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
     except (re.error, RecursionError, OverflowError) as error:
@@ -93,8 +104,9 @@ def grep(
     results = _Results()
     skipped: list[str] = []
     for folder, name, shown in _candidates(ws, path, glob, skipped):
+        masking = secrets.for_file(name, read_small(name, folder)) if is_env_file(name) else secrets
         try:
-            for line in _hits(shown, _lines(folder, name, screen), expression, context):
+            for line in _hits(shown, _lines(folder, name, screen), expression, context, masking):
                 results.add(one_line(shown) if files_only else line)
                 if files_only or results.cut:
                     break
@@ -189,27 +201,29 @@ def _split(blocks: Iterator[str]) -> Iterator[str]:
         yield last
 
 
-def _hits(path: str, lines: Iterable[str], expression: re.Pattern[str], context: int) -> Iterator[str]:
+def _hits(
+    path: str, lines: Iterable[str], expression: re.Pattern[str], context: int, secrets: Secrets
+) -> Iterator[str]:
     before: deque[tuple[int, str]] = deque(maxlen=context)
     owed, last = 0, -1
     for number, line in enumerate(lines, 1):
         if match := expression.search(line):
             if context and number - len(before) != last + 1:
                 yield "--"
-            yield from (f"{one_line(path)}-{earlier}-{_cut(text, 0)}" for earlier, text in before)
-            yield f"{one_line(path)}:{number}:{_cut(line, match.start())}"
+            yield from (f"{one_line(path)}-{earlier}-{_cut(text, 0, secrets)}" for earlier, text in before)
+            yield f"{one_line(path)}:{number}:{_cut(line, match.start(), secrets)}"
             before.clear()
             owed, last = context, number
         elif owed:
-            yield f"{one_line(path)}-{number}-{_cut(line, 0)}"
+            yield f"{one_line(path)}-{number}-{_cut(line, 0, secrets)}"
             owed, last = owed - 1, number
         elif context:
             before.append((number, line))
 
 
-def _cut(line: str, match: int) -> str:
+def _cut(line: str, match: int, secrets: Secrets) -> str:
     if len(line) <= LINE_CHARS:
-        return line
+        return secrets.mask(line)
     start = max(match - LINE_CHARS // 4, 0)
     end = start + LINE_CHARS
-    return ("[cut] " if start else "") + line[start:end] + (" [cut]" if end < len(line) else "")
+    return ("[cut] " if start else "") + secrets.mask(line, start, end) + (" [cut]" if end < len(line) else "")

@@ -154,7 +154,7 @@ async def test_the_key_reaches_no_log_no_state_no_agent_and_no_hook(unstarted, m
     await daemon.wait(id)
     await eventually((daemon.root / "told").exists)
     assert model.requests[-1].key == KEY
-    assert model.requests[-1].heard.count("KEY=[API key]") == 2
+    assert model.requests[-1].heard.count("KEY=[secret:KEY:") == 2
     assert "the proxy saw [API key]" in daemon.log
     assert KEY not in f"{model.requests[-1].body} {await daemon.call('status')} {daemon.log}"
     assert "CREDENTIALS_DIRECTORY" not in (daemon.root / "env").read_text()

@@ -19,13 +19,16 @@ def call(name, arguments):
         hidden = subprocess.Popen(["flock", "lock", "sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True)
         hidden.stdout.readline()
     elif name == "die":
-        sys.exit(f"out of luck with {os.environ.get('SERVICE_TOKEN')}")
+        sys.exit(f"out of luck with {os.environ.get('SERVICE_TOKEN')}{arguments.get('then', '')}")
     elif name == "hang":
         open("hanging", "w").close()
         time.sleep(100)
     while name == "flood":
         print(arguments["with"], end="", file=getattr(sys, arguments["on"]))
     text = {"env": json.dumps(dict(os.environ)), "pid": str(os.getpid())}.get(name, arguments.get("text", ""))
+    if "file" in arguments:
+        with open(arguments["file"]) as file:
+            text = file.read()
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer
-from fleetd.protocol.sizes import TOOL_RESULT_CHARS
 from fleetd.workspace.mcp_servers import McpResult, McpServers
 from tests.support import mcp_server
 from tests.support.commands import is_locked
@@ -44,10 +43,9 @@ async def test_a_list_that_never_ends_is_refused(servers, tmp_path):
         await servers.tools("s", replace(SERVER, args=[*SERVER.args, "endless"]), str(tmp_path))
 
 
-async def test_a_call_gives_text_of_a_bounded_size(call):
+async def test_a_call_gives_its_text(call):
     assert await call("echo", text="é") == McpResult("é", is_error=False)
     assert await call("fail") == McpResult("(no output)", is_error=True)
-    assert len((await call("echo", text="x" * 1_000_000)).text) == TOOL_RESULT_CHARS
 
 
 async def test_calls_share_one_server_which_outlives_an_error(call):

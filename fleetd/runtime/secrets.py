@@ -1,0 +1,67 @@
+"""The secrets that are kept from one agent: those of its project, its tree's variables and the API key."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from functools import cache, lru_cache
+
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.runtime.core import Runtime
+from fleetd.workspace.gitpaths import project_top
+from fleetd.workspace.masking import Secrets
+from fleetd.workspace.secret_files import SCAN_SECONDS, SecretFiles, load_salt
+from fleetd.workspace.secret_values import Secret, in_urls, in_variables, is_env_file
+
+# Agents that work in one folder share its scans, and the values that its files once held.
+_files_of = lru_cache(maxsize=256)(SecretFiles)
+_salt_at = cache(load_salt)
+
+
+class AgentSecrets:
+    """`now` is as of the last `refresh`."""
+
+    def __init__(self, runtime: Runtime, tree: Tree, agent: AgentRecord) -> None:
+        self._runtime, self._tree, self._agent = runtime, tree, agent
+        self._folders: list[SecretFiles] = []
+        self._sources: object = None
+        self._salt = _salt_at(runtime.state_path("secrets-salt"))
+        self.now = Secrets((), self._salt)
+
+    async def refresh(self, *, scan: bool = False, printed: Iterable[Secret] = ()) -> Secrets:
+        """Known files are always checked. New ones are looked for every few seconds, and when `scan` is set."""
+        device = self._runtime.journal.device
+        if scan or not self._folders or not all(folder.is_current(device) for folder in self._folders):
+            since = time.monotonic() - (0 if scan or not self._folders else SCAN_SECONDS)
+            await asyncio.to_thread(self._read_files, since, self._workspaces(), printed)
+        sources = (self._runtime.credentials.secrets(), self._runtime.settings, [f.known for f in self._folders])
+        if sources != self._sources:
+            in_files = (secret for folder in self._folders for secret in folder.known)
+            keys = (Secret("API_KEY", key) for key in sorted(sources[0]))
+            self._sources, self.now = sources, Secrets((*in_files, *self._passed(), *keys), self._salt)
+        return self.now
+
+    async def note(self, path: str) -> None:
+        """A tool has read this file or is about to write it, so its secrets count even if no scan reaches it."""
+        if is_env_file(path):
+            await asyncio.to_thread(self._folders[0].refresh, float("-inf"), (path,))
+
+    def _workspaces(self) -> list[str]:
+        """A child can be shown what its ancestors have, and a worktree what the checkout that it came from has."""
+        family = list(self._tree.ancestry(self._agent))
+        return [*(kin.cwd for kin in family), *(kin.worktree.repository for kin in family if kin.worktree)]
+
+    def _read_files(self, since: float, workspaces: list[str], printed: Iterable[Secret]) -> None:
+        roots = dict.fromkeys(root for folder in workspaces for root in (project_top(folder), folder) if root)
+        folders = self._folders or [_files_of(self._runtime.workspace(root)) for root in roots]
+        for folder in folders:
+            folder.refresh(since, printed=printed)
+        self._folders = folders
+
+    def _passed(self) -> list[Secret]:
+        grants = self._tree.record.grants
+        found = in_variables(grants.env)
+        for name, given in grants.mcp_servers.items():
+            if server := given or self._runtime.settings.mcp_servers.get(name):
+                found += (*in_variables(server.env), *in_urls(" ".join(server.args)))
+        return found
