@@ -109,7 +109,7 @@ async def test_a_tree_that_ends_while_its_lock_is_held_still_stops_its_servers(f
 
 async def test_a_server_in_the_config_file_stays_out_of_the_journal_and_follows_the_file(fleet, model):
     def configure(token):
-        server = f"command = '{sys.executable}'\nargs = ['{mcp_server.__file__}', 'more']\nenv.TOKEN = '{token}'"
+        server = f"command = '{sys.executable}'\nargs = ['{mcp_server.__file__}', 'more']\nenv.OWN = '{token}'"
         fleet.config.write_text(f"[mcp_servers.s]\n{server}" if token else "")
 
     model.script = lambda request: says("ok") if request.results else use("echo", text="hi")
