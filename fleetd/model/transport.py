@@ -1,10 +1,9 @@
-"""The way to the API: the SDK, loaded in the background, with the key and the address that hold at the moment."""
+"""The seam between the agent loop and a model's server: the `Provider` protocol, and the choice of a provider."""
 
 import asyncio
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-import msgspec
 from msgspec import Struct
 
 from fleetd.model.credentials import Credentials, Endpoint
@@ -12,12 +11,10 @@ from fleetd.model.failures import Failure, Remedy
 from fleetd.model.stream import Response
 from fleetd.protocol.errors import FleetError
 
-if TYPE_CHECKING:
-    from fleetd.model.carrier import Carrier
-    from fleetd.model.sdk import Api
-
 
 class ModelInfo(Struct, frozen=True):
+    """What the Models API says about a model."""
+
     max_input_tokens: int | None = None
     max_tokens: int | None = None
     capabilities: dict[str, Any] | None = None
@@ -30,15 +27,29 @@ class ModelInfo(Struct, frozen=True):
         return False
 
 
+class Provider(Protocol):
+    """One server, with its own key and headers. It never retries, and reports a failure instead of raising it."""
+
+    async def send(self, body: bytes, response: Response) -> None:
+        """Send one Messages API request, and fill in `response` until it is complete or has a failure.
+
+        When this returns or is cancelled, the request is closed and `response.billable` says if it may cost money.
+        """
+
+    async def describe(self, model: str) -> ModelInfo | None:
+        """The answer is empty if the server has no Models API, and None if the server could not be asked."""
+
+    async def close(self) -> None: ...
+
+
 class Transport:
+    """It passes each request to the provider for its model, with the key and the address that hold at that moment."""
+
     def __init__(self, credentials: Credentials, base_url: str | None, stall_timeout: float) -> None:
-        self.credentials = credentials
-        self.base_url = base_url
+        self.credentials, self.base_url, self.stall_timeout = credentials, base_url, stall_timeout
         self.trusted_urls: list[str] = []
-        self.stall_timeout = stall_timeout
         self._loading: asyncio.Future[Any] | None = None
-        self._carrier: Carrier | None = None
-        self._api: tuple[tuple[Endpoint, float], Api] | None = None
+        self._providers: dict[tuple[Endpoint, float], Provider] = {}
 
     def endpoint(self) -> Endpoint:
         return self.credentials.endpoint(self.base_url, self.trusted_urls)
@@ -53,37 +64,30 @@ class Transport:
         if not self.load().done():
             await asyncio.shield(self.load())
 
-    async def _connect(self) -> "Api":
+    async def _provider(self, model: str) -> Provider:
+        """Every model has the same endpoint. This raises if the key, the proxy or the certificates are unusable."""
         await self.ready()
-        wanted = (self.endpoint(), self.stall_timeout)
-        wanted[0].check()
-        if self._api is None or self._api[0] != wanted:
-            from fleetd.model.carrier import Carrier
-            from fleetd.model.sdk import Api
+        settings = (self.endpoint(), self.stall_timeout)
+        if settings not in self._providers:
+            from fleetd.model.sdk import SdkProvider
 
-            self._carrier = self._carrier or Carrier()
-            self._api = (wanted, Api(self._carrier, *wanted))
-        return self._api[1]
+            settings[0].check()
+            self._providers[settings] = SdkProvider(*settings)
+        return self._providers[settings]
 
     async def describe(self, model: str) -> ModelInfo | None:
-        """What the Models API says, which is nothing on a server that has none. None if it could not be asked."""
         try:
-            answer = await (await self._connect()).describe(model)
-            return None if answer is None else msgspec.json.decode(answer, type=ModelInfo)
+            return await (await self._provider(model)).describe(model)
         except FleetError:
             return None
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return ModelInfo()
 
-    async def send(self, body: bytes, response: Response) -> None:
-        """One attempt. Afterwards `response` is complete or has a failure, and the request is closed."""
+    async def send(self, model: str, body: bytes, response: Response) -> None:
         try:
-            api = await self._connect()
-        except FleetError as error:  # a daemon that comes back without its key must not fail the agents it had
+            provider = await self._provider(model)
+        except FleetError as error:  # a daemon that restarts without its key must not fail the agents that it had
             response.failure = Failure(Remedy.RETRY_TOGETHER, error.message)
         else:
-            await api.send(body, response)
+            await provider.send(body, response)
 
     async def close(self) -> None:
-        if self._carrier is not None:
-            await self._carrier.aclose()
+        await asyncio.gather(*(provider.close() for provider in self._providers.values()))

@@ -73,7 +73,7 @@ class Attempts:
         try:
             effort = tree.record.grants.effort
             body = session.conversation.request(model, reservation.max_tokens, effort, aside)
-            await runtime.transport.send(body, response)
+            await runtime.transport.send(model.name, body, response)
         except BaseException:
             if cost := self._settle(session, model, reservation, response):
                 session.append(Entry(Role.DROPPED, text="the request was stopped", cost=cost))

@@ -11,8 +11,7 @@ import aiohttp
 import anthropic
 
 from fleetd import daemon
-from fleetd.model.carrier import Carrier
-from fleetd.model.sdk import Api
+from fleetd.model.sdk import SdkProvider
 from fleetd.ops.methods import Methods
 from fleetd.ops.toolbox import Tools
 from fleetd.runtime.core import Runtime
@@ -22,8 +21,8 @@ from fleetd.store.journal import Journal
 
 PARTS = {
     "The SDK, making a request": [(anthropic.AsyncAnthropic, "post")],
-    "aiohttp, sending it": [(Carrier, "send"), (aiohttp.ClientRequest, "write_bytes")],
-    "Reading and decoding the stream": [(Api, "send")],
+    "httpx and aiohttp, sending it": [(anthropic.DefaultAioHttpClient, "send"), (aiohttp.ClientRequest, "write_bytes")],
+    "Reading and decoding the stream": [(SdkProvider, "send")],
     "The journal, with its sync": [(Journal, "commit"), (Journal, "read")],
     "The `read` tool": [(Tools, "run")],
     "Rules, wallet and events": [(Runtime, "commit"), (Runtime, "settle"), (Events, "publish")],

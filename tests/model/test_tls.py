@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from fleetd.model import carrier
 from fleetd.model.credentials import Credentials
 from fleetd.model.failures import Remedy
 from fleetd.model.stream import Response
 from fleetd.model.transport import Transport
 from fleetd_scripted import events
 from fleetd_scripted.script import Bill
+from tests.support.daemon import eventually
 from tests.support.programs import need
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
@@ -78,7 +78,7 @@ class Network:
 
     async def send(self, on_text=lambda *piece: None):
         response = Response(on_text, lambda: None)
-        await self.transport.send(b"{}", response)
+        await self.transport.send("m", b"{}", response)
         return response
 
 
@@ -175,13 +175,22 @@ async def test_a_kept_connection_that_the_server_has_dropped_costs_nothing(netwo
     assert (await network.send()).complete
 
 
-async def test_a_cancel_between_gulps_closes_the_connection_though_the_server_does_not_answer(proxied, monkeypatch):
-    monkeypatch.setattr(carrier, "_GULP", 1000)
-    monkeypatch.setattr(carrier, "_BRISK_READS", 1)
+async def test_a_cancel_closes_the_connection_though_the_server_does_not_answer(proxied):
     proxied.ending, proxied.frames, begun = "silence", [b"".join(FRAMES[:3])], asyncio.Event()
     sending = asyncio.create_task(proxied.send(lambda *piece: begun.set()))
     await begun.wait()
     proxied.connections[0].transport.pause_reading()
     sending.cancel()
     async with asyncio.timeout(10):  # a polite close would wait for 30 seconds
+        await proxied.hung_up.wait()
+
+
+async def test_a_cancel_before_any_answer_closes_the_connection_too(proxied):
+    await proxied.send()
+    proxied.connections[0].transport.pause_reading()
+    response = Response(lambda *piece: None, lambda: None)
+    sending = asyncio.create_task(proxied.transport.send("m", b"{}", response))
+    await eventually(lambda: response.billable)
+    sending.cancel()
+    async with asyncio.timeout(10):
         await proxied.hung_up.wait()

@@ -54,7 +54,7 @@ async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}", re
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         async with transport_to(url, tmp_path, stall_timeout) as transport:
-            await transport.send(body, response)
+            await transport.send("m", body, response)
             for writer in writers:
                 writer.close()
     return response
@@ -110,7 +110,7 @@ async def test_a_tunnel_that_accepts_and_then_finds_no_server_costs_nothing(tmp_
     server = await asyncio.start_server(serve, "127.0.0.1", 0)
     async with server, transport_to(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", tmp_path) as transport:
         assert await transport.describe("m") is None
-        await transport.send(b"{}", response)
+        await transport.send("m", b"{}", response)
     assert (response.billable, response.failure.remedy) == (False, Remedy.RETRY_TOGETHER)
 
 
@@ -134,7 +134,7 @@ async def test_a_request_that_may_be_billed_is_not_repeated_without_end(fleet, m
         writer.close()
 
     uploads = []
-    monkeypatch.setattr(sdk, "_DOUBT", 0)
+    monkeypatch.setattr(sdk, "_PAUSE_AFTER_FAILURE", 0)
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         fleet.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         trunk = await fleet.run(limits={"max_steps": 7})
@@ -177,7 +177,7 @@ async def test_a_request_goes_through_the_proxy_of_the_environment(tmp_path, mon
         monkeypatch.setenv("http_proxy", f"me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         monkeypatch.setenv("no_proxy", no_proxy)
         async with transport_to(f"{closed}/prefix", tmp_path) as transport:
-            await transport.send(b"{}", response)
+            await transport.send("m", b"{}", response)
     assert response.complete is complete
     wanted = (f"POST {closed}/prefix/v1/messages ".encode(), b"Basic bWU6c2VjcmV0")
     assert [all(part in head for part in wanted) for head in asked] == [True] * complete
