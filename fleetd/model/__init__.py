@@ -1,1 +1,1 @@
-"""The Messages API: conversations, the transport, what to retry, and prices."""
+"""The Messages API: conversations, providers, responses, what to retry, and prices."""

@@ -1,4 +1,4 @@
-"""What is known of each model: the config file first, then the Models API, then genai-prices."""
+"""Each model's price and limits. The config file wins over the Models API, and that over genai-prices."""
 
 import asyncio
 import math
@@ -11,8 +11,8 @@ from fleetd.model import prices
 from fleetd.model.prices import UNPRICED, ModelSettings, Price, PriceList
 from fleetd.model.transport import ModelInfo, Transport
 
-_SMALLEST_WINDOW = 200_000
-_SMALLEST_OUTPUT = 64_000
+_DEFAULT_WINDOW = 200_000
+_DEFAULT_MAX_OUTPUT = 64_000
 _MOST_MODELS = 256
 _ASK_AGAIN = 60.0
 
@@ -27,7 +27,7 @@ class Model(Struct, frozen=True):
 
 
 class Catalog:
-    """Answers are kept for the day, because prices and models change while a daemon runs for weeks."""
+    """What it learns is kept only until midnight, because prices and models change while a daemon runs for weeks."""
 
     def __init__(self, transport: Transport, clock: Clock) -> None:
         self._transport, self._clock = transport, clock
@@ -43,8 +43,8 @@ class Catalog:
         """`answers_as` is the model that the server has answered with, if `name` has proved to be an alias."""
         price, window = (await self._price_list()).find(answers_as or name)
         info = self._known(name) or await self._describe(name)
-        window = settings.context_window or info.max_input_tokens or window or _SMALLEST_WINDOW
-        max_output = min(settings.max_output or info.max_tokens or _SMALLEST_OUTPUT, window // 4)
+        window = settings.context_window or info.max_input_tokens or window or _DEFAULT_WINDOW
+        max_output = min(settings.max_output or info.max_tokens or _DEFAULT_MAX_OUTPUT, window // 4)
         owners = prices.configured(settings)
         return Model(name, owners or price, window, max_output, info.thinks_adaptively, owners is not None)
 
@@ -70,7 +70,7 @@ class Catalog:
         return info if self._clock.monotonic() < expiry else None
 
     async def _describe(self, name: str) -> ModelInfo:
-        """A server that could not be asked is soon asked again, but not by every step of every agent."""
+        """Agents share one question. A server that could not be reached is asked again after a minute."""
         async with self._asking[name]:
             if known := self._known(name):
                 return known

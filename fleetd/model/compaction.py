@@ -12,7 +12,7 @@ _WINDOW_SHARE = 0.7
 _MOST_BYTES = 20_000_000  # a request may be 32 MB, and images take far more bytes than tokens
 _TRANSCRIPT_BLOCK_CHARS = 2_000
 
-ASK = notice(
+SUMMARY_PROMPT = notice(
     "This conversation is about to be replaced by a summary, and you will go on from that summary alone. Write it now, "
     "as plain text, and call no tool. Include: the task and every instruction that still applies; what you have found "
     "and decided, with exact paths, names, commands and errors; the results that your workers returned; the files that "
@@ -33,7 +33,7 @@ def is_due(conversation: Conversation, window: int, compact_at: int) -> bool:
 
 
 def instructions(history: list[Entry], most_bytes: int) -> list[Entry]:
-    """The agent's own task and its latest instruction, always, and as many of the newest others as fit."""
+    """The instructions to carry over: always the agent's task and the latest one, then the newest others that fit."""
     kept = [replace(entry, carried=True, size=0) for entry in history if entry.keep]
     task = next((i for i, entry in enumerate(kept) if not entry.inherited), 0)
     chosen = {task, len(kept) - 1}
@@ -45,18 +45,18 @@ def instructions(history: list[Entry], most_bytes: int) -> list[Entry]:
 
 
 def shortened(instruction: Entry, most_chars: int) -> Entry:
-    """For an instruction that no request can hold. The cut is marked, and the envelope stays whole."""
+    """Cut the middle out of an instruction that is too long for any request. Its envelope stays whole."""
     text = clip(instruction.decoded()[0]["text"], max(most_chars, _TRANSCRIPT_BLOCK_CHARS))
     return replace(instruction, blocks=raw_blocks([{"type": "text", "text": text}]))
 
 
-def resumed(summary: str, borrowed: int) -> Entry:
-    """`borrowed` counts the instructions that a worker has only from the conversation it was forked from."""
-    return notice(f"{_RESUMED}{_NOT_YOURS.format(count=borrowed) if borrowed else ''}\n\n{summary}")
+def summary_entry(summary: str, inherited: int) -> Entry:
+    """The message that gives the summary. `inherited` counts the instructions that were given to the parent."""
+    return notice(f"{_RESUMED}{_NOT_YOURS.format(count=inherited) if inherited else ''}\n\n{summary}")
 
 
 def transcript(history: list[Entry], most_chars: int) -> str:
-    """The stand-in for a summary that the model cannot write. An earlier summary gets up to half of the room."""
+    """A shortened transcript, for when the model cannot write a summary. An earlier summary may take half of it."""
     earlier, lines = "", []
     for entry in history:
         for block in entry.decoded() if not entry.keep else ():

@@ -1,4 +1,4 @@
-"""A conversation as the bytes of its next request. It only grows, and nothing in it is encoded twice."""
+"""A conversation as the bytes of its next request. Entries are only appended, so each is encoded once."""
 
 import hashlib
 from typing import Any
@@ -50,15 +50,15 @@ class Conversation:
         self.inherits = False
         self._has_own_response = False
         self._ends_with: Role | None = None
-        self._messages = bytearray()  # the last message is left open
-        self._exact = 0
-        self._unmeasured = len(preamble.body)
-        self._floor = 0  # the estimate before the first response, which no summary can go below
-        self._anchor = 0  # where the last request, or the inherited part, ended
+        self._messages = bytearray()  # JSON, without the brackets that close the last message
+        self._exact = 0  # the tokens up to the last response, as the API counted them
+        self._unmeasured = len(preamble.body)  # the most tokens that everything after that can take
+        self._initial_estimate = 0  # the estimated tokens before the first response, which a summary cannot remove
+        self._cache_point = 0  # the offset at which the previous request, or the inherited part, ended
 
     @property
     def bound(self) -> int:
-        """Input tokens that the next request cannot exceed, since no token is shorter than a byte."""
+        """The most input tokens that the next request can have, given that no token is shorter than a byte."""
         return self._exact + self._unmeasured + OVERHEAD
 
     @property
@@ -67,29 +67,29 @@ class Conversation:
 
     @property
     def shrinkable(self) -> int:
-        return self.estimate - self._floor if self.responses else 0
+        return self.estimate - self._initial_estimate if self.responses else 0
 
     @property
     def bytes_held(self) -> int:
         return len(self._messages)
 
     def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
-        """`calls` saves decoding a response whose tool calls the caller has at hand."""
+        """A caller that has a response's tool calls can pass them as `calls`, which saves decoding it again."""
         if not entry.blocks:
             return
         if entry.role is Role.ASSISTANT:
-            self._floor = self._floor or self.estimate
-            self._anchor = len(self._messages)
+            self._initial_estimate = self._initial_estimate or self.estimate
+            self._cache_point = len(self._messages)
             self.responses += 1
             self.results_bound = 0
             self._has_own_response |= not entry.inherited
             self.unanswered = {call.id: call for call in (entry.calls() if calls is None else calls)}
-        self._messages += self._joint(entry.role)
+        self._messages += self._separator(entry.role)
         self._messages += b",".join(entry.blocks)
         self._ends_with = entry.role
         self.inherits |= entry.inherited and not entry.carried
         if entry.inherited and entry.role is Role.USER:
-            self._anchor = len(self._messages)
+            self._cache_point = len(self._messages)
         bound = entry.bound or sum(map(len, entry.blocks))
         if entry.size:
             self._exact, self._unmeasured = entry.size, 0
@@ -102,16 +102,16 @@ class Conversation:
             self.seen[entry.saw[0]] = entry.saw[1]
 
     def inherited_prefix(self) -> bytes | None:
-        """Names what a fork's first request shares with its siblings' first requests."""
-        if self._has_own_response or not self._anchor:
+        """A hash of the history that a fork shares with its siblings. None once the fork has had a response."""
+        if self._has_own_response or not self._cache_point:
             return None
-        return hashlib.sha256(self.preamble.body + self._messages[: self._anchor]).digest()
+        return hashlib.sha256(self.preamble.body + self._messages[: self._cache_point]).digest()
 
-    def request(self, model: Model, max_tokens: int, effort: Effort | None, aside: Raw | None = None) -> bytes:
-        """`aside` is a last user block that is no part of the history.
+    def request(self, model: Model, max_tokens: int, effort: Effort | None, summary_prompt: Raw | None = None) -> bytes:
+        """The body of the next request. `summary_prompt` is sent as a last user block, but not added to the history.
 
-        There are three cache breakpoints: after the preamble, at the end, and at the anchor, because the API looks
-        only 20 blocks back for an entry and one step can add more than that.
+        There are three cache breakpoints: after the preamble, where the previous request ended, and at the end. The
+        second is needed because the API looks only 20 blocks back for a cache entry, and one step can add more.
         """
         head: dict[str, Any] = {"model": model.name, "max_tokens": max_tokens, "stream": True}
         if model.shows_thinking:
@@ -119,13 +119,14 @@ class Conversation:
         if effort is not None:
             head["output_config"] = {"effort": effort}
         with memoryview(self._messages) as messages:
-            cut = self._anchor - 1
-            history = (messages[:cut], _CACHE, messages[cut:]) if self._anchor else (messages,)
-            tail = () if aside is None else (self._joint(Role.USER), aside)
+            cut = self._cache_point - 1
+            history = (messages[:cut], _CACHE, messages[cut:]) if self._cache_point else (messages,)
+            tail = () if summary_prompt is None else (self._separator(Role.USER), summary_prompt)
             start = (encode(head)[:-1], _CACHE, b",", self.preamble.body[1:-1], b',"messages":[')
             return b"".join((*start, *history, *tail, b"]}]}"))
 
-    def _joint(self, role: Role) -> bytes:
+    def _separator(self, role: Role) -> bytes:
+        """The JSON before a new block: a comma within a message, or else the start of a new message."""
         if role is self._ends_with:
             return b","
         return _OPENERS[role] if self._ends_with is None else b"]}," + _OPENERS[role]

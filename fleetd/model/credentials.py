@@ -71,7 +71,7 @@ class Credentials:
 
     def __init__(self, environ: Mapping[str, str], state_dir: str) -> None:
         self._file = places.key_file(state_dir)
-        self._secrets: frozenset[str] = frozenset()  # replaced and never changed, because threads log too
+        self._secrets: frozenset[str] = frozenset()  # immutable, because other threads read it when they log
         self._given = [self._key(environ.get(name, ""), name) for name in VARIABLES]
         if folder := environ.get("CREDENTIALS_DIRECTORY"):
             self._given.append(self._read(os.path.join(folder, places.CREDENTIAL), "a systemd credential"))

@@ -36,7 +36,7 @@ class Entry(Struct, omit_defaults=True):
     turn: int = 0
     text: str = ""  # an opening's preamble id, or why an attempt was dropped
     size: int = 0  # the exact tokens of the conversation up to here, where the API has told us
-    input: int = 0  # the exact tokens that a response was an answer to
+    input: int = 0  # the exact input tokens of the request that this response answers
     bound: int = 0  # the most tokens that the blocks can take, where that is not their length
     cost: Cost | None = None
     answers: str | None = None  # the call that this is the result of
@@ -44,8 +44,8 @@ class Entry(Struct, omit_defaults=True):
     source: Source | None = None
     sender: str | None = None
     keep: bool = False  # an instruction, which compaction carries over word for word
-    inherited: bool = False
-    carried: bool = False  # a second copy, made by compaction
+    inherited: bool = False  # a fork copied it from its parent's conversation
+    carried: bool = False  # compaction copied it from the previous conversation
 
     def decoded(self) -> list[dict[str, Any]]:
         return [msgspec.json.decode(block) for block in self.blocks]
@@ -77,6 +77,7 @@ def mail_entry(mail: Mail, *, keep: bool = False) -> Entry:
 
 
 def notice(text: str) -> Entry:
+    """A message to the model from fleetd itself."""
     return mail_entry(Mail(Source.FLEETD, text))
 
 

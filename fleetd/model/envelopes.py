@@ -10,8 +10,8 @@ RESULT_CHARS = 60_000
 _TAG = re.compile(r"<(?=[\W_]{0,20}mail\b)", re.IGNORECASE)
 
 
-def defuse(text: str) -> str:
-    """Text that is not the owner's can neither close its envelope nor open another."""
+def escape_mail_tags(text: str) -> str:
+    """Keep text that is not the owner's from closing its <mail> envelope or opening another."""
     return _TAG.sub("&lt;", text)
 
 
@@ -27,7 +27,7 @@ def envelope(mail: Mail) -> str:
         if mail.outcome is not Outcome.DONE:
             found = f"Its findings are partial:\n{body}" if body else "It had found nothing yet."
             body = f"This worker did not finish: {mail.error}. {found}"
-    return f"<mail {sender}>\n{body if mail.source is Source.OWNER else defuse(body)}\n</mail>"
+    return f"<mail {sender}>\n{body if mail.source is Source.OWNER else escape_mail_tags(body)}\n</mail>"
 
 
 def opened(envelope: str) -> str:

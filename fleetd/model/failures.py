@@ -31,7 +31,7 @@ class Remedy(Enum):
     RETRY_TOGETHER = auto()  # the trouble is the account's or the network's, so every agent of the model waits
     RETRY_A_FEW_TIMES = auto()  # a gateway gave up waiting, and the model behind it may have gone on
     ADD_KEY = auto()  # the server wants a key and got none: an agent that has begun its work waits for one
-    SHORTEN = auto()
+    SHORTEN = auto()  # the conversation must be compacted
     NONE = auto()
 
 
@@ -52,7 +52,7 @@ def from_event(error: ApiError) -> Failure:
 
 
 def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Failure:
-    """The reason quotes the server in full, so that the key can be taken out of it before it is shortened."""
+    """The reason quotes the server in full, because a key in it must be masked before the text is shortened."""
     said = f"{status}: {' '.join(error.message.split())}" if error.message else str(status)
     signs = f"{error.type} {error.details} {error.message}".lower()
     if status == 401:
@@ -87,6 +87,6 @@ def _retry_after(headers: Mapping[str, str]) -> float:
 
 
 def backoff(failure: Failure, failures_so_far: int) -> float:
-    """Seconds before the next attempt: doubling, spread out, and never less than the API asked for."""
+    """Seconds before the next attempt. It doubles each time, varies a little, and is at least `retry-after`."""
     doubled = min(0.5 * 2.0 ** min(failures_so_far, 10), _LONGEST_BACKOFF)
     return max(failure.retry_after, doubled * random.uniform(0.75, 1.0))

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from fleetd.fleet.records import Cost, Reservation
-from fleetd.model.usage import Usage
+from fleetd.model.stream import Usage
 
 PerMillion = Annotated[float, Meta(ge=0, le=100_000)]
 Tokens = Annotated[int, Meta(ge=1024, le=10**9)]
@@ -34,7 +34,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Rates(Struct, frozen=True):
-    """They apply to a whole request whose input is more than `above` tokens."""
+    """Picodollars per token. They apply to the whole of a request whose input is more than `above` tokens."""
 
     above: int
     input: int
@@ -48,10 +48,12 @@ class Price(Struct, frozen=True):
     tiers: tuple[Rates, ...]
 
     def reserve(self, input: int, max_tokens: int) -> Reservation:
-        """At the dearest rates that the request allows: a cache miss, in the dearest tier and region."""
+        """The most that a request can cost: with a cache miss, in the dearest tier and region that it can reach."""
         reachable = [tier for tier in self.tiers if tier.above < input]
         dearest_input = max(max(tier.input, tier.write, tier.read) for tier in reachable)
-        return Reservation(input, max_tokens, _in_us(dearest_input), _in_us(max(tier.output for tier in reachable)))
+        return Reservation(
+            input, max_tokens, _regional(dearest_input), _regional(max(tier.output for tier in reachable))
+        )
 
     def cost(self, usage: Usage, output: int) -> Cost:
         rates = next(tier for tier in reversed(self.tiers) if tier.above < usage.input)
@@ -60,19 +62,19 @@ class Price(Struct, frozen=True):
         hourly = (usage.cache_creation.ephemeral_1h_input_tokens or 0) if usage.cache_creation else 0
         pico = fresh * rates.input + read * rates.read + output * rates.output
         pico += (written - hourly) * rates.write + hourly * rates.write_1h
-        return Cost(fresh + written + output, read, _in_us(pico) if usage.inference_geo == "us" else pico)
+        return Cost(fresh + written + output, read, _regional(pico) if usage.inference_geo == "us" else pico)
 
 
 UNPRICED = Price((Rates(-1, 0, 0, 0, 0, 0),))
 
 
-def _in_us(pico: int) -> int:
-    """US-only inference costs a tenth more, and an account can have it as its default."""
+def _regional(pico: int) -> int:
+    """Inference in one region costs a tenth more. An Anthropic account can have US-only inference as its default."""
     return -(-pico * 11 // 10)
 
 
 def _rates(above: int, input: Any, output: Any, read: Any, write: Any, write_1h: Any = None) -> Rates:
-    """From dollars per million. A cache price that is not given is the dearest usual one."""
+    """Convert from dollars per million tokens. A missing cache price is derived from the input price."""
 
     def pico(price: Any, otherwise: float = 0) -> int:
         return math.ceil(otherwise if price is None else Decimal(str(price)) * 10**6)
@@ -116,7 +118,7 @@ class PriceList:
         name = name.lower()
         if (identity := _identity(name)) and (listing := self._listings.get(identity)):
             if _BEDROCK_REGION.search(name) and identity[1:] >= _FIRST_WITH_REGIONAL_PRICE:
-                tiers = (Rates(tier.above, *map(_in_us, astuple(tier)[1:])) for tier in listing.price.tiers)
+                tiers = (Rates(tier.above, *map(_regional, astuple(tier)[1:])) for tier in listing.price.tiers)
                 return Listing(Price(tuple(tiers)), listing.window)
             return listing
         return Listing(self.dearest if "claude" in name and not _IMITATION.search(name) else UNPRICED)

@@ -1,20 +1,47 @@
-"""One response, assembled from its server-sent events."""
+"""One response, with its token counts, assembled from server-sent events."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from fleetd.model import failures
 from fleetd.model.failures import ApiError, Failure, Remedy
-from fleetd.model.usage import Usage
 from fleetd.protocol import sizes
 
 MOST_BYTES = 64 * 1024 * 1024
 _TEXT_BLOCKS = ("text", "thinking")
 _EVENTS = (b"message_start", b"content_block_start", b"content_block_delta", b"message_delta", b"error")
 _DELTAS = ("text_delta", "thinking_delta", "input_json_delta", "signature_delta")
+
+# A count outside this range is a server's fault, which must neither refill a wallet nor overflow the bill.
+Count = Annotated[int, Meta(ge=0, le=20_000_000)]
+
+
+class CacheCreation(Struct):
+    ephemeral_1h_input_tokens: Count | None = None
+
+
+class Usage(Struct):
+    """The three input counts are disjoint. A count is None until the API has reported it."""
+
+    input_tokens: Count | None = None
+    cache_creation_input_tokens: Count | None = None
+    cache_read_input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_creation: CacheCreation | None = None
+    inference_geo: str | None = None
+
+    @property
+    def input(self) -> int:
+        return (self.input_tokens or 0) + (self.cache_creation_input_tokens or 0) + (self.cache_read_input_tokens or 0)
+
+    def update(self, later: "Usage") -> None:
+        """Later counts are cumulative, so they replace earlier ones."""
+        for field in self.__struct_fields__:
+            if (value := getattr(later, field)) is not None:
+                setattr(self, field, value)
 
 
 class _StopDetails(Struct):
@@ -37,7 +64,7 @@ class _Message(Struct):
 
 
 class _Event(Struct, gc=False):
-    """Every event in one shape, so that a type which is new to us decodes and is passed over."""
+    """One type holds the fields of every event, so that an event of an unknown type decodes and is ignored."""
 
     type: str = ""
     index: int = 0
@@ -52,7 +79,7 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class Response:
-    """It is filled in as the bytes arrive, so what was reported is known even if the attempt is cut or cancelled.
+    """A response is filled in as its bytes arrive, so its usage is known even if the request is cut or cancelled.
 
     `on_text` gets each piece of text with whether it is thinking, and `on_start` is called when the response begins.
     """
@@ -123,7 +150,7 @@ class Response:
             self.started, self.model = True, event.message.model if event.message else None
             if event.message and event.message.usage:
                 self.usage = event.message.usage
-                self.usage.output_tokens = None  # only the count at the end is the whole of it
+                self.usage.output_tokens = None  # this count is provisional, and the final one comes at the end
             self._on_start()
         elif kind == "message_delta":
             if event.usage:
@@ -142,12 +169,12 @@ class Response:
         if self._blocks:
             return
         if not self.started:
-            self.billable = False  # it stands for an HTTP error
+            self.billable = False  # an error before the response begins is billed like an HTTP error
         elif error.type == "overloaded_error":
             self.usage.output_tokens, self.stop_reason = 0, error.type  # only the input can have been billed
 
     def content(self) -> list[dict[str, Any]] | None:
-        """The blocks, as they must be sent back. None if one of them is malformed."""
+        """The content blocks, in the form that later requests must repeat. None if one of them is malformed."""
         content = []
         for start, pieces in self._blocks.values():
             block, kind, joined = dict(start), start.get("type"), "".join(pieces)

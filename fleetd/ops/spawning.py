@@ -79,7 +79,7 @@ async def mnemon(request: Request, params: Delegate) -> Agent:
     fork.check_spawn(tree, parent)  # so that sixty calls past the limit do not each load the history
     history = request.runtime.history.entries(parent)
     tree, child = await _spawn(request, SpawnChild(**asdict(params)))
-    shared = [history[0], *inheritance.settled(history, without_last_response=True)]
+    shared = [history[0], *inheritance.answered_part(history, without_last_response=True)]
     request.runtime.history.fork(parent, child, request.supervisor.toolbox.preamble(tree, child), shared)
     return request.committed(tree, child)
 
@@ -93,7 +93,7 @@ async def branch(request: Request, params: Branch) -> Agent:
     if params.turn is not None and params.turn > parent.turns:
         raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
     history = runtime.history.entries(parent, params.turn) or [Entry(Role.OPENING)]
-    shared = [history[0], *inheritance.settled(history, without_last_response=False)]
+    shared = [history[0], *inheritance.answered_part(history, without_last_response=False)]
     if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
         unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]
         shared += [replace(mail_entry(item, keep=True), at=runtime.clock.wall(), turn=parent.turns) for item in unread]

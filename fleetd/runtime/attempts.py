@@ -31,15 +31,15 @@ class Attempts:
         self._closed_until: dict[str, tuple[float, str]] = {}  # by model
         self._warming: dict[tuple[str, str, bytes | None], asyncio.Event] = {}
 
-    async def reserve(self, session: Session, model: Model, aside: Raw | None) -> Reservation | None:
+    async def reserve(self, session: Session, model: Model, summary_prompt: Raw | None) -> Reservation | None:
         """None if the caller must prepare the request again: mail came, the config changed, or the API is to wait."""
         runtime, tree, agent = session.runtime, session.tree, session.agent
         wanted = min(max(USUAL_MAX_TOKENS, 3 * agent.truncated_at), model.max_output)
         floor = min(max(FLOOR_MAX_TOKENS, agent.truncated_at + FLOOR_MAX_TOKENS), wanted)
-        bound = session.conversation.bound + (len(aside) if aside else 0)
+        bound = session.conversation.bound + (len(summary_prompt) if summary_prompt else 0)
         wallet.ask(tree, agent, Ask(model.price.reserve(bound, wanted), floor))
         runtime.commit(tree)
-        await runtime.until(agent.id, lambda: agent.reservation or (aside is None and mail.inbox(tree, agent)))
+        await runtime.until(agent.id, lambda: agent.reservation or (summary_prompt is None and mail.inbox(tree, agent)))
         if agent.reservation is None:
             return None
         await runtime.syncer.durable()
@@ -57,14 +57,14 @@ class Attempts:
         await self._wait(session, reason, delay + random.uniform(0, _SPREAD))
         return None
 
-    async def send(self, session: Session, model: Model, aside: Raw | None) -> tuple[Response, Cost | None]:
+    async def send(self, session: Session, model: Model, summary_prompt: Raw | None) -> tuple[Response, Cost | None]:
         """It settles before it returns, and leaves the commit to the caller: they are one transaction."""
         runtime, tree, agent = session.runtime, session.tree, session.agent
         reservation = agent.reservation
         assert reservation is not None
 
         def on_text(piece: str, thinking: bool) -> None:
-            if aside is None and runtime.events.stream(agent, piece, thinking):
+            if summary_prompt is None and runtime.events.stream(agent, piece, thinking):
                 runtime.syncer.later()
 
         warmed = self._go_first(session, model)
@@ -72,7 +72,7 @@ class Attempts:
         session.in_flight = True
         try:
             effort = tree.record.grants.effort
-            body = session.conversation.request(model, reservation.max_tokens, effort, aside)
+            body = session.conversation.request(model, reservation.max_tokens, effort, summary_prompt)
             await runtime.transport.send(model.name, body, response)
         except BaseException:
             if cost := self._settle(session, model, reservation, response):

@@ -45,27 +45,27 @@ class Step:
         if agent.must_compact and not session.conversation.responses:
             self._compacted()
             return
-        aside, reservation = None, None
+        summary_prompt, reservation = None, None
         while reservation is None:
-            aside = compaction.ASK if self._should_compact(model) else None
-            if aside is None:
+            summary_prompt = compaction.SUMMARY_PROMPT if self._should_compact(model) else None
+            if summary_prompt is None:
                 session.take_mail()
                 self._announce_last_step()
-            self._runtime.actions[agent.id] = "compacting" if aside else "thinking"
-            reservation = await self._attempts.reserve(session, model, aside)
+            self._runtime.actions[agent.id] = "compacting" if summary_prompt else "thinking"
+            reservation = await self._attempts.reserve(session, model, summary_prompt)
             if reservation is None and agent.id not in self._tree.asks:
                 return
-        response, cost = await self._attempts.send(session, model, aside)
+        response, cost = await self._attempts.send(session, model, summary_prompt)
         content = response.content() if response.complete else None
         if response.failure is not None:
             await self._failed(model, response.failure, cost)
         elif response.stop_reason == "model_context_window_exceeded":
             await self._failed(model, Failure(Remedy.SHORTEN, "the conversation filled the context window"), cost)
-        elif flaw := _flaw(response, content, summary=aside is not None):
-            self._misfired(response, flaw, cost, reservation.max_tokens, advise=aside is None)
-            if aside is not None and agent.busy and agent.misfires >= _MOST_SUMMARIES:
+        elif flaw := _flaw(response, content, summary=summary_prompt is not None):
+            self._misfired(response, flaw, cost, reservation.max_tokens, advise=summary_prompt is None)
+            if summary_prompt is not None and agent.busy and agent.misfires >= _MOST_SUMMARIES:
                 self._restart(model, self._transcript(model))
-        elif aside is not None:
+        elif summary_prompt is not None:
             self._drop("a summary was written", cost)
             self._restart(model, text_in(content or []))
         else:
@@ -177,10 +177,10 @@ class Step:
         kept = compaction.instructions(history.entries(agent), room)
         if cut:
             kept = [compaction.shortened(entry, room // 4) for entry in kept]
-        borrowed = sum(entry.inherited for entry in kept) if agent.kind is Kind.WORKER else 0
+        inherited = sum(entry.inherited for entry in kept) if agent.kind is Kind.WORKER else 0
         session.conversation = history.begin(agent, session.conversation.preamble, summarised=True)
         agent.briefed = False
-        for entry in (*kept, compaction.resumed(summary, borrowed)):
+        for entry in (*kept, compaction.summary_entry(summary, inherited)):
             session.append(entry)
         self._runtime.events.emit(agent, CompactedEvent(agent=agent.id, tree=agent.tree))
         self._compacted()

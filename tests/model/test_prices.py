@@ -5,7 +5,7 @@ import pytest
 
 from fleetd.fleet.records import PICO
 from fleetd.model.prices import UNPRICED, ModelSettings, PriceList, configured
-from fleetd.model.usage import CacheCreation, Usage
+from fleetd.model.stream import CacheCreation, Usage
 
 published = PriceList().find
 MODELS = ["claude-sonnet-5-6", "claude-opus-5-6", "claude-fable-5-2", "claude-haiku-5-5"]
