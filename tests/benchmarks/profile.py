@@ -27,6 +27,6 @@ def run(api):
     with bench(api) as rig:
         rig.kill()
         rig.start([sys.executable, "-m", "tests.benchmarks.profiled"], cwd=REPO, stdout=subprocess.PIPE)
-        columns = {title: shares(rig, agents, steps) for title, agents, steps, pace, _ in WORKLOADS if not pace}
+        columns = {title: shares(rig, agents, steps) for title, agents, steps, pace in WORKLOADS if not pace}
     one, many = columns.values()
     table("Where a step's CPU goes", ["Part", *columns], [[part, one[part], many[part]] for part in one])

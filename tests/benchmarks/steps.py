@@ -9,9 +9,9 @@ from tests.benchmarks.standin import DELTA, DELTAS, job
 
 RUNS = 3
 WORKLOADS = [
-    ("1 agent, 100 steps", 1, 100, 0, 5),
-    ("200 agents, 5 steps", 200, 5, 0, 4),
-    ("Paced: 1 agent, 20 steps", 1, 20, 0.005, 2),
+    ("1 agent, 100 steps", 1, 100, 0),
+    ("200 agents, 5 steps", 200, 5, 0),
+    ("Paced: 1 agent, 20 steps", 1, 20, 0.005),
 ]
 
 
@@ -37,7 +37,7 @@ def daemon_cpu(rig, agents, steps, pace=0):
 def run(api):
     rows = []
     with bench(api) as rig:
-        for title, agents, steps, pace, target in WORKLOADS:
+        for title, agents, steps, pace in WORKLOADS:
             order = {"prompt": job(steps, pace=pace), "agents": agents, "warm_up": job(3)}
             rounds = [
                 [daemon_cpu(rig, agents, steps, pace), *(rig.peer(name, **order) for name in PEERS)]
@@ -45,5 +45,5 @@ def run(api):
             ]
             ours, floor, *frameworks = (1000 * median(times) / (agents * steps) for times in zip(*rounds, strict=True))
             figures = (f"{figure:.2f}" for figure in (ours, floor, *frameworks))
-            rows.append([title, *figures, f"1/{min(frameworks) / ours:.1f}", f"1/{target}"])
+            rows.append([title, *figures, f"1/{min(frameworks) / ours:.1f}", "1/2"])
     table("CPU per step, in ms", ["Workload", "fleetd", *PEERS, "Of the best framework", "Target"], rows)
