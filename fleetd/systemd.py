@@ -6,7 +6,7 @@ import os
 import socket
 from contextlib import suppress
 
-from fleetd.protocol.errors import Code
+from fleetd.protocol.errors import Code, ErrorReason
 
 _FIRST_PASSED_FD = 3
 
@@ -49,7 +49,8 @@ class Systemd:
 
 def _turn_away_all(listener: socket.socket, why: str) -> None:
     """A client that was left in the backlog would make systemd start the daemon again at once, without end."""
-    answer = json.dumps({"jsonrpc": "2.0", "id": None, "error": {"code": Code.WRONG_STATE, "message": why}})
+    error = {"code": Code.WRONG_STATE, "message": why, "data": {"reason": ErrorReason.CANNOT_START, "problem": why}}
+    answer = json.dumps({"jsonrpc": "2.0", "id": None, "error": error})
     with listener, suppress(OSError):
         listener.setblocking(False)
         while True:

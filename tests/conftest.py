@@ -4,6 +4,13 @@ import uvloop
 from fleetd_scripted import ScriptedModel
 from tests.support.clock import FakeClock
 from tests.support.daemon import InProcess, Process
+from tests.support.waiting import deadline, source_of
+
+
+class ModelWithDeadline(ScriptedModel):
+    async def until(self, condition):
+        async with deadline(lambda: f"{source_of(condition)}, after {len(self.requests)} requests"):
+            await super().until(condition)
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -13,7 +20,7 @@ def pytest_asyncio_loop_factories(config, item):
 @pytest.fixture
 async def model():
     """The strict stand-in. A test fails if it had to refuse a request."""
-    scripted = ScriptedModel()
+    scripted = ModelWithDeadline()
     async with scripted.serving():
         yield scripted
     assert scripted.refused == []

@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetd.fleet import ceiling, findings, mail
 from fleetd.fleet.records import AgentRecord
-from fleetd.fleet.states import state_of
+from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Kind, Outcome, State
 from fleetd.protocol.errors import wrong_state
@@ -18,19 +18,17 @@ def tell(tree: Tree, agent: AgentRecord, text: str) -> None:
     if not agent.live:
         _revive(tree, agent)
         start_turn(tree, agent)
-    elif between_turns(tree, agent):
+    elif between_turns(tree, agent) or _only_compacting(tree, agent):
         start_turn(tree, agent)
     agent.turn_outcome = agent.error = None
     ceiling.renew(tree, agent)
     mail.post(tree, agent, Mail(Source.OWNER, text))
 
 
-def between_turns(tree: Tree, agent: AgentRecord) -> bool:
-    """A worker's whole life is one turn. Neither a pending wakeup nor a compaction keeps a chat's turn open."""
-    if agent.kind is Kind.WORKER:
-        return not agent.turns
-    resting = not agent.busy or (agent.only_compact and not mail.wakes(tree, agent))
-    return resting and agent.id not in tree.workers
+def _only_compacting(tree: Tree, agent: AgentRecord) -> bool:
+    """A compaction between two turns is part of neither, so a message that comes during it starts a turn."""
+    is_alone = agent.kind is not Kind.WORKER and agent.id not in tree.workers
+    return is_alone and agent.only_compact and not mail.wakes(tree, agent)
 
 
 def start_turn(tree: Tree, agent: AgentRecord) -> None:
@@ -126,6 +124,19 @@ def cancel(tree: Tree, agent: AgentRecord, caller: AgentRecord | None) -> list[s
     for target in live if caller is None else [agent]:
         end(tree, target, Outcome.CANCELLED, f"cancelled by {caller.id if caller else 'the owner'}")
     return [kin.id for kin in live if not kin.live]
+
+
+def take_lease(tree: Tree, agent: AgentRecord) -> None:
+    if agent.parent is not None or agent.kind is Kind.WORKER:
+        raise wrong_state(f"{agent.id} cannot be leased: choose a guest, or a chat that is the trunk of its tree")
+    tree.record.leased = tree.changes.tree = True
+
+
+def end_lease(tree: Tree) -> None:
+    """A guest ends with the program that drives it. A chat ends only if nothing was ever said in its tree."""
+    tree.record.leased, tree.changes.tree = False, True
+    if tree.trunk.kind is Kind.GUEST or not any(agent.turns for agent in tree.agents.values()):
+        cancel(tree, tree.trunk, None)
 
 
 def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = None) -> None:

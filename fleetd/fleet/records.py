@@ -175,6 +175,7 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     limits: Limits
     grants: Grants
     spawns: int = 0
+    leased: bool = False  # whether a client has tied the trunk to its connection
     pause: Pause | None = None
     clock: float = 0.0  # seconds that have counted toward ceilings
     began_unpriced: bool = False  # its dollar limit came later, so its models that have no price may go on

@@ -35,6 +35,15 @@ def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
     return State.RUNNING if agent.id in tree.slots.holders or agent.kind is Kind.GUEST else State.QUEUED, None
 
 
+def between_turns(tree: Tree, agent: AgentRecord) -> bool:
+    """Whether the agent has no work under way. A worker's whole life is one turn, and a pending wakeup is not work."""
+    if not agent.live:
+        return True
+    if agent.kind is Kind.WORKER:
+        return not agent.turns
+    return not agent.busy and agent.id not in tree.workers
+
+
 def block(tree: Tree, agent: AgentRecord, reason: WaitingFor) -> None:
     """Give the slot back until `unblock`."""
     tree.blocked.setdefault(agent.id, []).append(reason)

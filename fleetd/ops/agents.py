@@ -5,12 +5,14 @@ from typing import Any
 from fleetd.fleet import lifecycle, mail, wallet
 from fleetd.fleet.findings import as_text, clip
 from fleetd.fleet.gates import Gate
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Agents, Message, Params, Resume, Target
 from fleetd.protocol.results import AgentPage, Cancelled, Inbox
+from fleetd.runtime.core import Runtime
 from fleetd.runtime.describe import describe
 
 PAGE = 200
@@ -24,9 +26,12 @@ def position(cursor: str | None) -> int | None:
 
 
 async def agents(request: Request, params: Agents) -> AgentPage:
-    runtime, wanted = request.runtime, params.id or request.caller.tree
-    registry, top = runtime.registry, request.find(wanted)[1] if wanted else None
-    after = position(params.cursor)
+    wanted = params.id or request.caller.tree
+    return page_of_agents(request.runtime, request.find(wanted)[1] if wanted else None, params)
+
+
+def page_of_agents(runtime: Runtime, top: AgentRecord | None, params: Agents) -> AgentPage:
+    registry, after = runtime.registry, position(params.cursor)
     records, more = runtime.rows.page(top, ended=params.ended, trunks=params.trunks, after=after, most=PAGE)
     stored = {id: Tree(registry, runtime.rows.tree(id)) for id in {r.tree for r in records} if id not in registry.trees}
     listed = [describe(runtime, stored.get(r.tree) or registry.trees[r.tree], r) for r in records]

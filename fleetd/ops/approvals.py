@@ -6,7 +6,7 @@ from fleetd.fleet import approvals
 from fleetd.fleet.gates import Gate
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Approval
-from fleetd.protocol.errors import Code, FleetError
+from fleetd.protocol.errors import Code, ErrorReason, with_advice
 from fleetd.protocol.params import Approve, Params
 from fleetd.protocol.results import Approvals, Empty
 
@@ -25,14 +25,14 @@ async def list_approvals(request: Request, params: Params) -> Approvals:
 
 async def approve(request: Request, params: Approve) -> Empty:
     cards = _pending(request)
-    if _CARD_ID.fullmatch(params.id):  # a model names its workers, and must not catch a yes meant for another card
+    if _CARD_ID.fullmatch(params.id):  # a model could name a worker like a card, to get the yes meant for that card
         matches = [card for card in cards if card.id == params.id]
     else:
         agent = request.find(params.id)[1]
         matches = [card for card in cards if card.agent == agent.id]
     if not matches:
-        why = f"{params.id!r} is not a pending card, and may have been answered: `approvals` lists them"
-        raise FleetError(Code.NO_SUCH_AGENT, why)
+        problem = f"{params.id!r} is not a pending card, and may have been answered"
+        raise with_advice(Code.NO_SUCH_AGENT, ErrorReason.UNKNOWN_CARD, problem, "`approvals` lists them")
     tree, agent = request.runtime.roster.get(matches[0].agent)
     note = params.text and request.runtime.credentials.scrub(params.text)
     approvals.answer(tree, agent, allow=params.allow, note=note, always=params.always)

@@ -15,7 +15,7 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 def openrpc(operations: Iterable[Operation]) -> dict[str, Any]:
-    """`x-events` is the schema of the params of an `event` notification."""
+    """`x-events` is the schema of an event, which is also an item of `stream`."""
     listed = list(operations)
     results = [AnyEvent, *(op.result for op in listed)]
     schemas, definitions = msgspec.json.schema_components(

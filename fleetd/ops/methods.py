@@ -1,4 +1,4 @@
-"""The table as a socket meets it: one call, from its params to a result that is on disk."""
+"""Runs one call from a socket: it checks the params, runs the handler, and answers once the result is on disk."""
 
 import asyncio
 from typing import Any

@@ -13,6 +13,7 @@ from fleetd.model.entries import Call
 from fleetd.protocol.agents import Agent
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.describe import describe
+from fleetd.runtime.events import Sink, Watcher
 from fleetd.runtime.session import Session
 from fleetd.runtime.supervisor import Supervisor
 
@@ -31,10 +32,10 @@ class OnStall(Enum):
     ANSWER = auto()  # it needs no journal
 
 
-class Peer(Protocol):
+class Peer(Sink, Protocol):
     """The connection that a method was called on."""
 
-    def watch(self, top: AgentRecord | None, after: int, *, text: bool) -> None: ...
+    def watch(self, watcher: Watcher) -> None: ...
 
 
 class Request(Struct):

@@ -3,7 +3,20 @@
 from functools import cache
 
 from fleetd.fleet.gates import Gate
-from fleetd.ops import agents, approvals, changes, files, host, logs, replies, schedules, shell, spawning, waiting
+from fleetd.ops import (
+    agents,
+    approvals,
+    changes,
+    files,
+    host,
+    logs,
+    replies,
+    schedules,
+    shell,
+    spawning,
+    streaming,
+    waiting,
+)
 from fleetd.ops.discovery import discovery
 from fleetd.ops.operation import Operation, Via
 
@@ -22,6 +35,7 @@ OPERATIONS: list[Operation] = [
     *replies.OPERATIONS,
     *schedules.OPERATIONS,
     *waiting.OPERATIONS,
+    *streaming.OPERATIONS,
     *approvals.OPERATIONS,
     *changes.OPERATIONS,
     *logs.OPERATIONS,

@@ -1,18 +1,16 @@
-"""`wait` and `watch`."""
+"""Fetching one agent, waiting for it, and holding a lease on it."""
 
 import asyncio
 from contextlib import ExitStack, suppress
 
+from fleetd.fleet import lifecycle
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.states import state_of
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.agents import Agent, Kind, State, WaitingFor
+from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
 from fleetd.protocol.errors import wrong_state
-from fleetd.protocol.params import Wait, Watch
-from fleetd.protocol.results import Watching
-
-_FOR_OWNER = (State.ENDED, State.PAUSED, State.IDLE)
-_FOR_AGENTS = (State.ENDED,)
+from fleetd.protocol.params import Target, Wait
+from fleetd.runtime.leases import RECONNECT_SECONDS
 
 
 async def wait(request: Request, params: Wait) -> Agent:
@@ -24,7 +22,7 @@ async def wait(request: Request, params: Wait) -> Agent:
 
     def is_over() -> bool:
         stalled = runtime.syncer.stall is not None
-        return stalled or state_of(*runtime.roster.get(id))[0] in (_FOR_AGENTS if me else _FOR_OWNER)
+        return stalled or state_of(*runtime.roster.get(id))[0] in ((State.ENDED,) if me else STOPPED)
 
     session = request.supervisor.sessions.get(me or "") if not is_over() else None
     with ExitStack() as hold:
@@ -44,20 +42,41 @@ async def wait(request: Request, params: Wait) -> Agent:
     return request.describe(id)
 
 
-async def watch(request: Request, params: Watch) -> Watching:
-    wanted, last = params.id or request.caller.tree, request.runtime.events.last
-    after = last if params.after is None else min(params.after, last)
-    assert request.peer is not None
-    request.peer.watch(request.find(wanted)[1] if wanted else None, after, text=params.text)
-    return Watching(after)
+async def get(request: Request, params: Target) -> Agent:
+    return request.describe(request.find(params.id)[1].id)
+
+
+async def lease(request: Request, params: Target) -> Agent:
+    """When the client hangs up, this call is cancelled, and that ends the lease."""
+    runtime, (tree, agent) = request.runtime, request.find(params.id)
+    with request.supervisor.leases.held(tree, agent):
+        await runtime.until(agent.id, lambda: not (agent.live and tree.record.leased))
+    return request.describe(agent.id)
+
+
+async def release(request: Request, params: Target) -> Agent:
+    tree, agent = request.find(params.id)
+    lifecycle.take_lease(tree, agent)  # the client's `lease` call may still be on its way
+    lifecycle.end_lease(tree)
+    request.runtime.commit(tree)
+    request.runtime.wake(agent.id)
+    await request.stopped(agent)
+    return request.describe(agent.id)
 
 
 _WAIT = (
-    "Answers once the agent has ended, is paused or is idle, or at the timeout; a timeout of 0 just fetches it. "
+    "Answers once the agent has ended, is paused or is idle, or at the timeout; a timeout of 0 is the same as `get`. "
     "An agent waits only on its own workers, gives back its slot meanwhile, and sleeps through a pause."
 )
-_WATCH = "Sends `event` notifications until the connection closes. A second `watch` on it replaces the first."
+_LEASE = (
+    "Ties a guest, or a chat that is a trunk, to this call, which stays open until the lease or the agent ends. "
+    "If the client hangs up, the lease ends: a guest is cancelled, and so is a chat in whose tree nothing was said. "
+    f"After a restart of the daemon, the client has {RECONNECT_SECONDS:g} seconds to call this again."
+)
+_RELEASE = "Ends a lease now, as hanging up would. It answers once any workers that this cancels have stopped."
 OPERATIONS = [
+    Operation("get", Gate.ALWAYS, Via.METHOD, Target, get, "One agent, as it is now.", Agent),
     Operation("wait", Gate.ALWAYS, Via.METHOD, Wait, wait, _WAIT, Agent, only_waits=True),
-    Operation("watch", Gate.ALWAYS, Via.METHOD, Watch, watch, _WATCH, Watching, only_waits=True),
+    Operation("lease", Gate.OWNER, Via.METHOD, Target, lease, _LEASE, Agent, only_waits=True),
+    Operation("release", Gate.OWNER, Via.METHOD, Target, release, _RELEASE, Agent),
 ]

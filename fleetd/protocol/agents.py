@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 SPAWN_FUEL = 3
 AGENT_CEILING = 3600.0
 
-# How an `error` begins, for the failures that a client may want to tell apart.
+# The first words of the `error` that goes with each `Cause`.
 REFUSED = "the model refused"
 TRUNCATED = "the response was truncated"
 
@@ -28,6 +28,10 @@ class State(StrEnum):
     ENDED = "ended"
 
 
+STOPPED = (State.ENDED, State.PAUSED, State.IDLE)
+"""The states in which an agent does nothing more by itself. The owner's `wait` returns on these."""
+
+
 class WaitingFor(StrEnum):
     CHILDREN = "children"
     APPROVAL = "approval"
@@ -42,6 +46,13 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     REAPED = "reaped"
     STEP_LIMIT = "step_limit"
+
+
+class Cause(StrEnum):
+    """The failures that a client may want to tell apart."""
+
+    REFUSED = "refused"
+    TRUNCATED = "truncated"
 
 
 class Access(StrEnum):
@@ -85,7 +96,7 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 
 
 class Limits(Struct, frozen=True):
-    """The seatbelts of one tree, top-ups included. `max_tree_usd` is null where the model has no known price."""
+    """The limits of one tree, top-ups included. `max_tree_usd` is null where the model has no known price."""
 
     fuel: int = SPAWN_FUEL
     max_steps: int = 100
@@ -130,7 +141,7 @@ class Pause(Struct, frozen=True):
 
     @property
     def takes_top_up(self) -> bool:
-        """No top-up ends a pause that the daily limit caused."""
+        """False for a pause at the daily limit, which no top-up can end."""
         return bool(self.add_tokens or self.add_usd)
 
 
@@ -150,6 +161,10 @@ class Agent(Struct, kw_only=True):
     complete result is the validated JSON value. `steps` counts this turn's requests. `error` is the cause of an
     outcome other than `done`, or of a chat's turn being cut short (`turn_outcome`). `limits` and `pause` are the
     tree's. `created` and `ended_at` are Unix times.
+
+    `between_turns` is true when the agent has no work under way: it has ended, or it is a chat or a guest with no
+    request to make and no live worker. A pending wakeup does not count as work. `cause` is set when the `error` is that
+    the model refused, or that its response was truncated.
     """
 
     id: str
@@ -160,10 +175,12 @@ class Agent(Struct, kw_only=True):
     fuel: int
     state: State
     waiting_for: WaitingFor | None = None
+    between_turns: bool = False
     outcome: Outcome | None = None
     turn_outcome: Outcome | None = None
     result: Any = None
     error: str | None = None
+    cause: Cause | None = None
     action: str | None = None
     steps: int = 0
     turns: int = 0
@@ -181,7 +198,10 @@ class Agent(Struct, kw_only=True):
 
 
 class Approval(Struct, frozen=True):
-    """A card. `path` lists names from the trunk down, and `warning` says what a yes allows."""
+    """A card, which asks the owner to approve one command.
+
+    `path` lists the names of the agents from the trunk down, and `warning` says what a yes allows.
+    """
 
     id: str
     agent: str

@@ -1,6 +1,6 @@
 """Error codes, and the exception that carries one across the socket."""
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 
 class Code(IntEnum):
@@ -15,16 +15,36 @@ class Code(IntEnum):
     JOURNAL = -32004
 
 
-class FleetError(Exception):
-    """A refusal that names its cause. A client gets it as an error, and a model as a failed tool call."""
+class ErrorReason(StrEnum):
+    """The refusals for which a client may want to give advice of its own."""
 
-    def __init__(self, code: Code, message: str) -> None:
-        super().__init__(code, message)
+    UNKNOWN_AGENT = "unknown_agent"
+    UNKNOWN_CARD = "unknown_card"
+    BAD_PARAM = "bad_param"
+    HOME_NOT_WRITABLE = "home_not_writable"
+    CANNOT_START = "cannot_start"
+
+
+class FleetError(Exception):
+    """A refusal that names its cause. A client gets it as an error, and a model as a failed tool call.
+
+    `data` is for programs. If it is not empty, it has a `reason`, the `problem` without any advice, and for a bad
+    param its name as `param`.
+    """
+
+    def __init__(self, code: Code, message: str, data: dict[str, str] | None = None) -> None:
+        super().__init__(code, message, data)
         self.code = code
         self.message = message
+        self.data = data or {}
 
     def __str__(self) -> str:
         return self.message
+
+
+def with_advice(code: Code, reason: ErrorReason, problem: str, advice: str) -> FleetError:
+    """The advice names methods and params. A client can replace it with advice that names its own commands."""
+    return FleetError(code, f"{problem}: {advice}", {"reason": reason, "problem": problem})
 
 
 def invalid(message: str) -> FleetError:

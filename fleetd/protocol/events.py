@@ -1,4 +1,4 @@
-"""What `watch` sends, as the params of `event` notifications."""
+"""The items that `stream` sends. `watch` sends the same ones, as the params of `event` notifications."""
 
 from typing import Any
 
@@ -41,8 +41,12 @@ class SaidEvent(Event, tag="said"):
     text: str
 
 
+class DiscardedEvent(Event, tag="discarded"):
+    """The response that was streaming is not part of the conversation, so its `text` does not count."""
+
+
 class RetryEvent(Event, tag="retry"):
-    """An attempt failed, and is tried again in `delay` seconds. The `text` that it streamed is void."""
+    """An attempt failed, and is tried again in `delay` seconds."""
 
     reason: str
     delay: float
@@ -111,11 +115,25 @@ class CompactedEvent(Event, tag="compacted"):
     """The conversation was replaced by a summary of it."""
 
 
+class TurnEndedEvent(Event, tag="turn_ended"):
+    """A chat is between turns again. It follows the `state` that says so. A worker's only turn ends with the worker.
+
+    Work that a wakeup or a compaction started ends with this too, and repeats the number of the last `turn`.
+    """
+
+    turn: int
+
+
+class CaughtUpEvent(Event, tag="caught_up"):
+    """The replay is over, and what follows is live. Only `stream` sends it, once on each connection."""
+
+
 AnyEvent = (
     StateEvent
     | TextEvent
     | ThinkingEvent
     | SaidEvent
+    | DiscardedEvent
     | RetryEvent
     | ToolCallEvent
     | ToolResultEvent
@@ -125,4 +143,6 @@ AnyEvent = (
     | SpendEvent
     | MailEvent
     | CompactedEvent
+    | TurnEndedEvent
+    | CaughtUpEvent
 )

@@ -2,7 +2,7 @@
 
 
 def dollars(amount: float) -> str:
-    """Under a dollar, cents would hide most of a step's price."""
+    """An amount under a dollar gets four decimals, because one step often costs less than a cent."""
     return f"${amount:,.2f}" if amount >= 1 or amount == round(amount, 2) else f"${amount:.4f}"
 
 

@@ -99,6 +99,16 @@ class Watch(Params, kw_only=True):
     text: Annotated[bool, Meta(description="Send `text` and `thinking` events.")] = True
 
 
+class Stream(Params, kw_only=True):
+    id: Annotated[Id, Meta(title="Cover this subtree only.")] | None = None
+    conversation: Annotated[Id, Meta(title="Replay this agent's conversation. It must be in the subtree.")] | None = (
+        None
+    )
+    ended: Annotated[bool, Meta(description="Replay the state of agents that have ended too.")] = False
+    text: Annotated[bool, Meta(description="Send `text` and `thinking` items as they stream.")] = True
+    cursor: Annotated[str, Meta(max_length=40, description="Go on after the item that had this cursor.")] | None = None
+
+
 class Branch(Target, kw_only=True):
     prompt: Text | None = None
     name: Name | None = None

@@ -1,4 +1,4 @@
-"""The most that each input may hold. Past these, fleetd refuses."""
+"""The largest size of each input. fleetd refuses anything larger."""
 
 LINE_BYTES = 16 * 1024 * 1024
 LINE_VALUES = 250_000

@@ -60,12 +60,12 @@ def names_a_secret(name: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """The text, less the user, password and query of each URL in it."""
+    """The text with the user, password and query removed from each URL in it."""
     before, *urls = text.split("://")
-    return "://".join((before, *map(_bare, urls)))
+    return "://".join((before, *map(_url_without_credentials, urls)))
 
 
-def _bare(rest: str) -> str:
+def _url_without_credentials(rest: str) -> str:
     """`rest` follows a `://`, and may go on into the next entry of a list."""
     # A password may hold an unescaped "/" or ",". An "@" that starts a path segment is an npm scope.
     url = _before(rest, " \t\n")

@@ -1,4 +1,8 @@
-"""Turning loose data into a struct, with an error that a person or a model can act on."""
+"""Turning loose data into a struct, with an error that a person or a model can act on.
+
+msgspec describes what is wrong only in the text of its error, so this module reads that text. That is why
+pyproject.toml caps the version of msgspec.
+"""
 
 import re
 from difflib import get_close_matches
@@ -7,10 +11,11 @@ from typing import TypeVar
 import msgspec
 from msgspec import inspect
 
-from fleetd.protocol.errors import invalid
+from fleetd.protocol.errors import Code, ErrorReason, FleetError
 
 T = TypeVar("T")
 _LONGEST = 300
+_BOUNDS = {"<=": "at most", ">=": "at least", ">": "above"}
 
 
 def checked(value: object, kind: type[T]) -> T:
@@ -20,10 +25,12 @@ def checked(value: object, kind: type[T]) -> T:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
         path = place.removesuffix("`")
-        raise invalid(f"{path.lstrip('.')}: " * bool(path) + _advice(problem, _type_at(kind, path))) from None
+        param, problem = path.lstrip("."), _reworded(problem, _type_at(kind, path))
+        data = {"reason": ErrorReason.BAD_PARAM, "param": param, "problem": problem}
+        raise FleetError(Code.INVALID_PARAMS, f"{param}: {problem}" if param else problem, data) from None
 
 
-def _advice(problem: str, expected: inspect.Type | None) -> str:
+def _reworded(problem: str, expected: inspect.Type | None) -> str:
     if problem.startswith("Object contains unknown field") and isinstance(expected, inspect.StructType):
         name = problem.partition("`")[2].removesuffix("`")[:_LONGEST]
         names = [field.encode_name for field in expected.fields]
@@ -34,6 +41,8 @@ def _advice(problem: str, expected: inspect.Type | None) -> str:
         return f"must be one of {', '.join(member.value for member in expected.cls)}"
     if isinstance(expected, inspect.LiteralType):
         return f"must be one of {', '.join(map(str, expected.values))}"
+    if bound := re.fullmatch(r"Expected `\w+` (<=|>=|>) (\S+)", problem):
+        return f"must be {_BOUNDS[bound[1]]} {float(bound[2]):,.15g}"
     if "matching regex" in problem:
         return "must not be blank" if r"\S" in problem else 'must be one line, without < > or "'
     return problem.replace("Object missing required field", "missing")[:_LONGEST]
@@ -53,7 +62,7 @@ def _type_at(kind: type, path: str) -> inspect.Type | None:
 
 
 def _plain(kind: inspect.Type | None) -> inspect.Type | None:
-    """Without its annotations and its `| None`."""
+    """The type without its annotations and its `| None`."""
     if isinstance(kind, inspect.Metadata):
         return _plain(kind.type)
     return _plain(kind.types[0]) if isinstance(kind, inspect.UnionType) else kind

@@ -1,4 +1,4 @@
-"""One client. Its calls run at the same time, and its hanging up cancels nothing but its own waits."""
+"""One client's connection. Its calls run at the same time, and hanging up cancels only its waits and leases."""
 
 import asyncio
 import select
@@ -7,12 +7,11 @@ from contextlib import suppress
 import structlog
 
 from fleetd.fleet.gates import Caller
-from fleetd.fleet.records import AgentRecord
 from fleetd.ops.methods import Methods
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code, FleetError, over_limit
 from fleetd.rpc import framing
-from fleetd.rpc.framing import Call, Lines
+from fleetd.rpc.framing import LineSplitter, RpcCall
 from fleetd.runtime.events import Watcher
 
 _CHUNK = 1 << 20
@@ -35,7 +34,7 @@ class Connection:
         self._has_sent_all = False
 
     async def serve(self) -> None:
-        lines = Lines()
+        lines = LineSplitter()
         try:
             with suppress(OSError):
                 while not self._has_sent_all:
@@ -43,7 +42,7 @@ class Connection:
                     for line in lines.feed(chunk or b"\n"):
                         await self._take(line)
                     self._has_sent_all = not chunk
-                await self._linger()
+                await self._wait_for_hangup()
         finally:
             self._over.set()
             for wait in self._waits:
@@ -52,7 +51,7 @@ class Connection:
                 self._runtime.events.remove(self._watcher)
             self._writer.close()
 
-    async def _linger(self) -> None:
+    async def _wait_for_hangup(self) -> None:
         """A client such as socat closes its sending half and still wants its answers. A real hang-up ends the wait."""
         if not (self._open_calls or self._watcher) or self._writer.is_closing():
             return
@@ -67,13 +66,13 @@ class Connection:
                 loop.remove_reader(hangups.fileno())
 
     async def _notice_close(self) -> None:
-        """A failed write closes the socket, and then the poll has nothing to report on."""
+        """A failed write closes the socket, and epoll reports no hang-up on a closed socket."""
         with suppress(OSError):
             await self._writer.wait_closed()
         self._over.set()
 
     async def _take(self, line: bytes | None) -> None:
-        """It yields after each call that it starts, so that one eager client cannot hold up the others."""
+        """Start the calls on one line. It yields after each, so that one busy client cannot delay the others."""
         if self._unread > _BACKLOG:
             await self.drained()
         parsed = framing.parse(line)
@@ -82,7 +81,7 @@ class Connection:
         self._runtime.background.start(self._answer(calls, batch=isinstance(parsed, list)))
         await asyncio.sleep(0)
 
-    async def _answer(self, calls: list[Call], *, batch: bool) -> None:
+    async def _answer(self, calls: list[RpcCall], *, batch: bool) -> None:
         budget = [sizes.BATCH_ANSWER_BYTES]
         try:
             if not batch:
@@ -95,22 +94,26 @@ class Connection:
                 answers = await asyncio.gather(*tasks)
             if written := b",".join(filter(None, answers)):
                 self._write(b"[%b]\n" % written if batch else written + b"\n")
-            if any(call.method == "watch" for call in calls):
+            if any(call.method in ("watch", "stream") for call in calls):
                 self._begin_watching()
         finally:
             self._open_calls -= len(calls)
             if self._has_sent_all and not self._open_calls and self._watcher is None:
                 self._over.set()
 
-    async def _run(self, call: Call, budget: list[int]) -> bytes | None:
+    async def _run(self, call: RpcCall, budget: list[int]) -> bytes | None:
+        """`budget[0]` is how many bytes the answers to this call's batch may still take."""
         try:
             result = await self._result(call) if budget[0] >= 0 else None
-            # Waits all begin before any is answered. They change nothing, so they can still be refused now.
+            # All the waits of a batch begin before any is answered. A wait changes nothing, so it is safe to
+            # refuse one here, after it has run.
             if budget[0] < 0 and (result is None or call.method == "wait"):
                 raise over_limit("the answers to this batch are too large, so this request was not run: split it")
             answer = framing.result(call.id, result)
         except FleetError as error:
-            answer = framing.error(call.id, error.code, self._runtime.credentials.scrub(error.message))
+            scrub = self._runtime.credentials.scrub
+            data = {name: scrub(value) for name, value in error.data.items()}
+            answer = framing.error(call.id, error.code, scrub(error.message), data)
         except Exception as error:
             log.exception("a method failed", method=call.method)
             message = self._runtime.credentials.scrub(f"a bug in fleetd, which its log shows: {error!r:.300}")
@@ -118,7 +121,7 @@ class Connection:
         budget[0] -= len(answer)
         return answer if call.answered else None
 
-    async def _result(self, call: Call) -> object:
+    async def _result(self, call: RpcCall) -> object:
         if call.refusal is not None:
             raise call.refusal
         op = self._methods.find(self._caller, call.method)
@@ -135,11 +138,11 @@ class Connection:
         finally:
             self._waits.discard(task)
 
-    def watch(self, top: AgentRecord | None, after: int, *, text: bool) -> None:
-        self._next_watcher = Watcher(self, top, after, text=text)
+    def watch(self, watcher: Watcher) -> None:
+        self._next_watcher = watcher
 
     def _begin_watching(self) -> None:
-        """Only once the answer to `watch` is written, so that it comes before the first event."""
+        """This runs after the answer to `watch` or `stream` is written, so the answer comes before any event."""
         if self._next_watcher is not None and not self._over.is_set():
             if self._watcher is not None:
                 self._runtime.events.remove(self._watcher)
@@ -154,8 +157,8 @@ class Connection:
     def congested(self) -> bool:
         return self._unread > _CONGESTED
 
-    def send_events(self, events: list[bytes]) -> None:
-        self._write(framing.events(events))
+    def send_events(self, events: list[tuple[int | str, bytes]], *, with_cursors: bool) -> None:
+        self._write(framing.items(events) if with_cursors else framing.events(events))
 
     async def drained(self) -> None:
         with suppress(OSError):

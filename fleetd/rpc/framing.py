@@ -1,4 +1,4 @@
-"""Bytes to lines, lines to calls, and answers to bytes."""
+"""Splits bytes into lines, parses lines into calls, and encodes answers and notifications."""
 
 from typing import Any
 
@@ -10,10 +10,11 @@ from fleetd.protocol.errors import Code, FleetError, over_limit
 
 _encode = msgspec.json.Encoder().encode
 _EVENT = b'{"jsonrpc":"2.0","method":"event","params":%b}\n'
+_ITEM = b'{"jsonrpc":"2.0","method":"item","params":{"cursor":"%b","item":%b}}\n'
 
 
-class Call(Struct, frozen=True):
-    """One request. One that is not valid has a `refusal`, and is always answered."""
+class RpcCall(Struct, frozen=True):
+    """One request. `answered` is false for a notification. An invalid one has a `refusal`, and is always answered."""
 
     id: Any = None
     answered: bool = True
@@ -22,8 +23,8 @@ class Call(Struct, frozen=True):
     refusal: FleetError | None = None
 
 
-class Lines:
-    """Splits a stream at line feeds. A line past the limit comes out as None, at once, and its rest is skipped."""
+class LineSplitter:
+    """Splits a stream at line feeds. A line that is too long is reported as None at once, and then skipped."""
 
     def __init__(self) -> None:
         self._start = bytearray()
@@ -45,23 +46,25 @@ class Lines:
         return lines
 
 
-def parse(line: bytes | None) -> Call | list[Call]:
+def parse(line: bytes | None) -> RpcCall | list[RpcCall]:
     if line is None:
-        return Call(refusal=over_limit(f"the line is longer than {sizes.LINE_BYTES // 2**20} MB: send less at a time"))
+        return RpcCall(
+            refusal=over_limit(f"the line is longer than {sizes.LINE_BYTES // 2**20} MB: send less at a time")
+        )
     if _too_many_values(line):
-        return Call(refusal=over_limit(f"the line has more than {sizes.LINE_VALUES:,} values: send less at a time"))
+        return RpcCall(refusal=over_limit(f"the line has more than {sizes.LINE_VALUES:,} values: send less at a time"))
     try:
         value = msgspec.json.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        return Call(refusal=FleetError(Code.PARSE_ERROR, f"the line is not one JSON value in UTF-8: {error}"))
+        return RpcCall(refusal=FleetError(Code.PARSE_ERROR, f"the line is not one JSON value in UTF-8: {error}"))
     except RecursionError:
-        return Call(refusal=FleetError(Code.PARSE_ERROR, _TOO_DEEP))
+        return RpcCall(refusal=FleetError(Code.PARSE_ERROR, _TOO_DEEP))
     if not isinstance(value, list):
         return _call(value)
     if not value:
         return _invalid(None, "a batch must hold at least one request")
     if len(value) > sizes.BATCH:
-        return Call(refusal=over_limit(f"the batch has more than {sizes.BATCH:,} requests: split it"))
+        return RpcCall(refusal=over_limit(f"the batch has more than {sizes.BATCH:,} requests: split it"))
     return [_call(item) for item in value]
 
 
@@ -78,7 +81,7 @@ def _too_many_values(line: bytes) -> bool:
     return len(parts) > most_quotes or 1 + sum(map(outside_strings.count, b",[{")) > sizes.LINE_VALUES
 
 
-def _call(value: Any) -> Call:
+def _call(value: Any) -> RpcCall:
     if not isinstance(value, dict):
         return _invalid(None, "a request must be an object")
     id, method, params = value.get("id"), value.get("method"), value.get("params", {})
@@ -91,21 +94,29 @@ def _call(value: Any) -> Call:
     if not isinstance(params, dict | list):
         return _invalid(id, "`params` must be an object")
     refusal = FleetError(Code.INVALID_PARAMS, _TOO_DEEP) if sizes.too_deep(params) else None
-    return Call(id, "id" in value, method, params, refusal)
+    return RpcCall(id, "id" in value, method, params, refusal)
 
 
-def _invalid(id: Any, why: str) -> Call:
-    return Call(id, refusal=FleetError(Code.INVALID_REQUEST, why))
+def _invalid(id: Any, why: str) -> RpcCall:
+    return RpcCall(id, refusal=FleetError(Code.INVALID_REQUEST, why))
 
 
 def result(id: Any, value: object) -> bytes:
     return _encode({"jsonrpc": "2.0", "id": id, "result": value})
 
 
-def error(id: Any, code: Code, message: str) -> bytes:
-    printable = message.encode(errors="replace").decode()
-    return _encode({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": printable}})
+def error(id: Any, code: Code, message: str, data: dict[str, str] | None = None) -> bytes:
+    extra = {"data": {name: _printable(value) for name, value in data.items()}} if data else {}
+    return _encode({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": _printable(message), **extra}})
 
 
-def events(bodies: list[bytes]) -> bytes:
-    return b"".join([_EVENT % body for body in bodies])
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def events(events: list[tuple[int | str, bytes]]) -> bytes:
+    return b"".join([_EVENT % body for _, body in events])
+
+
+def items(events: list[tuple[int | str, bytes]]) -> bytes:
+    return b"".join([_ITEM % (str(cursor).encode(), body) for cursor, body in events])

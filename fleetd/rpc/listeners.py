@@ -45,32 +45,32 @@ class Listeners:
         self._methods = methods
         self._loop = asyncio.get_running_loop()
         self._connections = Background()
-        self._doors: dict[str, socket.socket] = {}
+        self._agent_sockets: dict[str, socket.socket] = {}
         self._clients: dict[socket.socket, set[object]] = {}
 
     def serve(self, listener: socket.socket, caller: Caller) -> None:
         listener.setblocking(False)
         self._clients[listener] = set()
-        self._resume(listener, caller)
+        self._start_accepting(listener, caller)
 
     def open(self, caller: Caller, path: str) -> None:
-        if path not in self._doors:
+        if path not in self._agent_sockets:
             try:
-                self._doors[path] = listen(path)
+                self._agent_sockets[path] = listen(path)
             except OSError as error:
                 log.error("cannot open an agent's socket", agent=caller.id, why=str(error))
                 return
-            self.serve(self._doors[path], caller)
+            self.serve(self._agent_sockets[path], caller)
 
     def close(self, path: str) -> None:
-        """Connections that are open stay so, and get their last answers."""
-        if (listener := self._doors.pop(path, None)) is not None:
+        """Stop accepting connections. Those that are already open stay open, and get their last answers."""
+        if (listener := self._agent_sockets.pop(path, None)) is not None:
             self._stop(listener)
             with suppress(OSError):
                 os.unlink(path)
 
     async def close_all(self) -> None:
-        for path in list(self._doors):
+        for path in list(self._agent_sockets):
             self.close(path)
         for listener in list(self._clients):
             self._stop(listener)
@@ -81,7 +81,7 @@ class Listeners:
         self._loop.remove_reader(listener.fileno())
         listener.close()
 
-    def _resume(self, listener: socket.socket, caller: Caller) -> None:
+    def _start_accepting(self, listener: socket.socket, caller: Caller) -> None:
         if listener in self._clients:
             self._loop.add_reader(listener.fileno(), self._accept, listener, caller)
 
@@ -95,22 +95,22 @@ class Listeners:
             except OSError as error:
                 log.error("cannot accept a connection", why=str(error))
                 self._loop.remove_reader(listener.fileno())
-                self._loop.call_later(1, self._resume, listener, caller)
+                self._loop.call_later(1, self._start_accepting, listener, caller)
                 return
             _, uid, _ = _CREDENTIALS.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
             if uid != os.getuid():
-                _turn_away(client, Code.WRONG_STATE, "this fleetd belongs to another user: run one of your own")
+                _refuse(client, Code.WRONG_STATE, "this fleetd belongs to another user: run one of your own")
             elif len(clients) >= sizes.CONNECTIONS:
-                _turn_away(client, Code.LIMIT, f"this socket has {sizes.CONNECTIONS:,} connections: close some")
+                _refuse(client, Code.LIMIT, f"this socket has {sizes.CONNECTIONS:,} connections: close some")
             else:
-                clients.add(task := self._connections.start(self._converse(client, caller)))
+                clients.add(task := self._connections.start(self._serve_client(client, caller)))
                 task.add_done_callback(clients.discard)
 
-    async def _converse(self, client: socket.socket, caller: Caller) -> None:
+    async def _serve_client(self, client: socket.socket, caller: Caller) -> None:
         reader, writer = await asyncio.open_unix_connection(sock=client, limit=1 << 20)
         await Connection(self._methods, caller, reader, writer).serve()
 
 
-def _turn_away(client: socket.socket, code: Code, why: str) -> None:
+def _refuse(client: socket.socket, code: Code, why: str) -> None:
     with client, suppress(OSError):
         client.send(framing.error(None, code, why) + b"\n", socket.MSG_DONTWAIT)

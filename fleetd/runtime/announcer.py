@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from fleetd.fleet import approvals
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord
-from fleetd.fleet.states import state_of
+from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Changes, Tree
-from fleetd.protocol.agents import Limits, Outcome, Pause, State, WaitingFor
-from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, MailEvent, StateEvent
+from fleetd.protocol.agents import Kind, Limits, Outcome, Pause, State, WaitingFor
+from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, MailEvent, StateEvent, TurnEndedEvent
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.describe import describe
 from fleetd.runtime.notify import Notifier, Occasion
@@ -22,6 +22,7 @@ log = structlog.get_logger()
 class _Shown(Struct, frozen=True, gc=False):
     state: State
     waiting_for: WaitingFor | None
+    between_turns: bool
     turn_outcome: Outcome | None
     limits: Limits
     pause: Pause | None
@@ -35,7 +36,7 @@ class Announcer:
         self._cards: dict[str, str] = {}
 
     def recovered(self, tree: Tree, agent: AgentRecord) -> None:
-        """What the last daemon announced is not news."""
+        """Note what the last daemon has announced, so that it is not announced again."""
         self._shown[agent.id] = _shown(tree, agent)
         if card := approvals.pending(tree, agent):
             self._cards[agent.id] = card.id
@@ -54,17 +55,19 @@ class Announcer:
 
     def _announce_state(self, tree: Tree, agent: AgentRecord) -> None:
         before, now = self._shown.get(agent.id), _shown(tree, agent)
-        if now == before or (before is None and not agent.live):  # the second was only fetched from the journal
+        if now == before or (before is None and not agent.live):  # the latter was only loaded, not changed
             return
         self._shown[agent.id] = now
         info = describe(self._runtime, tree, agent)
         self._runtime.events.emit(agent, StateEvent(agent=agent.id, tree=tree.id, state=now.state, info=info))
+        if before is not None and now.between_turns and not before.between_turns and agent.kind is Kind.CHAT:
+            self._runtime.events.emit(agent, TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns))
         if before is None:
             log.info("started", agent=agent.id, name=agent.name, kind=agent.kind.value, parent=agent.parent)
         elif agent.outcome is not None and before.state is not State.ENDED:
             spend = {"steps": agent.steps, "tokens": agent.spent.tokens}
             log.info(agent.outcome.value, agent=agent.id, name=agent.name, error=agent.error, **spend)
-            if agent.parent is None and (agent.turns or agent.subtree_spent.tokens):  # an unused tree is no news
+            if agent.parent is None and (agent.turns or agent.subtree_spent.tokens):  # the tree was used
                 self._notifier.notify(Occasion.ENDED, info, agent.error or agent.outcome.value)
         elif agent.parent is None and now.pause is not None and before.pause is None:
             log.warning("paused", agent=agent.id, name=agent.name, why=now.pause.message)
@@ -88,4 +91,5 @@ class Announcer:
 
 
 def _shown(tree: Tree, agent: AgentRecord) -> _Shown:
-    return _Shown(*state_of(tree, agent), agent.turn_outcome, tree.record.limits, tree.record.pause)
+    record = tree.record
+    return _Shown(*state_of(tree, agent), between_turns(tree, agent), agent.turn_outcome, record.limits, record.pause)

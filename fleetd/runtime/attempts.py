@@ -64,6 +64,8 @@ class Attempts:
         assert reservation is not None
 
         def on_text(piece: str, thinking: bool) -> None:
+            if summary_prompt is None and not thinking:
+                session.streamed.append(piece)
             if summary_prompt is None and runtime.events.stream(agent, piece, thinking):
                 runtime.syncer.later()
 

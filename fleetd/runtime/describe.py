@@ -4,10 +4,12 @@ from typing import Any
 
 from fleetd.fleet import findings
 from fleetd.fleet.records import AgentRecord
-from fleetd.fleet.states import state_of
+from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Agent, Kind, Outcome, State
+from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Kind, Outcome, State
 from fleetd.runtime.core import Runtime
+
+_CAUSES = ((REFUSED, Cause.REFUSED), (TRUNCATED, Cause.TRUNCATED))
 
 
 def describe(runtime: Runtime, tree: Tree, agent: AgentRecord) -> Agent:
@@ -21,10 +23,12 @@ def describe(runtime: Runtime, tree: Tree, agent: AgentRecord) -> Agent:
         fuel=agent.fuel,
         state=state,
         waiting_for=waiting_for,
+        between_turns=between_turns(tree, agent),
         outcome=agent.outcome,
         turn_outcome=agent.turn_outcome,
         result=_result(tree, agent, state),
         error=agent.error,
+        cause=next((cause for start, cause in _CAUSES if (agent.error or "").startswith(start)), None),
         action=runtime.actions.get(agent.id) if agent.busy else None,
         steps=agent.steps,
         turns=agent.turns,

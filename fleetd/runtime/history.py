@@ -11,6 +11,9 @@ from fleetd.store.fleet_rows import decoded
 from fleetd.store.history_rows import HistoryRows
 from fleetd.store.journal import Journal
 
+_PAGE = 200
+_PAGE_BYTES = 2_000_000
+
 
 class History:
     def __init__(self, journal: Journal, rows: HistoryRows, clock: Clock) -> None:
@@ -39,8 +42,17 @@ class History:
                 break
         return []
 
-    def page(self, agent: AgentRecord, after: int, most: int) -> list[tuple[int, Entry]]:
-        return [(id, decoded(self._journal, body, Entry)) for id, body in self._rows.entries(agent.id, after, most)]
+    def page(self, agent: AgentRecord, after: int) -> tuple[list[tuple[int, Entry]], Entry | None]:
+        """One page of all that the agent's conversations have held, with ids, and the entry that follows the page."""
+        page: list[tuple[int, Entry]] = []
+        size = 0
+        for id, body in self._rows.entries(agent.id, after, _PAGE + 1):
+            entry = decoded(self._journal, body, Entry)
+            if len(page) == _PAGE or size > _PAGE_BYTES:
+                return page, entry
+            page.append((id, entry))
+            size += len(body)
+        return page, None
 
     def load(self, agent: AgentRecord) -> Conversation | None:
         entries = self.entries(agent)

@@ -12,7 +12,7 @@ from fleetd.runtime import briefing
 from fleetd.runtime.attempts import Attempts
 from fleetd.runtime.session import Session, Toolbox, ToolResult
 from fleetd.runtime.step import Step
-from fleetd.runtime.titles import title
+from fleetd.runtime.transcript import title
 
 _EVENT_CHARS = 1_000
 _CALLS_IN_A_ROW = 32

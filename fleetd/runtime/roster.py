@@ -6,7 +6,7 @@ from fleetd.fleet.gates import Caller
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.errors import Code, FleetError
+from fleetd.protocol.errors import Code, ErrorReason, FleetError, with_advice
 from fleetd.store.fleet_rows import FleetRows
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
@@ -72,4 +72,6 @@ class Roster:
 
 
 def _unknown(wanted: str) -> FleetError:
-    return FleetError(Code.NO_SUCH_AGENT, f"there is no agent {wanted!r}: `agents` lists them")
+    return with_advice(
+        Code.NO_SUCH_AGENT, ErrorReason.UNKNOWN_AGENT, f"there is no agent {wanted!r}", "`agents` lists them"
+    )

@@ -13,8 +13,9 @@ from fleetd.fleet.gates import caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Conversation, Preamble
-from fleetd.model.entries import Call, Entry, mail_entry, notice
+from fleetd.model.entries import Call, Entry, Role, mail_entry, notice
 from fleetd.protocol.agents import WaitingFor
+from fleetd.protocol.events import DiscardedEvent
 from fleetd.runtime import briefing
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.secrets import AgentSecrets
@@ -53,6 +54,7 @@ class Session:
         self.caller = caller_for(tree, agent)
         self.secrets = AgentSecrets(runtime, tree, agent)
         self.in_flight = False  # stopping now would waste money or cut a command short
+        self.streamed: list[str] = []  # the text of the response in flight, for a client that joins midway
         self._on_hold = 0.0
         self._holds = 0
 
@@ -63,6 +65,9 @@ class Session:
     def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
         self.runtime.history.add(self.agent, entry)
         self.conversation.append(entry, calls)
+        if self.streamed and entry.role is Role.DROPPED:
+            self.runtime.events.emit(self.agent, DiscardedEvent(agent=self.agent.id, tree=self.tree.id))
+        self.streamed.clear()
 
     def take_mail(self) -> None:
         for item in mail.take(self.tree, self.agent):

@@ -12,10 +12,12 @@ from fleetd.fleet.tree import Changes, Tree
 from fleetd.model.entries import Entry, Role
 from fleetd.protocol.agents import Kind, Outcome
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.events import DiscardedEvent
 from fleetd.runtime.alarms import Alarms
 from fleetd.runtime.announcer import Announcer
 from fleetd.runtime.attempts import Attempts
 from fleetd.runtime.core import Runtime
+from fleetd.runtime.leases import Leases
 from fleetd.runtime.loop import run_agent
 from fleetd.runtime.pruning import Pruner
 from fleetd.runtime.session import Session, Toolbox
@@ -36,6 +38,7 @@ class Supervisor:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._attempts = Attempts()
         self._announcer, self._alarms = Announcer(runtime), Alarms(runtime)
+        self.leases = Leases(runtime)
         self.pruner = Pruner(runtime, self.workplaces.checkpoints)
         runtime.on_change += [part.changed for part in (self._announcer, self._alarms, self.workplaces, self.pruner)]
         runtime.on_change.append(self.reconcile)
@@ -53,11 +56,13 @@ class Supervisor:
                 cost = agent.reservation.forfeited()
                 runtime.history.add(agent, Entry(Role.DROPPED, text="fleetd stopped during the request", cost=cost))
                 runtime.settle(tree, agent, cost)
+                runtime.events.emit(agent, DiscardedEvent(agent=agent.id, tree=tree.id))
             if agent.busy or agent.kind is Kind.GUEST or agent.wakeups or agent.parent is None:
                 tree.touch(agent)
         for tree in runtime.registry.trees.values():
             self.workplaces.checkpoints.recorder.recover(tree)
             runtime.commit(tree)
+        self.leases.recover()
         self.workplaces.sweep()
         self.pruner.apply_retention()
 

@@ -14,7 +14,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from fleetd.protocol.agents import Access
-from fleetd.protocol.errors import FleetError, invalid, wrong_state
+from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid, with_advice, wrong_state
 from fleetd.workspace.gitpaths import git_protected, in_dot_git, repositories, repositories_above
 from fleetd.workspace.names import printable, within
 
@@ -50,10 +50,9 @@ def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:
     if not os.access(real, os.R_OK | os.X_OK):
         raise invalid(f"cwd {shown} cannot be read. Check its permissions.")
     if access == Access.WRITE and within(os.path.realpath(os.path.expanduser("~")), real):
-        raise invalid(
-            f"cwd {shown} is your home folder or holds it, so write access is refused. "
-            "Choose a project folder, or ask for read access."
-        )
+        problem = f"cwd {shown} is your home folder or holds it, so write access is refused"
+        advice = "choose a project folder, or ask for read access"
+        raise with_advice(Code.INVALID_PARAMS, ErrorReason.HOME_NOT_WRITABLE, problem, advice)
     if access == Access.WRITE and in_dot_git(real):
         raise invalid(f"cwd {shown} is inside .git, so write access is refused. Choose the repository's own folder.")
     return real

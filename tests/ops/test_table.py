@@ -10,8 +10,21 @@ from tests.support.scripts import by_name
 from tests.support.wire import RpcError, connect
 
 TOOLS = {"agents", "message", "agent_cancel", "read", "glob", "grep", "bash"}
-METHODS = {"message", "agents", "agent_cancel", "wait", "watch", "rpc.discover", "log", "limits", "status"}
+METHODS = {
+    "message",
+    "agents",
+    "agent_cancel",
+    "get",
+    "wait",
+    "watch",
+    "stream",
+    "rpc.discover",
+    "log",
+    "limits",
+    "status",
+}
 HOST = {"branch", "interrupt", "resume", "guest", "approvals", "approve", "compact", "usage", "prune", "shutdown"}
+HOST |= {"lease", "release"}
 BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 
 

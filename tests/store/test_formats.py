@@ -8,6 +8,7 @@ from fleetd.store import schema
 from fleetd.store.journal import Journal, JournalError
 from fleetd_scripted import says
 from tests.support.folders import lay_out, picture
+from tests.support.wire import connect
 
 PRESENT = len(schema.MIGRATIONS)
 DUMPS = [Path(__file__).with_name(f"format-{number}.sql") for number in range(1, PRESENT + 1)]
@@ -54,6 +55,11 @@ async def test_a_journal_of_format_1_opens_whole_and_its_agents_go_on(fleet, mod
     assert [mail["text"] for mail in inbox["mail"]] == ["unread"]
     async with fleet.watching(id="chat", after=0) as replay:
         await replay.event(type="compacted")
+    async with connect(fleet.socket) as wire:
+        await wire.call("stream", id="chat", conversation="chat")
+        await wire.event(type="caught_up")
+    kinds = [item["type"] for item in wire.events]
+    assert (kinds.count("mail"), kinds.count("compacted"), kinds.count("turn_ended")) == (2, 1, 2)
 
     await fleet.call("message", id="chat", text="third turn")
     await fleet.call("resume", id="paused", add_tokens=100_000)

@@ -13,19 +13,11 @@ from msgspec.structs import replace
 from fleetd.daemon import running
 from fleetd.model.credentials import Credentials
 from fleetd.runtime.settings import Places
+from tests.support.waiting import deadline, eventually
 from tests.support.wire import RpcError, connect
 
 KEY = "sk-ant-test-0123456789abcdef"
 BIN = Path(sys.executable).parent
-
-
-async def eventually(condition):
-    """Poll a condition, plain or async, and return its value. The test's own timeout bounds it."""
-    while True:
-        value = condition()
-        if value := await value if asyncio.iscoroutine(value) else value:
-            return value
-        await asyncio.sleep(0.01)
 
 
 class Fleet:
@@ -68,16 +60,17 @@ class Fleet:
         return await self.wait(await self.spawn(prompt, **params))
 
     async def agent(self, id):
-        return await self.call("wait", id=id, timeout=0)
+        return await self.call("get", id=id)
 
     async def reaches(self, id, **wanted):
         """The agent, once it has these fields."""
+        agent = {}
 
         async def there():
-            agent = await self.agent(id)
+            agent.update(await self.agent(id))
             return wanted.items() <= agent.items() and agent
 
-        return await eventually(there)
+        return await eventually(there, lambda: f"{id} to have {wanted}, and it is {agent}")
 
     async def tree(self, id):
         agents, cursor = [], None
@@ -99,7 +92,8 @@ class Fleet:
         process = await asyncio.create_subprocess_exec(
             BIN / "fleetctl", *map(str, args), env=self.env | (env or {}), cwd=self.work, **pipes
         )
-        out, err = await process.communicate(stdin)
+        async with deadline(f"`fleetctl` to exit, with the arguments {args!r:.300}"):
+            out, err = await process.communicate(stdin)
         return process.returncode, out.decode(), err.decode()
 
 
@@ -151,13 +145,14 @@ class Process(Fleet):
             with suppress(OSError):
                 return await self.call("agents")
 
-        await eventually(answers)
+        await eventually(answers, lambda: f"the daemon to answer. Its log:\n{self.log}")
 
     async def stop(self, how=signal.SIGKILL):
         if self.process is not None:
             with suppress(ProcessLookupError):
                 self.process.send_signal(how)
-            await self.process.wait()
+            async with deadline(f"the daemon to exit after {how!r}"):
+                await self.process.wait()
 
     async def restart(self, how=signal.SIGKILL):
         await self.stop(how)
