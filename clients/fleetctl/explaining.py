@@ -19,7 +19,7 @@ def message_of(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     message = str(error)
     if bound := re.fullmatch(r"limits\.(\w+): Expected `\w+` (<=|>) (\S+)", message):
-        from fleetctl.tree_flags import LIMIT_FLAGS
+        from fleetctl.session.tree_flags import LIMIT_FLAGS
 
         return f"{LIMIT_FLAGS[bound[1]][0]} must be {_BOUNDS[bound[2]]} {float(bound[3]):,.0f}"
     for advice, typed in _AS_TYPED.items():

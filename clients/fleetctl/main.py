@@ -4,11 +4,11 @@ import io
 import os
 import sys
 
-from fleetctl import screen
 from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS
 from fleetctl.exits import Exit, Failure, status_of_error
 from fleetctl.explaining import message_of
-from fleetctl.parsing import Parser, load, suggestion
+from fleetctl.term import screen
+from fleetctl.term.parsing import Parser, load, suggestion
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
 

@@ -10,8 +10,8 @@ import pytest
 from msgspec.structs import asdict
 
 from fleetctl.commands import ALIASES, COMMANDS
-from fleetctl.parsing import Parser, load
-from fleetctl.tree_flags import chosen_limits
+from fleetctl.session.tree_flags import chosen_limits
+from fleetctl.term.parsing import Parser, load
 from fleetd.config import read_settings
 from fleetd.protocol.agents import Limits
 from fleetd_scripted import calls, says

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from fleetctl.batch.ledger import Item, Ledger, LedgerFile, Row, digest
+from fleetctl.batch.record import Item, Ledger, LedgerFile, Row, digest
 from fleetctl.exits import Exit, Failure
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError

@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from fleetctl import layout, sanitise, screen
-from fleetctl.attached.board import Board
-from fleetctl.attached.display import Lines
-from fleetctl.batch.ledger import Item, Row
-from fleetctl.layout import clip
-from fleetctl.screen import CYAN, RED, STDERR, STDOUT
+from fleetctl.batch.record import Item, Row
+from fleetctl.progress.display import Lines
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.layout import clip
+from fleetctl.term.screen import CYAN, RED, STDERR, STDOUT
 from fleetd.protocol.agents import Agent, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.events import RetryEvent, StateEvent
 from fleetd.protocol.figures import dollars
 from fleetd_client.feed import Event
+from fleetd_client.state import Board
 
 _BAR = 30
 _REDRAW_SECONDS = 0.1

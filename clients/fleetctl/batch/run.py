@@ -8,17 +8,17 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from fleetctl import inputs, report, screen
-from fleetctl.attached.attendant import Attendant
-from fleetctl.attached.racing import first_of
-from fleetctl.attached.run import client_for, until_stopped
-from fleetctl.attached.stopping import Stop
-from fleetctl.batch.ledger import Item, Ledger, LedgerFile, items_of
 from fleetctl.batch.plan import Job, Plan, plan
 from fleetctl.batch.progress import Progress
+from fleetctl.batch.record import Item, Ledger, LedgerFile, items_of
 from fleetctl.exits import Exit, Failure, status_of_agent
-from fleetctl.parsing import Args
-from fleetctl.screen import STDERR, YELLOW
+from fleetctl.progress.follower import Attendant
+from fleetctl.progress.run import client_for, until_stopped
+from fleetctl.progress.stopping import Stop
+from fleetctl.session.racing import first_of
+from fleetctl.term import inputs, report, screen
+from fleetctl.term.parsing import Args
+from fleetctl.term.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import Code, FleetError

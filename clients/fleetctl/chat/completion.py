@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from fleetctl import sanitise
-from fleetctl.attached.board import state_of
-from fleetctl.chat.slash import COMMANDS
 from fleetctl.chat.view import View
+from fleetctl.session.slash import COMMANDS
+from fleetctl.term import sanitise
+from fleetd_client.state import state_of
 
 
 class SlashCompleter(Completer):

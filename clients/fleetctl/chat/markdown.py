@@ -12,9 +12,9 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.theme import Theme
 
-from fleetctl import sanitise
-from fleetctl.layout import rows_of
-from fleetctl.screen import Screen
+from fleetctl.term import sanitise
+from fleetctl.term.layout import rows_of
+from fleetctl.term.screen import Screen
 
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline",
                 "markdown.h2": "bold", "markdown.h3": "bold", "markdown.block_quote": "italic"})  # fmt: skip

@@ -3,8 +3,8 @@
 import os
 
 from fleetctl.exits import Exit, Failure
-from fleetctl.owner import owners_link
-from fleetctl.screen import STDERR
+from fleetctl.session.owner import owners_link
+from fleetctl.term.screen import STDERR
 from fleetd_client.link import Link
 
 

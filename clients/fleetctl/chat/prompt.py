@@ -17,10 +17,10 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
-from fleetctl import screen
 from fleetctl.chat.history import open_history
-from fleetctl.live.region import Picture
-from fleetctl.screen import GREEN, STDERR
+from fleetctl.term import screen
+from fleetctl.term.region import Picture
+from fleetctl.term.screen import GREEN, STDERR
 
 MARK = "> "
 _REDRAW_SECONDS = 0.03

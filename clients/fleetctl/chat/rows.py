@@ -1,10 +1,10 @@
 """How each part of a conversation looks. What a model or a tool wrote is indented, so it cannot pass for fleetd's."""
 
-from fleetctl import sanitise
 from fleetctl.chat import markdown
 from fleetctl.chat.prompt import MARK
-from fleetctl.layout import clip, wrap
-from fleetctl.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
+from fleetctl.term import sanitise
+from fleetctl.term.layout import clip, wrap
+from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
 from fleetd.protocol.figures import dollars, plural
 from fleetd.protocol.results import Source
 

@@ -8,22 +8,23 @@ from typing import NoReturn
 
 import msgspec
 
-from fleetctl import screen, wording
-from fleetctl.attached.board import Board, state_of
-from fleetctl.attached.desk import Desk
-from fleetctl.attached.racing import first_of
-from fleetctl.attached.run import client_for
-from fleetctl.chat import rows, slash
+from fleetctl.chat import rows
 from fleetctl.chat.completion import SlashCompleter
 from fleetctl.chat.prompt import Key, Prompt
 from fleetctl.chat.recap import Recap
-from fleetctl.chat.slash import Context, Move
 from fleetctl.chat.view import AT_REST, View
 from fleetctl.exits import Exit, Failure
-from fleetctl.screen import BOLD, RED, STDERR, YELLOW
+from fleetctl.progress.run import client_for
+from fleetctl.session import slash
+from fleetctl.session.prompt_queue import Desk
+from fleetctl.session.racing import first_of
+from fleetctl.session.slash import Context, Move
+from fleetctl.term import screen, wording
+from fleetctl.term.screen import BOLD, RED, STDERR, YELLOW
 from fleetd.protocol.agents import Agent, Kind, State
 from fleetd.protocol.errors import FleetError
 from fleetd_client.async_client import AsyncEvents
+from fleetd_client.state import Board, state_of
 from fleetd_client.wire import Json
 
 _TURNS_ON_RETURN = 3

@@ -1,19 +1,19 @@
 """One agent as a chat shows it: the rows that each event adds for good, and the rows that keep changing below them."""
 
-from fleetctl import sanitise, wording
-from fleetctl.attached.board import Board, retry_words, state_of
-from fleetctl.attached.display import describe
 from fleetctl.chat import rows
 from fleetctl.chat.answer import Answer
 from fleetctl.chat.recap import OPENING_CHARS, Recap
-from fleetctl.layout import cells, clip
-from fleetctl.live.frame import doing, frame
-from fleetctl.screen import DIM, STDERR, YELLOW
+from fleetctl.progress.display import describe
+from fleetctl.term import sanitise, wording
+from fleetctl.term.layout import cells, clip
+from fleetctl.term.screen import DIM, STDERR, YELLOW
+from fleetctl.term.tree_table import doing, frame
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import plural
 from fleetd.protocol.results import LineType, Source
 from fleetd_client.feed import Event
+from fleetd_client.state import Board, retry_words, state_of
 
 AT_REST = (State.IDLE, State.ENDED)
 _WORKER_ROWS = 10

@@ -7,9 +7,9 @@ of its own, within these limits. Closing the editor leaves the work running.
 import os
 import stat
 
-from fleetctl import tree_flags
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser
+from fleetctl.session import tree_flags
+from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
 fleetctl acp
@@ -40,6 +40,6 @@ def run(args: Args) -> Exit:
     with quick_imports():
         import asyncio
 
-        from fleetctl.acp.bridge import serve
+        from fleetctl.bridges.acp.bridge import serve
     asyncio.run(serve(args))
     return Exit.DONE

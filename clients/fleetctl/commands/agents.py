@@ -2,10 +2,10 @@
 
 import time
 
-from fleetctl import layout, sanitise, screen, wording
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
-from fleetctl.screen import DIM
+from fleetctl.term import layout, sanitise, screen, wording
+from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.screen import DIM
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.figures import dollars
 from fleetd_client.link import Link
@@ -35,7 +35,7 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     ended = args.ended or args.id is not None
     if args.watch:
-        from fleetctl.live.watching import watch_agents
+        from fleetctl.progress.watch import watch_agents
 
         return watch_agents(args.id, ended=ended, trunks=args.trunks, as_json=args.json)
     agents = list(Link().agents(id=args.id, ended=ended, trunks=args.trunks))

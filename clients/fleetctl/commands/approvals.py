@@ -1,9 +1,9 @@
 """List the commands that wait for your approval, from every tree."""
 
-from fleetctl import cards, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
-from fleetctl.screen import STDOUT
+from fleetctl.term import cards, screen
+from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.screen import STDOUT
 from fleetd_client.link import Link
 
 EXAMPLES = """\

@@ -1,8 +1,8 @@
 """Allow or refuse a command that waits. `fleetctl approvals` shows the cards."""
 
-from fleetctl import screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term import screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

@@ -5,7 +5,7 @@ It works as `fleetctl chat` does. Ctrl-D leaves the agent as it is.
 
 from fleetctl.chat.opening import terminal_link
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
 fleetctl attach k3x9

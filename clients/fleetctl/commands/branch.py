@@ -1,8 +1,8 @@
 """Fork a conversation into a new chat on the same wallet, and print its id."""
 
-from fleetctl import report
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, count
+from fleetctl.term import report
+from fleetctl.term.parsing import Args, Parser, count
 from fleetd_client.link import Link
 
 EXAMPLES = """\

@@ -1,8 +1,8 @@
 """Stop an agent and all below it. This returns once their processes are gone."""
 
-from fleetctl import screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term import screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 

@@ -8,10 +8,11 @@ import os
 import re
 import time
 
-from fleetctl import report, screen, tree_flags
 from fleetctl.chat.opening import terminal_link
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.session import tree_flags
+from fleetctl.term import report, screen
+from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
 fleetctl chat

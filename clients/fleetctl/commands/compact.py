@@ -1,8 +1,8 @@
 """Replace an agent's conversation by a summary of it, paid from its wallet."""
 
-from fleetctl import report
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term import report
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

@@ -5,10 +5,10 @@ import os
 import re
 from contextlib import suppress
 
-from fleetctl import screen
 from fleetctl.commands import COMMANDS
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser, load
+from fleetctl.term import screen
+from fleetctl.term.parsing import Args, Parser, load
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
 

@@ -5,7 +5,7 @@ model. Nothing is changed, and nothing leaves this machine.
 """
 
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
 fleetctl demo

@@ -1,10 +1,10 @@
 """Show what a run changed in its workspace, by tools or by commands."""
 
-from fleetctl import sanitise, screen
-from fleetctl.changes import diff_rows, gaps, has_changes, notes, warnings, why_empty
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, count
-from fleetctl.screen import STDERR, STDOUT
+from fleetctl.term import sanitise, screen
+from fleetctl.term.changes import diff_rows, gaps, has_changes, notes, warnings, why_empty
+from fleetctl.term.parsing import Args, Parser, count
+from fleetctl.term.screen import STDERR, STDOUT
 from fleetd_client.link import Link
 
 EXAMPLES = """\

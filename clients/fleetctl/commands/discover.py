@@ -1,8 +1,8 @@
 """List the methods that this socket offers. --json prints the OpenRPC document."""
 
-from fleetctl import layout, sanitise, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

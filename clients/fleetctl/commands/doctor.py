@@ -2,11 +2,11 @@
 service, and say how to fix each. It exits 1 if something needs fixing.
 """
 
-from fleetctl import layout, sanitise, screen
-from fleetctl.checks import Check, Verdict, examine
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
-from fleetctl.screen import GREEN, RED, STDOUT, YELLOW
+from fleetctl.service.checks import Check, Verdict, examine
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.screen import GREEN, RED, STDOUT, YELLOW
 
 EXAMPLES = """\
 fleetctl doctor

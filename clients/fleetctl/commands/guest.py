@@ -4,9 +4,10 @@ Whoever connects to that socket acts as the trunk, within these limits. The
 guest lasts until you cancel it.
 """
 
-from fleetctl import report, screen, tree_flags
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.session import tree_flags
+from fleetctl.term import report, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

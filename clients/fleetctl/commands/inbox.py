@@ -1,9 +1,9 @@
 """Take a guest's mail: the outcomes of its workers, and messages to it."""
 
-from fleetctl import sanitise, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
-from fleetctl.screen import STDOUT
+from fleetctl.term import sanitise, screen
+from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.screen import STDOUT
 from fleetd_client.link import Link
 
 EXAMPLES = """\

@@ -1,8 +1,8 @@
 """Stop a chat's turn and its workers, and leave the chat idle."""
 
-from fleetctl import report
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.term import report
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

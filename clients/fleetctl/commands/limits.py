@@ -3,9 +3,10 @@
 Limits multiply, so try flags here before you give them to `spawn`.
 """
 
-from fleetctl import layout, sanitise, screen, tree_flags
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser
+from fleetctl.session import tree_flags
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.figures import dollars, plural
 from fleetd_client.link import Link

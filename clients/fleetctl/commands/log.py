@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fleetctl import sanitise, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
-from fleetctl.transcript import Transcript
+from fleetctl.term import sanitise, screen
+from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.transcript import Transcript
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 

@@ -10,10 +10,10 @@ from argparse import SUPPRESS
 from getpass import getpass
 from pathlib import Path
 
-from fleetctl import inputs, sanitise, screen
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser
 from fleetctl.private_file import write_private
+from fleetctl.term import inputs, sanitise, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol import places
 
 EXAMPLES = """\

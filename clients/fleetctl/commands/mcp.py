@@ -8,9 +8,10 @@ import os
 import signal
 from contextlib import suppress
 
-from fleetctl import report, screen, tree_flags
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser
+from fleetctl.session import tree_flags
+from fleetctl.term import report, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -30,14 +31,14 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     if os.isatty(0):
         raise Failure(_FOR_AN_AGENT, Exit.USAGE)
-    from fleetctl.owner import owners_link
     from fleetctl.quick_imports import quick_imports
+    from fleetctl.session.owner import owners_link
 
     with quick_imports():
         import asyncio
 
-        from fleetctl import tether
-        from fleetctl.mcp.server import serve
+        from fleetctl.bridges.mcp.server import serve
+        from fleetctl.session import lease
     # A KeyboardInterrupt would wait for the thread that reads stdin. The tether cleans up after any signal.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     link = owners_link("mcp")

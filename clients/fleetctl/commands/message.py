@@ -3,9 +3,9 @@
 A message to an idle chat starts a turn, and one to an ended agent revives it.
 """
 
-from fleetctl import inputs, report
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser
+from fleetctl.term import inputs, report
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

@@ -3,9 +3,9 @@
 A worktree that still holds work is kept.
 """
 
-from fleetctl import sanitise, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, duration
+from fleetctl.term import sanitise, screen
+from fleetctl.term.parsing import Args, Parser, duration
 from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 

@@ -4,9 +4,10 @@ Outside systemd, the new daemon takes ANTHROPIC_API_KEY from this terminal.
 While the config file has a mistake, the old daemon is left running.
 """
 
-from fleetctl import daemon_control, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.service import daemon_control
+from fleetctl.term import screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
 EXAMPLES = """\

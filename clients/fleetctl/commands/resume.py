@@ -1,8 +1,8 @@
 """Top up a tree. A paused one goes on from the step where it stopped."""
 
-from fleetctl import report
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, count, usd
+from fleetctl.term import report
+from fleetctl.term.parsing import Args, Parser, count, usd
 from fleetd_client.link import Link
 
 EXAMPLES = """\

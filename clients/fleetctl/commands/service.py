@@ -6,10 +6,10 @@ terminal's places, PATH, proxies and ANTHROPIC_BASE_URL, but never the key.
 status exits 3 unless the service is running. uninstall keeps the state.
 """
 
-from fleetctl import checks, daemon_control, layout, sanitise, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
-from fleetctl.service import session, setup, unit_files
+from fleetctl.service import checks, daemon_control, setup, unit_files, user_manager
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol import places
 from fleetd_client import launch
 
@@ -25,7 +25,7 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    session.require_manager()
+    user_manager.require_manager()
     return _ACTIONS[args.action](args)
 
 
@@ -37,7 +37,7 @@ def _install(args: Args) -> Exit:
     else:
         screen.out(f"{'installed' if changed else 'already installed'}; the daemon runs, and starts at each login")
         _show(
-            ("units", str(session.unit_folder())),
+            ("units", str(user_manager.unit_folder())),
             ("socket", places.socket_path()),
             ("state", status["state_dir"]),
             ("api", status["base_url"] or "the default"),
@@ -45,7 +45,7 @@ def _install(args: Args) -> Exit:
             ("examples", str(unit_files.SHIPPED)),
             ("log", launch.JOURNAL),
         )
-        _tip(session.linger_advice())
+        _tip(user_manager.linger_advice())
     for warning in filter(None, (setup.key_advice(status), status["sandbox_problem"])):
         screen.complain(warning)
     return Exit.DONE
@@ -90,7 +90,7 @@ def _facts() -> dict[str, object]:
     return {
         "installed": service["LoadState"] == "loaded",
         "enabled": service.get("UnitFileState") == "enabled",
-        "linger": session.lingers(),
+        "linger": user_manager.lingers(),
         "service": service["ActiveState"],
         "pid": int(service["MainPID"]) or None,
         "failure": launch.service_failure(),

@@ -7,9 +7,10 @@ prompt.
 
 import os
 
-from fleetctl import inputs, report, screen, tree_flags
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser, duration
+from fleetctl.session import tree_flags
+from fleetctl.term import inputs, report, screen
+from fleetctl.term.parsing import Args, Parser, duration
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -56,7 +57,7 @@ def run(args: Args) -> Exit:
         agent = link.call("spawn", **params)
         screen.err(report.opening(agent["id"], link.call("limits", id=agent["id"])["summary"]))
         return report.new_id(agent, as_json=args.json)
-    from fleetctl.attached.run import spawn_attached
+    from fleetctl.progress.run import spawn_attached
 
     return spawn_attached(link, params, timeout=args.timeout, as_json=args.json)
 

@@ -1,8 +1,9 @@
 """Show whether the daemon runs, without starting it. It exits 3 if not."""
 
-from fleetctl import daemon_control, layout, sanitise, screen
 from fleetctl.exits import Exit, Failure
-from fleetctl.parsing import Args, Parser
+from fleetctl.service import daemon_control
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol import places
 from fleetd_client import launch
 from fleetd_client.versions import restart_advice

@@ -3,9 +3,10 @@
 Under systemd it closes the socket too, until the next command or login.
 """
 
-from fleetctl import daemon_control, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser
+from fleetctl.service import daemon_control
+from fleetctl.term import screen
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol.figures import plural
 
 EXAMPLES = """\

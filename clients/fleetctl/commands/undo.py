@@ -6,11 +6,11 @@ back exactly those, whoever changed them, and first saves what it overwrites.
 
 import os
 
-from fleetctl import screen
-from fleetctl.changes import after_undo, listed, notes, undo_rows, warnings
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, count
-from fleetctl.screen import STDERR, STDOUT
+from fleetctl.term import screen
+from fleetctl.term.changes import after_undo, listed, notes, undo_rows, warnings
+from fleetctl.term.parsing import Args, Parser, count
+from fleetctl.term.screen import STDERR, STDOUT
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 

@@ -1,9 +1,9 @@
 """Show what was spent, and the share of input that the cache served."""
 
-from fleetctl import layout, sanitise, screen
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, count
-from fleetctl.screen import BOLD
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Parser, count
+from fleetctl.term.screen import BOLD
 from fleetd.protocol.figures import dollars, plural
 from fleetd_client.link import Link
 from fleetd_client.wire import Json

@@ -7,9 +7,9 @@ A command that needs your approval meanwhile is shown on stderr.
 import threading
 from contextlib import suppress
 
-from fleetctl import report, screen, wording
 from fleetctl.exits import Exit, status_of_agent
-from fleetctl.parsing import Args, Parser, duration
+from fleetctl.term import report, screen, wording
+from fleetctl.term.parsing import Args, Parser, duration
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
 
@@ -51,7 +51,7 @@ def _tell_cards(id: str, over: threading.Event) -> None:
         while not over.wait(_LOOK_SECONDS):
             with suppress(OSError):  # The wait itself deals with a daemon that has gone away.
                 if fresh := [card for card in link.call("approvals")["approvals"] if card["id"] not in seen]:
-                    from fleetctl import cards
+                    from fleetctl.term import cards
 
                     below = {agent["id"] for agent in link.agents(id=id)}
                     for card in fresh:

@@ -5,10 +5,10 @@ With --json each event is one line, and streamed text is included.
 
 import msgspec
 
-from fleetctl import layout, sanitise, screen, wording
 from fleetctl.exits import Exit
-from fleetctl.parsing import Args, Parser, count
-from fleetctl.screen import STDOUT
+from fleetctl.term import layout, sanitise, screen, wording
+from fleetctl.term.parsing import Args, Parser, count
+from fleetctl.term.screen import STDOUT
 from fleetd.protocol import events
 from fleetd_client.client import Client
 from fleetd_client.feed import Event, UnknownEvent

@@ -6,12 +6,12 @@ import signal
 
 import msgspec
 
-from fleetctl import screen
-from fleetctl.attached.racing import first_of
 from fleetctl.demo.daemon import private_daemon
+from fleetctl.demo.presenter import Stage, narrate
 from fleetctl.demo.scenes import SCENES
-from fleetctl.demo.stage import Stage, narrate
 from fleetctl.exits import Exit, Failure
+from fleetctl.session.racing import first_of
+from fleetctl.term import screen
 from fleetd_scripted import ScriptedModel
 
 _OPENING = (

@@ -3,8 +3,8 @@
 import json
 
 from fleetctl.demo import survey
-from fleetctl.demo.stage import Stage
-from fleetctl.screen import BOLD, DIM
+from fleetctl.demo.presenter import Stage
+from fleetctl.term.screen import BOLD, DIM
 from fleetd.protocol.agents import SPAWN_FUEL, Agent, Outcome, State
 from fleetd.protocol.figures import plural
 from fleetd_scripted import Reply, Request, calls, says

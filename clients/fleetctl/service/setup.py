@@ -3,10 +3,9 @@
 import os
 from contextlib import suppress
 
-from fleetctl import daemon_control
-from fleetctl.daemon_control import ask_systemd
 from fleetctl.exits import Failure
-from fleetctl.service import session, unit_files
+from fleetctl.service import daemon_control, unit_files, user_manager
+from fleetctl.service.daemon_control import ask_systemd
 from fleetd.protocol import places
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.figures import plural
@@ -20,7 +19,7 @@ KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 
 def install() -> bool:
     """Whether anything had to change. A service that is up to date and running is not disturbed."""
-    folder = session.unit_folder()
+    folder = user_manager.unit_folder()
     changes = unit_files.differing(folder, unit_files.wanted())
     before = _daemon_here()
     in_order = before and daemon_control.is_the_service(before) and not restart_advice(before["version"])
@@ -42,7 +41,7 @@ def install() -> bool:
 
 def uninstall() -> bool:
     """Whether it was installed. The state, the config and the key stay."""
-    folder = session.unit_folder()
+    folder = user_manager.unit_folder()
     if not unit_files.present(folder):
         return False
     ask_systemd("daemon-reload")

@@ -1,1 +1,0 @@
-"""Staying with a run: its progress, its questions and its end."""

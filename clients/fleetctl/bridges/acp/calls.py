@@ -1,0 +1,92 @@
+"""Tool calls and workers, as an editor shows them."""
+
+import os
+from typing import Any
+
+from acp import schema
+
+from fleetctl.bridges.acp import markdown
+from fleetctl.bridges.acp.thread import text_block
+from fleetctl.term import sanitise
+from fleetd.protocol.agents import Agent, Outcome, State
+from fleetd.protocol.figures import dollars, plural
+from fleetd.protocol.results import Changes
+from fleetd_client.state import state_of
+
+_KINDS: dict[str, schema.ToolKind] = {
+    "read": "read", "glob": "search", "grep": "search", "write": "edit", "edit": "edit", "bash": "execute",
+}  # fmt: skip
+_OUTPUT_CHARS = 4_000
+_MOST_FILES = 100
+
+
+def call_id(agent: str, call: str) -> str:
+    """A branch inherits its parent's calls, ids included."""
+    return f"{agent}-{call}"
+
+
+def started(agent: Agent, call: str, name: str, title: str, input: dict[str, Any]) -> schema.ToolCallStart:
+    """`input` is as the model wrote it, so nothing in it is sure to be valid."""
+    update = schema.ToolCallStart(
+        tool_call_id=call_id(agent.id, call),
+        title=sanitise.one_line(title),
+        kind=_KINDS.get(name, "other"),
+        status="in_progress",
+        raw_input=input,
+    )
+    if name in _KINDS and isinstance(path := input.get("file_path"), str):
+        line = offset if type(offset := input.get("offset")) is int and 0 < offset < 2**32 else None
+        update.locations = [schema.ToolCallLocation(path=os.path.normpath(os.path.join(agent.cwd, path)), line=line)]
+    return update
+
+
+def ending(failed: bool) -> schema.ToolCallStatus:
+    return "failed" if failed else "completed"
+
+
+def content(text: str) -> list[Any]:
+    return [schema.ContentToolCallContent(type="content", content=text_block(text))]
+
+
+def output(text: str) -> list[Any]:
+    cut = f"\n[{len(text) - _OUTPUT_CHARS:,} more characters]" if len(text) > _OUTPUT_CHARS else ""
+    return content(markdown.block(text[:_OUTPUT_CHARS] + cut)) if text.strip() else []
+
+
+def diff(path: str, old: str | None, new: str) -> list[Any]:
+    return [schema.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)]
+
+
+def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | schema.ToolCallProgress:
+    """One row for the worker's whole life. `path` lists names from the chat's own worker down."""
+    word = state_of(agent)[0]
+    doing = sanitise.one_line(agent.action) if agent.state is State.RUNNING and agent.action else word
+    spent = dollars(agent.spent.usd) if agent.spent.usd else plural(agent.spent.tokens, "token")
+    bill = f"{plural(agent.steps, 'step')}, {spent}"
+    fields: dict[str, Any] = {"tool_call_id": f"worker-{agent.id}", "title": f"Worker {path} ({bill}): {doing}"}
+    if agent.state is State.ENDED:
+        result = agent.result if isinstance(agent.result, str | None) else sanitise.as_json(agent.result, 2)
+        fields["status"] = ending(agent.outcome is not Outcome.DONE)
+        fields["content"] = output("\n\n".join(filter(None, [agent.error, result])))
+    else:
+        fields["status"] = "pending" if agent.state is State.QUEUED and new else "in_progress"
+    return schema.ToolCallStart(kind="other", **fields) if new else schema.ToolCallProgress(**fields)
+
+
+def file_list(changes: Changes) -> str:
+    rows = [f"{file.kind:<9}{sanitise.exact(file.path)}" for file in changes.files[:_MOST_FILES]]
+    more = len(changes.files) - len(rows)
+    return markdown.block("\n".join(rows + [f"and {more:,} more"] * bool(more)))
+
+
+def changed(agent: Agent, changes: Changes) -> schema.ToolCallStart:
+    """All that a turn changed, by tools or by commands."""
+    paths = [os.path.join(changes.root, file.path) for file in changes.files[:_MOST_FILES]]
+    return schema.ToolCallStart(
+        tool_call_id=f"changes-{agent.id}-{changes.checkpoint}",
+        title=f"{plural(len(changes.files), 'file')} changed: /diff shows how, and /undo puts them back",
+        kind="other",
+        status="completed",
+        content=content(file_list(changes)),
+        locations=[schema.ToolCallLocation(path=path) for path in paths],
+    )

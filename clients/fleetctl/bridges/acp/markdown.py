@@ -1,0 +1,25 @@
+"""Editors render Markdown. These keep a file's, a command's or a worker's text from being read as any."""
+
+import re
+
+from fleetctl.term import sanitise
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence = _ticks(text, 3)
+    return "\n".join([fence + language, text.removesuffix("\n"), fence])
+
+
+def block(text: str, language: str = "") -> str:
+    """`fenced`, for a person to read."""
+    return fenced(sanitise.prose(text), language)
+
+
+def code(text: str) -> str:
+    """One line, in which every character can be seen."""
+    ticks, pad = _ticks(text, 1), " " * ("`" in text)
+    return f"{ticks}{pad}{sanitise.exact(text)}{pad}{ticks}"

@@ -1,0 +1,70 @@
+"""Where the scenes are played: it runs a tree, shows it, and narrates."""
+
+import asyncio
+import random
+from collections.abc import Callable
+
+from fleetctl.exits import Failure
+from fleetctl.progress.live_tree import LiveTree
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.screen import GREEN, PLAIN, STDOUT
+from fleetctl.term.tree_table import frame
+from fleetd.protocol.agents import Agent
+from fleetd_client.async_client import AsyncClient
+from fleetd_client.state import Board
+from fleetd_scripted import Reply, Request, ScriptedModel
+
+_WIDTH = 100
+_BEAT_SECONDS = 0.3
+
+
+class Stage:
+    def __init__(self, fleet: AsyncClient, model: ScriptedModel, *, silent: bool) -> None:
+        self.fleet, self.model, self._silent = fleet, model, silent
+        self._watched = STDOUT.can_redraw and not silent
+
+    async def start(self, script: Callable[[Request], Reply], name: str, task: str, **limits: int) -> Agent:
+        async def at_a_pace_to_follow(request: Request) -> Reply:
+            await asyncio.sleep(_BEAT_SECONDS * random.uniform(0.5, 1.5) * self._watched)
+            return script(request)
+
+        self.model.script = at_a_pace_to_follow
+        self.model.requests.clear()
+        return await self.fleet.spawn(task, name=name, access="read", limits=limits)
+
+    async def follow(self, agent: Agent) -> Board:
+        """Until it ends or pauses."""
+        board = Board(agent)
+        live = LiveTree(STDOUT) if self._watched else None
+        try:
+            async with self.fleet.follow(agent.id, text=False) as events:
+                async for event in events:
+                    board.apply(event)
+                    if live:
+                        live.show(event, board)
+            await board.survey(self.fleet, agent.id, ended=True)
+        finally:
+            if live:
+                live.close()
+        if not live and not self._silent:
+            screen.out("\n".join(["", *frame(board.agents, board.wallets, STDOUT, _WIDTH, _WIDTH), ""]))
+        return board
+
+    def say(self, text: str, colour: str = PLAIN, mark: str = "") -> None:
+        if not self._silent:
+            narrate(text, colour, mark)
+
+    def confirm(self, holds: object, claim: str, board: Board) -> None:
+        """A scene says only what it has checked."""
+        if not holds:
+            errors = "".join(f" {agent.name}: {agent.error}." for agent in board.agents.values() if agent.error)
+            raise Failure(f"the demo went wrong. It should have shown this: {claim}{errors}")
+        self.say(claim, GREEN, "✓ ")
+
+
+def narrate(text: str, colour: str = PLAIN, mark: str = "") -> None:
+    """`mark` goes before each line, and its rows after the first are indented."""
+    width = min(STDOUT.width or _WIDTH, _WIDTH) - len(mark) - 1
+    for line in sanitise.prose(text).expandtabs().split("\n"):
+        for index, row in enumerate(layout.wrap(line, width)):
+            screen.out(STDOUT.paint(colour, (" " * len(mark) if index else mark) + row))

@@ -1,0 +1,113 @@
+"""What `doctor` looks at."""
+
+import os
+import stat
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from fleetctl.service import daemon_control, unit_files, user_manager
+from fleetd.protocol import places
+from fleetd.protocol.errors import FleetError
+from fleetd_client import launch
+from fleetd_client.link import Link
+from fleetd_client.versions import restart_advice
+from fleetd_client.wire import Json
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    NOTE = "note"
+    FAIL = "FAIL"
+
+
+class Check(NamedTuple):
+    name: str
+    verdict: Verdict
+    found: str
+    fix: str | None = None
+
+
+def examine() -> Iterator[Check]:
+    """It starts the daemon, which alone can tell whether its config and its sandbox work."""
+    try:
+        status = daemon_control.running() or Link().status
+    except (ConnectionError, FleetError) as error:
+        yield Check("daemon", Verdict.FAIL, str(error), "mend that, then run `fleetctl doctor` again")
+        if (unit := service(None)).verdict is not Verdict.OK:
+            yield unit
+        return
+    if status.get("caller") is not None:
+        yield Check("socket", Verdict.OK, f"this is the socket of agent {status['caller']}; the rest is the owner's")
+        return
+    yield from (_daemon(status), _socket(), _config(status), _key(status), _sandbox(status), service(status))
+
+
+def _daemon(status: Json) -> Check:
+    if advice := restart_advice(status["version"]):
+        return Check("daemon", Verdict.FAIL, "it is older than this client", advice)
+    return Check("daemon", Verdict.OK, f"version {status['version']}, pid {status['pid']}")
+
+
+def _socket() -> Check:
+    path = places.socket_path()
+    if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o077:
+        return Check("socket", Verdict.FAIL, f"{path} has mode {mode:04o}, so it is not private", f"chmod 600 {path}")
+    return Check("socket", Verdict.OK, path)
+
+
+def _config(status: Json) -> Check:
+    path = status["config_file"]
+    if problem := status["config_problem"]:
+        return Check("config", Verdict.FAIL, problem, f"edit {path}")
+    return Check("config", Verdict.OK, path if os.path.exists(path) else f"the defaults, as there is no {path}")
+
+
+def _key(status: Json) -> Check:
+    if note := status.get("key_note"):
+        return Check("key", Verdict.OK, f"{note} ({status['base_url']})")
+    if status["key_source"] is None:
+        fix = (
+            "run `fleetctl restart`, so that it takes this terminal's" if os.environ.get("ANTHROPIC_API_KEY") else None
+        )
+        fix = fix if fix and not launch.uses_systemd() else "run `fleetctl login`"
+        return Check("key", Verdict.FAIL, "the daemon has no API key", fix)
+    path = places.key_file(status["state_dir"])
+    if os.path.exists(path) and os.stat(path).st_mode & 0o077:
+        return Check("key", Verdict.FAIL, f"{path} is not private", f"chmod 600 {path}")
+    return Check("key", Verdict.OK, f"from {status['key_source']} (not tried against the API)")
+
+
+def _sandbox(status: Json) -> Check:
+    if problem := status["sandbox_problem"]:
+        fix = "do as that says, then run `fleetctl restart`. Until then, every command asks for approval"
+        return Check("sandbox", Verdict.FAIL, problem, fix)
+    return Check("sandbox", Verdict.OK, "bubblewrap works")
+
+
+def service(status: Json | None) -> Check:
+    """The first thing that is amiss with the service. `status` is the running daemon's."""
+
+    def note(found: str, fix: str | None) -> Check:
+        return Check("service", Verdict.NOTE, found, fix)
+
+    install = "run `fleetctl service install`"
+    if not launch.uses_systemd():
+        if other := launch.unit_socket():
+            return note(f"installed for {other}, which is not this terminal's socket", f"to move it here, {install}")
+        found = "not in use: fleetctl starts the daemon when needed, and after a reboot trees wait for that"
+        return note(found, None if user_manager.manager_problem() else install)
+    if status is None and (failure := launch.service_failure()):
+        fix = f"mend that, then run `fleetctl restart`. The log is in:\n  {launch.JOURNAL}"
+        return Check("service", Verdict.FAIL, f"it has failed: {failure}", fix)
+    if status and not daemon_control.is_the_service(status):
+        return note("installed, but this daemon was started outside systemd", "run `fleetctl restart`")
+    if status and (status["state_dir"], status["config_file"]) != (places.state_dir(), places.config_file()):
+        found = f"it uses {status['state_dir']} and {status['config_file']}, and this terminal names other places"
+        return note(found, f"set FLEETD_STATE_DIR and FLEETD_CONFIG to match, or {install} to move it")
+    if launch.show(launch.SERVICE_UNIT)["UnitFileState"] != "enabled":
+        return note("installed, but it does not start at login", install)
+    if unit_files.outdated(user_manager.unit_folder()):
+        return note("its units are from another version or installation of fleetd", install)
+    found = "systemd runs the daemon" if status else "installed, and stopped until a command needs it"
+    return Check("service", Verdict.OK, found, user_manager.linger_advice())

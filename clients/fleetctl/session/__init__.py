@@ -1,0 +1,1 @@
+"""What every client that stays with an agent shares: slash commands, approvals and top-ups, and leases."""

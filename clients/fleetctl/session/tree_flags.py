@@ -1,0 +1,70 @@
+"""The flags that set a tree's limits and grants. Every command that opens a tree takes them."""
+
+import os
+
+from fleetctl.exits import Exit, Failure
+from fleetctl.term import screen
+from fleetctl.term.parsing import Args, Parser, count, duration, usd
+from fleetd_client.link import Link
+from fleetd_client.versions import restart_advice
+from fleetd_client.wire import Json
+from fleetd_client.workplace import with_workplace
+
+LIMIT_FLAGS = {
+    "fuel": ("--fuel", count(0), "N", "how many levels of workers may lie below the trunk"),
+    "max_steps": ("--max-steps", count(1), "N", "model requests of one agent in a turn"),
+    "max_concurrent": ("--max-concurrent", count(1), "N", "agents working at once"),
+    "max_spawns": ("--max-spawns", count(0), "N", "workers started in a turn"),
+    "max_tree_tokens": ("--max-tokens", count(1), "N", "tokens for the whole tree, such as 600k"),
+    "max_tree_usd": ("--max-usd", usd, "USD", "dollars for the whole tree"),
+    "ceiling": ("--ceiling", duration, "TIME", "how long a worker may live, such as 90m"),
+}
+_FOR_ANYONE = ("cwd", "name", "model", "access", "worktree")
+_FOR_THE_OWNER = ("worker_model", "effort", "allow_network", "allow_schedule", "approvals")
+
+
+def add_limit_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("limits (`fleetctl limits` shows the defaults)")
+    for key, (flag, parse, metavar, help) in LIMIT_FLAGS.items():
+        group.add_argument(flag, dest=key, type=parse, metavar=metavar, help=help)
+
+
+def add_tree_flags(parser: Parser) -> None:
+    """The limits, the workspace, the grants and the model. `tree_params` reads them."""
+    add_limit_flags(parser)
+    group = parser.add_argument_group("workspace and grants")
+    group.add_argument("--name", help="a name to use in place of the id")
+    group.add_argument("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
+    access = group.add_mutually_exclusive_group()
+    access.add_argument("--access", choices=("read", "write"), help="whether agents may change files (default: write)")
+    access.add_argument("--read-only", dest="access", action="store_const", const="read", help="--access read")
+    group.add_argument("--worktree", action="store_true", help="work in a git worktree and branch of its own")
+    group.add_argument("--allow-network", action="store_true", help="let commands use the network without asking")
+    group.add_argument("--allow-schedule", action="store_true", help="let agents set wakeups")
+    group.add_argument("--approvals", choices=("ask", "deny"), help="deny refuses whatever would need you")
+    group = parser.add_argument_group("model")
+    group.add_argument("--model", help="the model (default: the config file's)")
+    group.add_argument("--worker-model", metavar="MODEL", help="the model of every worker below the trunk")
+    group.add_argument("--effort", choices=("low", "medium", "high", "xhigh", "max"), help="how hard the model thinks")
+
+
+def chosen_limits(args: Args) -> Json:
+    return {key: value for key in LIMIT_FLAGS if (value := getattr(args, key)) is not None}
+
+
+def tree_params(args: Args, link: Link) -> Json:
+    """Params for `spawn` or `guest`, with the folder and the toolchain filled in. This starts the daemon."""
+    given = {key: value for key in _FOR_ANYONE + _FOR_THE_OWNER if (value := getattr(args, key)) not in (None, False)}
+    limits = chosen_limits(args)
+    if "cwd" in given:
+        given["cwd"] = os.path.expanduser(given["cwd"])
+    if advice := restart_advice(link.status["version"]):
+        screen.complain(advice)
+    if link.is_owner:
+        return with_workplace(given | {"limits": limits}, owner=True)
+    flags = [LIMIT_FLAGS[key][0] for key in limits] + [f"--{k.replace('_', '-')}" for k in _FOR_THE_OWNER if k in given]
+    if flags:
+        raise Failure(
+            f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants", Exit.USAGE
+        )
+    return with_workplace(given, owner=False)

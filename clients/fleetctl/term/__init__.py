@@ -1,0 +1,1 @@
+"""Text on a terminal: reading arguments and input, and making output safe, laid out and worded."""

@@ -1,0 +1,103 @@
+"""What `diff` and `undo` found, in words for a terminal."""
+
+import shlex
+
+from fleetctl.exits import Exit, Failure
+from fleetctl.term import sanitise
+from fleetctl.term.screen import BOLD, CYAN, GREEN, PLAIN, RED, YELLOW, Screen
+from fleetd.protocol.figures import plural
+from fleetd_client.wire import Json
+
+_MARKS = {"added": ("A", GREEN), "modified": ("M", YELLOW), "deleted": ("D", RED)}
+_DONE = {"added": "restored", "modified": "restored", "deleted": "removed "}
+_COLOURS = (("diff ", BOLD), ("+++ ", BOLD), ("--- ", BOLD), ("# ", BOLD), ("@@", CYAN), ("+", GREEN), ("-", RED))
+_REASONS = {
+    "uncertain": "because it is not certain that the run changed them (name one to undo it)",
+    "changed_since": "because they have changed since the run left them",
+    "shared": "in part, because someone else changed them between two changes of the run",
+    "other_branch": "because the run committed them, and the checkout has moved on",
+    "cannot_save": "because they are too large to save first",
+    "others": "because someone else changed them",
+}
+_PARTS = ("files", "git", "lost", "ignored", "left_alone", "removed")
+_MOST_NAMES = 10
+
+
+def has_changes(changes: Json) -> bool:
+    return changes["checkpoint"] is not None and not changes["undone"] and any(map(changes.get, _PARTS))
+
+
+def why_empty(changes: Json, undo_command: str) -> str:
+    return f"The change was undone: `{undo_command}` brings it back." if changes["undone"] else "No file was changed."
+
+
+def listed(names: list[str]) -> str:
+    rest = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(sanitise.exact, names[:_MOST_NAMES])) + rest
+
+
+def losses(changes: Json) -> list[str]:
+    """What the run destroyed beyond undo. It is said before anything else."""
+    return [f"Lost, because it was too large to copy first: {listed(changes['lost'])}"] if changes["lost"] else []
+
+
+def warnings(changes: Json, on: Screen) -> list[str]:
+    return [on.paint(RED, loss) for loss in losses(changes)]
+
+
+def notes(changes: Json, *, is_undo: bool = False) -> list[str]:
+    """All that the list of files does not show."""
+    words = {kind: word.strip() for kind, word in _DONE.items()} if is_undo else {"modified": "changed"}
+    in_git = [f"{words.get(item['kind'], item['kind'])} {item['path']}" for item in changes["git"]]
+    verb = "Removed" if is_undo and changes["undone"] else "Made"
+    parts = [
+        ("In git", in_git),
+        (f"{verb}, and ignored by git", changes["ignored"]),
+        ("Removed by the run, for its tools to make again", changes["removed"]),
+    ]
+    for reason, why in _REASONS.items():
+        names = [item["path"] for item in changes["left_alone"] if item["reason"] == reason]
+        parts.append((f"{'Left alone' if is_undo else 'Undo leaves these alone'}, {why}", names))
+    return [f"{heading}: {listed(names)}" for heading, names in parts if names]
+
+
+def gaps(changes: Json) -> list[str]:
+    return list(map(sanitise.one_line, changes["not_covered"]))
+
+
+def file_rows(files: list[Json], on: Screen) -> list[str]:
+    marked = ((_MARKS.get(file["kind"], ("?", "")), file["path"]) for file in files)
+    return [f"  {on.paint(colour, mark)} {sanitise.exact(path)}" for (mark, colour), path in marked]
+
+
+def diff_rows(changes: Json, on: Screen) -> list[str]:
+    """The patch, or without one the files."""
+    if not changes["patch"]:
+        return file_rows(changes["files"], on)
+    return [
+        on.paint(next((colour for start, colour in _COLOURS if line.startswith(start)), PLAIN), line)
+        for line in sanitise.prose(changes["patch"]).removesuffix("\n").split("\n")
+    ]
+
+
+def undo_params(words: str) -> Json:
+    """What follows `/undo` in a chat or an editor."""
+    try:
+        given = shlex.split(words)
+    except ValueError:
+        raise Failure("a quote is not closed: write /undo 'a file.txt'", Exit.USAGE) from None
+    return {"paths": [word for word in given if word != "--keep-later"], "keep_later": "--keep-later" in given}
+
+
+def undo_rows(changes: Json, on: Screen) -> list[str]:
+    """Each file's kind says what the undo did to it, so marks such as `D` would read as the opposite of the diff's."""
+    verb, files = "undid" if changes["undone"] else "redid", changes["files"]
+    heading = f"{verb} the change to {plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:"
+    rows = [f"  {on.dim(_DONE[file['kind']])} {sanitise.exact(file['path'])}" for file in files]
+    return [heading, *rows] if rows else []
+
+
+def after_undo(changes: Json) -> list[str]:
+    if not (changes["files"] or changes["git"] or changes["ignored"]):
+        return ["There is nothing to undo."]
+    return [f"Run the same command again to {'redo' if changes['undone'] else 'undo'} it."]

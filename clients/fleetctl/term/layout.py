@@ -1,0 +1,118 @@
+"""Fitting sanitised text into columns."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from fleetctl.term.screen import BOLD, PLAIN, STDOUT, Screen
+
+Cell = str | tuple[str, str]
+
+
+def cells(text: str) -> int:
+    """How many columns the text takes."""
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
+
+
+def rows_of(text: str, width: int) -> Iterator[str]:
+    """The text cut into pieces of at most `width` columns, with nothing dropped."""
+    if cells(text) <= width:
+        yield text
+        return
+    start = used = 0
+    for index, char in enumerate(text):
+        if used + (size := cells(char)) > width and index > start:
+            yield text[start:index]
+            start, used = index, 0
+        used += size
+    yield text[start:]
+
+
+def wrap(text: str, width: int) -> Iterator[str]:
+    """One line of words, broken between them where that is possible."""
+    row = ""
+    for word in text.split(" "):
+        if row and cells(row) + 1 + cells(word) > width:
+            yield row
+            row = ""
+        *full, row = rows_of(f"{row} {word}" if row else word, width)
+        yield from full
+    yield row
+
+
+def clip(text: str, width: int | None) -> str:
+    if width is None or (len(text) <= width and cells(text) <= width):
+        return text
+    return next(rows_of(text, width - 1)) + "…" if width > 1 else ""
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], *, right: Collection[str] = (),
+          spare: Sequence[str] = (), flexible: str = "",
+          on: Screen = STDOUT, room: int | None = None) -> str:  # fmt: skip
+    """A cell is text, or text and a colour.
+
+    On a narrow terminal the `spare` columns go, in their order, and then the `flexible` one is cut. The last column
+    takes what is left.
+    """
+    grid = [[(title, BOLD) for title in header]]
+    grid += [[(cell, PLAIN) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    widths = {title: max(cells(row[index][0]) for row in grid) for index, title in enumerate(header)}
+    if (room := room or on.width) is not None:
+        _fit(widths, room, spare, flexible)
+    lines = []
+    for row in grid:
+        parts = []
+        for title, (text, colour) in zip(header, row, strict=True):
+            if title in widths:
+                text = clip(text, widths[title])
+                padding, painted = " " * (widths[title] - cells(text)), on.paint(colour, text)
+                parts.append(padding + painted if title in right else painted + padding)
+        lines.append("  ".join(parts).rstrip())
+    return "\n".join(lines)
+
+
+def _fit(widths: dict[str, int], room: int, spare: Sequence[str], flexible: str) -> None:
+    def cut(title: str, least: int) -> int:
+        """Narrow one column, and return what is still too much."""
+        excess = max(sum(widths.values()) + 2 * (len(widths) - 1) - room, 0)
+        taken = min(excess, max(widths.get(title, 0) - least, 0))
+        if taken:
+            widths[title] -= taken
+        return excess - taken
+
+    last = next(reversed(widths))
+    wanted = dict(widths)
+    for dropped in range(len(spare) + 1):
+        widths.clear()
+        widths.update({title: width for title, width in wanted.items() if title not in spare[:dropped]})
+        cut(last, 16)
+        if not cut(flexible, 28):
+            return
+    cut(flexible, 8)
+
+
+def pairs(rows: Sequence[tuple[str, str]], on: Screen = STDOUT) -> str:
+    """Labels and their values."""
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{on.bold(label.ljust(width))}  {value}" for label, value in rows)
+
+
+def bar(share: float, length: int, on: Screen, colour: str) -> str:
+    """It is empty only at nothing, and full only at all."""
+    filled = min(max(int(share * length), share > 0), length)
+    return on.paint(colour, "█" * filled) + on.dim("░" * (length - filled))
+
+
+def as_tree(parents: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
+    """Each id after its parent's, with the branches to draw before its name."""
+    children: dict[str | None, list[str]] = {}
+    for id, parent in parents.items():
+        children.setdefault(parent if parent in parents else None, []).append(id)
+    stack = [(id, "", "") for id in reversed(children.get(None, []))]
+    while stack:
+        id, branches, indent = stack.pop()
+        yield id, branches
+        for index, child in enumerate(reversed(children.get(id, []))):
+            stack.append((child, indent + ("├ " if index else "└ "), indent + ("│ " if index else "  ")))

@@ -1,0 +1,138 @@
+import asyncio
+
+import pytest
+from acp import RequestError, schema
+
+from fleetctl.bridges.acp.listing import PAGE
+from fleetd_scripted import calls, says
+from tests.support.daemon import KEY, eventually
+from tests.support.editor import editing
+
+
+async def test_without_a_key_the_error_says_how_to_log_in_and_logging_in_mends_it(unstarted):
+    del unstarted.env["ANTHROPIC_API_KEY"]
+    await unstarted.start()
+    capabilities = schema.ClientCapabilities(auth=schema.AuthCapabilities(terminal=True))
+    async with editing(unstarted, capabilities=capabilities) as editor:
+        with pytest.raises(RequestError, match="fleetctl login") as refusal:
+            await editor.new()
+        assert refusal.value.code == -32000
+        assert (await unstarted.fleetctl("acp", *editor.hello.auth_methods[0].args, stdin=KEY.encode()))[0] == 0
+        assert await editor.prompt("Hello") == "end_turn"
+
+
+async def test_the_bridge_starts_the_daemon(cold):
+    async with editing(cold) as editor:
+        assert await editor.prompt("Hello") == "end_turn"
+
+
+async def test_a_bad_folder_or_session_is_an_error_that_names_it(fleet):
+    worker = (await fleet.run())["id"]
+    async with editing(fleet) as editor:
+        for cwd, cause in (("relative", "absolute"), (str(fleet.root / "nowhere"), "nowhere")):
+            with pytest.raises(RequestError, match=cause) as refusal:
+                await editor.agent.new_session(cwd=cwd, mcp_servers=[])
+            assert refusal.value.code == -32602
+        for session in ("no-such", worker):
+            for attempt in (editor.load, lambda _: editor.prompt("Hello")):
+                with pytest.raises(RequestError, match=session) as refusal:
+                    await attempt(session)
+                assert refusal.value.code == -32002
+
+
+async def test_closing_the_editor_leaves_the_work_running_and_no_unused_chat(fleet, model):
+    release = asyncio.Event()
+    model.script = lambda request: says("Finished while you were away.", until=release)
+    async with editing(fleet) as first:
+        unused, session = await first.new(), await first.new()
+        first.start("Work").add_done_callback(lambda task: task.exception())
+        await model.until(lambda: model.requests)
+    assert (await fleet.agent(unused))["state"] == "ended"
+    async with editing(fleet) as second:
+        await second.load(session)
+        turn = second.start("/resume")
+        release.set()
+        assert await turn == "end_turn"
+        await eventually(lambda: "Finished while you were away." in second.messages())
+    assert second.messages("user_message_chunk") == ["Work"]
+    assert len(model.requests) == 1
+
+
+async def test_the_next_bridge_ends_the_unused_chat_of_one_that_was_killed(fleet):
+    async with editing(fleet) as killed:
+        unused, used = await killed.new(), await killed.new()
+        await killed.prompt("Hello")
+        killed.process.kill()
+    async with editing(fleet) as editor:
+        await editor.new()
+        assert [(await fleet.agent(id))["state"] for id in (unused, used)] == ["ended", "idle"]
+
+
+async def test_loading_replays_every_page_of_the_log_in_order(fleet, model):
+    def script(request):
+        call = calls("write", file_path="a.txt", content="new") if not request.step else calls("glob", pattern="*")
+        return says(f"Step {request.step}") + call if request.step < 110 else says("The end.")
+
+    model.script = script
+    chat = await fleet.run("Begin", kind="chat", limits={"max_steps": 200})
+    async with editing(fleet) as editor:
+        await editor.load(chat["id"])
+        assert editor.messages("user_message_chunk") == ["Begin"]
+        assert editor.messages() == [*(f"Step {step}" for step in range(110)), "The end."]
+        assert [row["status"] for row in editor.rows()] == ["completed"] * 110
+        assert editor.rows()[0]["content"] == [{"type": "diff", "path": str(fleet.work / "a.txt"), "newText": "new"}]
+        assert await editor.prompt("More") == "end_turn"
+
+
+async def test_listing_pages_through_the_chats_of_a_folder(fleet):
+    (other := fleet.root / "other").mkdir()
+    ids = [(await fleet.run(f"Question {n}\nin detail", kind="chat"))["id"] for n in range(PAGE + 2)]
+    await fleet.run("elsewhere", kind="chat", cwd=str(other))
+    await fleet.run("a worker")
+    async with editing(fleet) as editor:
+        await editor.new()
+        first = await editor.agent.list_sessions(cwd=editor.cwd)
+        await fleet.run("born between the pages", kind="chat")
+        second = await editor.agent.list_sessions(cwd=editor.cwd, cursor=first.next_cursor)
+        with pytest.raises(RequestError, match="cursor"):
+            await editor.agent.list_sessions(cursor="made up")
+    assert [session.session_id for session in first.sessions + second.sessions] == ids[::-1]
+    assert (second.sessions[-1].title, second.next_cursor) == ("Question 0", None)
+
+
+async def test_branch_moves_the_thread_to_a_copy_which_is_what_a_load_shows(fleet, model):
+    model.script = lambda request: says(f"Heard {request.prompt}")
+    async with editing(fleet) as editor:
+        await editor.prompt("one")
+        await editor.prompt("two")
+        assert await editor.prompt("/branch --turn 1 three") == "end_turn"
+        assert editor.messages()[-1] == "Heard three"
+        assert "branch" in [c["name"] for c in editor.of("available_commands_update")[0]["availableCommands"]]
+    async with editing(fleet) as later:
+        await later.load(editor.session)
+        assert later.messages("user_message_chunk") == ["one", "three"]
+        await later.prompt("/switch")
+        assert editor.session in later.messages()[-1]
+        await later.prompt(f"/switch {editor.session}")
+        await later.prompt("/four is no command")
+        branch = (await fleet.tree(editor.session))[1]["id"]
+        await fleet.call("message", id=branch, text="aside")
+        await fleet.wait(branch)
+        await later.prompt("five")
+    assert "three" not in model.requests[-1].heard
+    assert later.messages()[-2:] == ["Heard /four is no command", "Heard five"]
+
+
+async def test_diff_undo_cost_and_compact(fleet, model):
+    def script(request):
+        return says("Done.") if request.step or request.wants_summary else calls("write", file_path="a", content="x\n")
+
+    model.script = script
+    async with editing(fleet) as editor:
+        await editor.prompt("Write")
+        for command, shown in (("/diff", "+x"), ("/undo", "Put back 1 file"), ("/cost", "$"), ("/compact", "summary")):
+            assert await editor.prompt(command) == "end_turn"
+            assert shown in editor.messages()[-1]
+        with pytest.raises(RequestError, match="takes nothing"):
+            await editor.prompt("/undo only the second")
+    assert not (fleet.work / "a").exists()
