@@ -4,11 +4,10 @@ import io
 import os
 import sys
 
-from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS
-from fleetctl.exits import Exit, Failure, status_of_error
-from fleetctl.explaining import message_of
+from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS, load
+from fleetctl.exits import CommandError, Exit, message_of, status_of_error
 from fleetctl.term import screen
-from fleetctl.term.parsing import Parser, load, suggestion
+from fleetctl.term.parsing import Parser, suggestion
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
 
@@ -48,9 +47,17 @@ def _run(words: list[str]) -> Exit:
         return Exit.INTERRUPTED
     except BrokenPipeError:
         raise
-    except (Failure, FleetError, OSError) as error:
-        screen.complain(message_of(error))
+    except (CommandError, FleetError, OSError) as error:
+        screen.complain(_about_a_limit_flag(error) or message_of(error))
         return status_of_error(error)
+
+
+def _about_a_limit_flag(error: Exception) -> str | None:
+    if not (isinstance(error, FleetError) and error.data.get("param", "").startswith("limits.")):
+        return None
+    from fleetctl.session.tree_flags import LIMIT_FLAGS
+
+    return f"{LIMIT_FLAGS[error.data['param'].removeprefix('limits.')][0]} {error.data['problem']}"
 
 
 def _dispatch(words: list[str]) -> Exit:
@@ -66,7 +73,7 @@ def _dispatch(words: list[str]) -> Exit:
         return Exit.DONE
     name = ALIASES.get(words[0], words[0])
     if name not in COMMANDS:
-        raise Failure(f"{_no_command(words)} See `fleetctl --help`.", Exit.USAGE)
+        raise CommandError(f"{_no_command(words)} See `fleetctl --help`.", Exit.USAGE)
     parser = Parser(f"fleetctl {name}")
     return load(name, parser).run(parser.read(words[1:]))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Mode 0600 from its first byte. A crash leaves the old file or the new one, whole."""
+    """The file has mode 0600 before anything is written. A crash leaves either the old file or the new one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:

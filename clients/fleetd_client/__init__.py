@@ -1,6 +1,6 @@
 """The Python client.
 
-`Client` and `AsyncClient` are loaded on first use, so that importing `fleetd_client.link` stays cheap.
+The classes that need msgspec are loaded on first use, so that importing `fleetd_client.link` stays cheap.
 """
 
 from importlib import import_module
@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from fleetd_client.async_client import AsyncClient
     from fleetd_client.client import Client
     from fleetd_client.feed import UnknownEvent
+    from fleetd_client.state import TreeState
 
-__all__ = ["AsyncClient", "Client", "Code", "ConnectionLost", "FleetError", "NoDaemon", "UnknownEvent"]
+__all__ = ["AsyncClient", "Client", "Code", "ConnectionLost", "FleetError", "NoDaemon", "TreeState", "UnknownEvent"]
 
-_LAZY = {"AsyncClient": "async_client", "Client": "client", "UnknownEvent": "feed"}
+_LAZY = {"AsyncClient": "async_client", "Client": "client", "TreeState": "state", "UnknownEvent": "feed"}
 
 
 def __getattr__(name: str) -> object:

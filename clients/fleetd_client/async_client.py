@@ -10,19 +10,19 @@ import msgspec
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import FleetError
 from fleetd_client import versions, wire
-from fleetd_client.attempts import DELAY, Attempts
-from fleetd_client.channel import Channel, Stream
+from fleetd_client.channel import AsyncConnection, Channel
+from fleetd_client.defaults import OPENS_A_TREE, with_local_defaults
 from fleetd_client.endpoint import PATIENCE, Endpoint
 from fleetd_client.errors import ConnectionLost, NotListening
 from fleetd_client.feed import Event, Feed
-from fleetd_client.methods import Methods, plain
+from fleetd_client.methods import ClientMethods, plain
+from fleetd_client.retries import DELAY, Retries
 from fleetd_client.wire import Json
-from fleetd_client.workplace import OPENS_A_TREE, with_workplace
 
 R = TypeVar("R")
 
 
-class AsyncClient(Methods):
+class AsyncClient(ClientMethods["AsyncEvents"]):
     """`Client` with coroutines. Its calls share one connection, so close it, or use `async with`.
 
     `on_link` is called with False when the daemon goes away, and with True when it is back.
@@ -47,7 +47,7 @@ class AsyncClient(Methods):
         """Any method by its name on the socket."""
         sent = plain(params)
         if method in OPENS_A_TREE:
-            sent = with_workplace(sent, owner=await self.is_owner())
+            sent = with_local_defaults(sent, owner=await self.is_owner())
         try:
             return msgspec.convert(await self._call(method, sent), result)
         except FleetError as error:
@@ -66,13 +66,8 @@ class AsyncClient(Methods):
             pages.append(await self.agents(id, ended=ended, trunks=trunks, cursor=pages[-1].cursor))
         return [agent for page in pages for agent in page.agents]
 
-    def watch(self, id: str | None = None, *, after: int | None = None, text: bool = True) -> "AsyncEvents":
-        """Events from now on, or from after a `seq`, without end."""
-        return AsyncEvents(self._read(Feed(id, after, text=text, until_rest=False)))
-
-    def follow(self, id: str, *, text: bool = True) -> "AsyncEvents":
-        """The events of an agent and all below it, from its birth until `wait` would return."""
-        return AsyncEvents(self._read(Feed(id, 0, text=text, until_rest=True)))
+    def _subscribe(self, feed: Feed) -> "AsyncEvents":
+        return AsyncEvents(self._read, feed)
 
     async def close(self) -> None:
         if self._channel is not None:
@@ -85,48 +80,48 @@ class AsyncClient(Methods):
         await self.close()
 
     async def _call(self, method: str, params: Json) -> Json:
-        attempts = Attempts(self._endpoint, method, params)
+        retries = Retries(self._endpoint, method, params)
         while True:
             try:
                 async with self._connecting:
                     if self._channel is None or not self._channel.open:
                         self._channel = Channel(await self._connect())
-                answer = await self._channel.call(method, attempts.params)
+                answer = await self._channel.call(method, retries.params)
                 self._endpoint.answered = True
                 return wire.result_of(answer)
             except (NotListening, ConnectionLost) as error:
-                await self._recover(attempts, error)
+                await self._recover(retries, error)
 
     async def _read(self, feed: Feed) -> AsyncGenerator[Event | None, None]:
-        """The first None says that the watch has begun. Later ones stand for messages that are no event."""
-        attempts = Attempts(self._endpoint, "watch", {})
+        """The first None says that the subscription has begun. Later ones stand for messages that are not events."""
+        retries = Retries(self._endpoint, "watch", {})
         while not feed.over:
             try:
-                stream = await self._connect()
+                connection = await self._connect()
                 try:
-                    stream.send(feed.opening())
+                    connection.send(feed.opening())
                     first = None
                     while not feed.subscribed:
-                        first = feed.take(await stream.receive())
+                        first = feed.take(await connection.receive())
                     self._endpoint.answered = True
                     yield None
                     yield first
                     while not feed.over:
-                        yield feed.take(await stream.receive())
+                        yield feed.take(await connection.receive())
                 finally:
-                    stream.close()
+                    connection.close()
             except (NotListening, ConnectionLost) as error:
-                await self._recover(attempts, error)
+                await self._recover(retries, error)
 
-    async def _connect(self) -> Stream:
-        stream = await Stream.over(self._endpoint.dial())
+    async def _connect(self) -> AsyncConnection:
+        connection = await AsyncConnection.over(self._endpoint.dial())
         if self._down:
             self._down = False
             self._on_link(True)
-        return stream
+        return connection
 
-    async def _recover(self, attempts: Attempts, error: NotListening | ConnectionLost) -> None:
-        start = attempts.should_start(error)
+    async def _recover(self, retries: Retries, error: NotListening | ConnectionLost) -> None:
+        start = retries.should_start(error)
         if isinstance(error, NotListening) and not start and not self._down:
             self._down = True
             self._on_link(False)
@@ -137,10 +132,15 @@ class AsyncClient(Methods):
 
 
 class AsyncEvents:
-    """Goes on from its last `seq` when the daemon restarts. `async with` subscribes at once, and closes it after."""
+    """Goes on from where it was when the daemon restarts. `async with` subscribes at once, and closes it after."""
 
-    def __init__(self, events: AsyncGenerator[Event | None, None]) -> None:
-        self._events = events
+    def __init__(self, read: Callable[[Feed], AsyncGenerator[Event | None, None]], feed: Feed) -> None:
+        self._events, self._feed = read(feed), feed
+
+    @property
+    def cursor(self) -> str | None:
+        """Where a `stream` has got to."""
+        return self._feed.params.get("cursor")
 
     def __aiter__(self) -> Self:
         return self

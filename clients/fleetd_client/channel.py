@@ -10,7 +10,7 @@ from fleetd_client.errors import ConnectionLost
 from fleetd_client.wire import Json
 
 
-class Stream:
+class AsyncConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
@@ -22,7 +22,7 @@ class Stream:
         self._writer.write(lines)
 
     async def receive(self) -> Json:
-        """A line of any length, read through a small buffer, so that a slow reader holds the daemon's events back."""
+        """Read a line of any length. The buffer is small, so that the daemon notices a client that reads slowly."""
         parts = []
         try:
             while True:
@@ -42,8 +42,8 @@ class Stream:
 class Channel:
     """Any number of calls at once on one connection."""
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, connection: AsyncConnection) -> None:
+        self._connection = connection
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._reader = asyncio.create_task(self._read())
@@ -54,7 +54,7 @@ class Channel:
 
     async def call(self, method: str, params: Json) -> Json:
         id = next(self._ids)
-        self._stream.send(wire.request(id, method, params))
+        self._connection.send(wire.request(id, method, params))
         self._pending[id] = asyncio.get_running_loop().create_future()
         try:
             return await self._pending[id]
@@ -64,7 +64,7 @@ class Channel:
     async def _read(self) -> None:
         try:
             while True:
-                message = await self._stream.receive()
+                message = await self._connection.receive()
                 if "method" in message:
                     continue
                 # The daemon answers with no id when it refuses a whole line, which is most likely the last one sent.
@@ -76,12 +76,12 @@ class Channel:
                 if not answer.done():
                     answer.set_exception(error)
         finally:
-            self._stream.close()
+            self._connection.close()
 
     async def close(self) -> None:
         """Calls in flight are cancelled."""
         for answer in self._pending.values():
             answer.cancel()
-        self._stream.close()
+        self._connection.close()
         self._reader.cancel()
         await asyncio.wait([self._reader])

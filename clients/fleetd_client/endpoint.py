@@ -5,7 +5,7 @@ import socket
 
 from fleetd.protocol import places
 from fleetd_client.errors import ConnectionLost, NoDaemon, NotListening
-from fleetd_client.wire import Connection, request
+from fleetd_client.wire import BlockingConnection, request
 
 PATIENCE = 60.0
 
@@ -15,12 +15,12 @@ class Endpoint:
 
     def __init__(self, path: str | os.PathLike[str] | None, *, start: bool, patience: float) -> None:
         self.path = places.socket_path() if path is None else os.path.abspath(path)
-        # A daemon started on an ended guest's socket would make its program the owner.
+        # If a daemon were started on the socket of a guest that has ended, the guest's program would be its owner.
         usual = self.path == places.socket_path() and not places.is_agents_socket(self.path)
         self.may_start = start and usual and not os.environ.get("FLEETD_AGENT")
         self.patience = patience
         self.answered = False
-        # Calls that events prompt, and no person, must not start a daemon that was stopped on purpose.
+        # Set this for calls that events cause, and not a person. They never start a daemon that was stopped on purpose.
         self.following = False
 
     def dial(self, timeout: float | None = None) -> socket.socket:
@@ -39,7 +39,7 @@ class Endpoint:
     def answers(self) -> bool:
         """A daemon listens before it opens its journal, so a connection alone does not show that it has started."""
         try:
-            with Connection(self.dial(PATIENCE)) as connection:
+            with BlockingConnection(self.dial(PATIENCE)) as connection:
                 connection.send(request(1, "approvals", {}))
                 connection.receive()
         except (NotListening, ConnectionLost):

@@ -1,7 +1,5 @@
 """What can go wrong between a client and the daemon. The daemon's own refusals are `FleetError`."""
 
-CANNOT_START = "the daemon could not start"
-
 
 class NoDaemon(ConnectionError):
     """No daemon answers, and none could be started."""

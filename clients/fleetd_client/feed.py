@@ -1,15 +1,17 @@
-"""One stream of events across any number of connections, with no I/O."""
+"""One `stream` or `watch`, carried on across any number of connections. There is no I/O here."""
 
 from typing import Any
 
 import msgspec
 
-from fleetd.protocol.agents import Agent, State
+from fleetd.protocol.agents import STOPPED, Agent, State
 from fleetd.protocol.events import AnyEvent, StateEvent
 from fleetd_client import wire
 from fleetd_client.wire import Json
 
-_WATCH, _WAIT = 1, 2
+_SUBSCRIBE, _WAIT = 1, 2
+# A decoder works out the union once, where `msgspec.convert` would do so for every event.
+_EVENTS = msgspec.json.Decoder(AnyEvent)
 
 
 class UnknownEvent(msgspec.Struct, kw_only=True):
@@ -24,63 +26,62 @@ class UnknownEvent(msgspec.Struct, kw_only=True):
 Event = AnyEvent | UnknownEvent
 
 
-def milestone(agent: Agent) -> tuple[object, ...]:
-    """What tells one rest of an agent from an earlier pause or end of the same agent."""
+def stop_key(agent: Agent) -> tuple[object, ...]:
+    """A value that differs each time the same agent pauses, goes idle or ends."""
     return agent.id, agent.state, agent.turns if agent.state is State.IDLE else 0, agent.limits, agent.ended_at
 
 
 class Feed:
-    """With `until_rest`, a `wait` stays pending beside the watch, which is what gives a calling agent's slot back."""
+    """`params` keeps the position that it has reached, so that a new connection goes on from there.
 
-    def __init__(self, id: str | None, after: int | None, *, text: bool, until_rest: bool) -> None:
-        self._id, self._text, self._until_rest = id, text, until_rest
-        self._rests: set[tuple[object, ...]] = set()
-        self.seq = after
+    With `until_stopped`, a `wait` stays open beside it, which gives back the slot of an agent that is the caller.
+    """
+
+    def __init__(self, method: str, *, until_stopped: bool = False, **params: object) -> None:
+        self._method, self._until_stopped = method, until_stopped
+        self.params: Json = {name: value for name, value in params.items() if value is not None}
         self.subscribed = False
-        self.agent: Agent | None = None
+        self._stops_seen: set[tuple[object, ...]] = set()
+        self._stopped: Agent | None = None
 
     @property
     def over(self) -> bool:
-        """`wait` can answer before the events that led to its answer have all arrived."""
-        return self.agent is not None and milestone(self.agent) in self._rests
+        """`wait` can answer before all the events that led to its answer have arrived."""
+        return self._stopped is not None and stop_key(self._stopped) in self._stops_seen
 
     def opening(self) -> bytes:
         """What to send on a new connection."""
         self.subscribed = False
-        params = {"id": self._id, "after": self.seq, "text": self._text}
-        lines = wire.request(_WATCH, "watch", {name: value for name, value in params.items() if value is not None})
-        if self._until_rest and self.agent is None:
-            lines += wire.request(_WAIT, "wait", {"id": self._id})
+        lines = wire.request(_SUBSCRIBE, self._method, self.params)
+        if self._until_stopped and self._stopped is None:
+            lines += wire.request(_WAIT, "wait", {"id": self.params["id"]})
         return lines
 
     def take(self, message: Json) -> Event | None:
-        if message.get("method") == "event":
-            return self._event(message["params"])
-        if "method" in message:
-            return None
+        match message:
+            case {"method": "item", "params": {"cursor": cursor, "item": fields}}:
+                self.params["cursor"] = cursor
+                return self._event(fields)
+            case {"method": "event", "params": fields}:
+                self.params["after"] = max(self.params.get("after", 0), fields["seq"])
+                return self._event(fields)
+            case {"method": _}:
+                return None
         result = wire.result_of(message)
         if message["id"] == _WAIT:
-            self.agent = msgspec.convert(result, Agent)
+            self._stopped = msgspec.convert(result, Agent)
         else:
             self.subscribed = True
-            self.seq = result["seq"] if self.seq is None else self.seq
+            if "seq" in result:
+                self.params.setdefault("after", result["seq"])
         return None
 
     def _event(self, fields: Json) -> Event:
         self.subscribed = True
-        self.seq = max(self.seq or 0, fields["seq"])
         try:
             event: AnyEvent = _EVENTS.decode(msgspec.json.encode(fields))
         except msgspec.ValidationError:
             return UnknownEvent(seq=fields["seq"], agent=fields["agent"], type=fields["type"], fields=fields)
-        if (
-            self._until_rest
-            and isinstance(event, StateEvent)
-            and event.state in (State.ENDED, State.PAUSED, State.IDLE)
-        ):
-            self._rests.add(milestone(event.info))
+        if self._until_stopped and isinstance(event, StateEvent) and event.state in STOPPED:
+            self._stops_seen.add(stop_key(event.info))
         return event
-
-
-# A decoder works out the union once; `msgspec.convert` would do so for every event.
-_EVENTS = msgspec.json.Decoder(AnyEvent)

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from fleetd.protocol import places
-from fleetd_client.errors import CANNOT_START, NoDaemon
+from fleetd_client.errors import NoDaemon
 
 SOCKET_UNIT, SERVICE_UNIT = "fleetd.socket", "fleetd.service"
 UNITS = (SOCKET_UNIT, SERVICE_UNIT)
@@ -66,7 +66,7 @@ def uses_systemd() -> bool:
 
 
 @contextmanager
-def turn_to_start() -> Iterator[None]:
+def start_lock() -> Iterator[None]:
     """No other client starts a daemon while the block lasts."""
     os.makedirs(places.state_dir(), mode=0o700, exist_ok=True)
     with open(Path(places.state_dir(), "start.lock"), "ab", opener=_private) as lock:
@@ -77,7 +77,7 @@ def turn_to_start() -> Iterator[None]:
 def start_daemon(answers: Callable[[], bool]) -> None:
     """Return once a daemon answers. Clients that start together take turns, so only the first launches one."""
     try:
-        with turn_to_start():
+        with start_lock():
             if answers():
                 return
             if uses_systemd():
@@ -94,7 +94,7 @@ def start_daemon(answers: Callable[[], bool]) -> None:
 
 
 def start_service(*, again: bool = False) -> None:
-    """Return once the daemon is ready. The service brings its socket with it, and a restart leaves that open."""
+    """Return once the daemon is ready. systemd starts the socket unit too, and a restart leaves it open."""
     systemctl("reset-failed", *UNITS)
     started = systemctl("restart" if again else "start", SERVICE_UNIT)
     if started.returncode:
@@ -123,7 +123,7 @@ def _start_detached(answers: Callable[[], bool]) -> None:
             if not answers():
                 daemon, offset = _launch()
         elif daemon.returncode is not None:
-            raise NoDaemon(f"{CANNOT_START}: {_last_words(offset, daemon.returncode)}")
+            raise NoDaemon(f"the daemon could not start: {_why_it_exited(offset, daemon.returncode)}")
         elif waited > _START_SECONDS:
             raise NoDaemon(f"the daemon is not listening after {_START_SECONDS:.0f} seconds: see {log_file()}")
         time.sleep(0.01)
@@ -151,7 +151,7 @@ def _launch() -> tuple[subprocess.Popen[bytes], int]:
     return daemon, offset
 
 
-def _last_words(offset: int, status: int) -> str:
+def _why_it_exited(offset: int, status: int) -> str:
     if status == _UNFLUSHED:
         return (
             f"it cannot write to {log_file()}, so its reason is lost. Free some space there, or run `fleetd` to see it"

@@ -4,13 +4,31 @@ import os
 import time
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 from fleetd.protocol.errors import FleetError
 from fleetd_client import versions, wire
-from fleetd_client.attempts import DELAY, Attempts
 from fleetd_client.endpoint import PATIENCE, Endpoint
 from fleetd_client.errors import ConnectionLost, NoDaemon, NotListening
-from fleetd_client.wire import Connection, Json
+from fleetd_client.retries import DELAY, Retries
+from fleetd_client.wire import BlockingConnection, Json
+
+
+class Record(Json):
+    """A JSON object whose fields can also be read as attributes, and are None where they are missing.
+
+    It stands in for a struct of `fleetd.protocol`, so that code written for structs also serves the commands that
+    cannot spare the time to import msgspec. Such code must compare an enum with `==`, because here it is a string.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return _with_attributes(self.get(name))
+
+
+def _with_attributes(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_attributes, value))
+    return Record(value) if isinstance(value, dict) else value
 
 
 class Link:
@@ -29,17 +47,17 @@ class Link:
 
     def call(self, method: str, /, **params: object) -> Json:
         """The method's result. A param that is None is left out."""
-        attempts = Attempts(self.endpoint, method, params)
+        retries = Retries(self.endpoint, method, params)
         while True:
-            line = wire.request(1, method, attempts.params)
+            line = wire.request(1, method, retries.params)
             try:
-                with Connection(self.endpoint.dial(self._timeout)) as connection:
+                with BlockingConnection(self.endpoint.dial(self._timeout)) as connection:
                     connection.send(line)
                     answer = connection.receive()
                 self.endpoint.answered = True
                 return wire.result_of(answer)
             except (NotListening, ConnectionLost) as error:
-                self.recover(attempts, error)
+                self.recover(retries, error)
             except TimeoutError:
                 raise NoDaemon(f"the daemon on {self.endpoint.path} did not answer in {self._timeout:g}s") from None
             except FleetError as error:
@@ -47,19 +65,23 @@ class Link:
                     raise
                 raise versions.explained(error, self.call("status")["version"]) from None
 
-    def recover(self, attempts: Attempts, error: NotListening | ConnectionLost) -> None:
-        if attempts.should_start(error):
+    def read(self, method: str, /, **params: object) -> Any:
+        """The method's result as a `Record`."""
+        return Record(self.call(method, **params))
+
+    def recover(self, retries: Retries, error: NotListening | ConnectionLost) -> None:
+        if retries.should_start(error):
             self.endpoint.start()
         else:
             time.sleep(DELAY)
 
-    def agents(self, **params: object) -> Iterator[Json]:
-        """Every page of `agents`."""
+    def agents(self, **params: object) -> Iterator[Any]:
+        """The agents on every page of `agents`, each as a `Record`."""
         cursor = None
         while True:
-            page = self.call("agents", **params, cursor=cursor)
-            yield from page["agents"]
-            if (cursor := page.get("cursor")) is None:
+            page = self.read("agents", **params, cursor=cursor)
+            yield from page.agents
+            if (cursor := page.cursor) is None:
                 return
 
     @cached_property

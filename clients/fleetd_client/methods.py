@@ -1,6 +1,7 @@
 """Each method of the socket, written once. On a `Client` it blocks, and on an `AsyncClient` it is a coroutine."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -10,6 +11,7 @@ import msgspec
 from fleetd.protocol import results
 from fleetd.protocol.agents import Access, Agent, ApprovalPolicy, Effort, LimitChoices
 from fleetd.protocol.params import McpServer, UsageBy
+from fleetd_client.feed import Feed
 from fleetd_client.wire import Json
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+E = TypeVar("E")
 Limits = LimitChoices | Mapping[str, float]
 
 
@@ -69,8 +72,26 @@ def method(result: type[R], name: str = "") -> Callable[[Callable[Concatenate[An
     return lambda params: Method(name or params.__name__, result, params)
 
 
-class Methods:
-    """Wherever an id goes, so does a name or a unique prefix."""
+class ClientMethods(ABC, Generic[E]):
+    """Wherever an id goes, so does a name or a unique prefix. `E` is the client's iterator of events."""
+
+    @abstractmethod
+    def _subscribe(self, feed: Feed) -> E: ...
+
+    def stream(
+        self, id: str | None = None, *, conversation: str | None = None, ended: bool = False, text: bool = True,
+        cursor: str | None = None,
+    ) -> E:  # fmt: skip
+        """A replay of how things stand, then `caught_up`, then live events without end."""
+        return self._subscribe(Feed("stream", id=id, conversation=conversation, ended=ended, text=text, cursor=cursor))
+
+    def watch(self, id: str | None = None, *, after: int | None = None, text: bool = True) -> E:
+        """Events from now on, or from after a `seq`, without end."""
+        return self._subscribe(Feed("watch", id=id, after=after, text=text))
+
+    def follow(self, id: str, *, text: bool = True) -> E:
+        """The events of an agent and all below it, from its start until `wait` would return."""
+        return self._subscribe(Feed("watch", until_stopped=True, id=id, after=0, text=text))
 
     @method(Agent)
     def spawn(
@@ -107,8 +128,23 @@ class Methods:
         return {"id": id}
 
     @method(Agent)
+    def get(self, id: str) -> Json:
+        """One agent, as it is now."""
+        return {"id": id}
+
+    @method(Agent)
+    def lease(self, id: str) -> Json:
+        """Tie a guest or an unused chat to this call: it is cancelled if this program dies before the call returns."""
+        return {"id": id}
+
+    @method(Agent)
+    def release(self, id: str) -> Json:
+        """End a lease now."""
+        return {"id": id}
+
+    @method(Agent)
     def wait(self, id: str, *, timeout: float | None = None) -> Json:
-        """The agent, once it is ended, paused or idle, or as it is at the timeout. A timeout of 0 just fetches it."""
+        """The agent, once it is ended, paused or idle, or as it is at the timeout."""
         return {"id": id, "timeout": timeout}
 
     @method(Agent)

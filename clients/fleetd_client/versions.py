@@ -19,7 +19,7 @@ def restart_advice(daemon_version: str) -> str | None:
 
 def explained(error: FleetError, daemon_version: str) -> FleetError:
     advice = restart_advice(daemon_version)
-    return FleetError(error.code, f"{error.message}\nNote: {advice}") if advice else error
+    return FleetError(error.code, f"{error.message}\nNote: {advice}", error.data) if advice else error
 
 
 def _release(version: str) -> list[int]:

@@ -5,14 +5,14 @@ import socket
 from typing import Any, Self
 
 from fleetd.protocol import sizes
-from fleetd.protocol.errors import Code, FleetError, invalid
-from fleetd_client.errors import CANNOT_START, ConnectionLost, NoDaemon
+from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid
+from fleetd_client.errors import ConnectionLost, NoDaemon
 
 Json = dict[str, Any]
 
 
 def request(id: int, method: str, params: Json) -> bytes:
-    """What the daemon could not parse is refused here, because its answer could not name the call."""
+    """A line that the daemon could not parse is refused here, because the daemon's refusal would have no `id`."""
     message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
     try:
         line = json.dumps(message, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode() + b"\n"
@@ -42,15 +42,15 @@ def parse(line: bytes) -> Json:
 def result_of(answer: Json) -> Json:
     if error := answer.get("error"):
         # Under socket activation, a daemon that fails turns away the clients that waited for it.
-        if answer.get("id") is None and error["message"].startswith(CANNOT_START):
+        if answer.get("id") is None and error.get("data", {}).get("reason") == ErrorReason.CANNOT_START:
             raise NoDaemon(error["message"])
         code = next((code for code in Code if code == error["code"]), Code.INTERNAL)
-        raise FleetError(code, error["message"])
+        raise FleetError(code, error["message"], error.get("data"))
     result: Json = answer["result"]
     return result
 
 
-class Connection:
+class BlockingConnection:
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
         self._lines = connected.makefile("rb", 2**16)

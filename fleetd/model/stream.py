@@ -145,6 +145,9 @@ class Response:
             elif delta.signature is not None:
                 block["signature"] = delta.signature
         elif kind == "content_block_start" and event.content_block is not None:
+            texts = (pieces for block, pieces in self._blocks.values() if block.get("type") == "text")
+            if event.content_block.get("type") == "text" and any(texts):
+                self._on_text("\n\n", False)  # the whole text has a blank line between two blocks too
             self._blocks[event.index] = (event.content_block, [])
         elif kind == "message_start":
             self.started, self.model = True, event.message.model if event.message else None

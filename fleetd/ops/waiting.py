@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from fleetd.fleet import lifecycle
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.states import state_of
-from fleetd.ops.operation import Operation, Request, Via
+from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
 from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import Target, Wait
@@ -77,6 +77,6 @@ _RELEASE = "Ends a lease now, as hanging up would. It answers once any workers t
 OPERATIONS = [
     Operation("get", Gate.ALWAYS, Via.METHOD, Target, get, "One agent, as it is now.", Agent),
     Operation("wait", Gate.ALWAYS, Via.METHOD, Wait, wait, _WAIT, Agent, only_waits=True),
-    Operation("lease", Gate.OWNER, Via.METHOD, Target, lease, _LEASE, Agent, only_waits=True),
-    Operation("release", Gate.OWNER, Via.METHOD, Target, release, _RELEASE, Agent),
+    Operation("lease", Gate.OWNER, Via.METHOD, Target, lease, _LEASE, Agent, only_waits=True, on_stall=OnStall.ACT),
+    Operation("release", Gate.OWNER, Via.METHOD, Target, release, _RELEASE, Agent, on_stall=OnStall.ACT),
 ]

@@ -9,9 +9,9 @@ from itertools import chain
 import pytest
 from msgspec.structs import asdict
 
-from fleetctl.commands import ALIASES, COMMANDS
+from fleetctl.commands import ALIASES, COMMANDS, load
 from fleetctl.session.tree_flags import chosen_limits
-from fleetctl.term.parsing import Parser, load
+from fleetctl.term.parsing import Parser
 from fleetd.config import read_settings
 from fleetd.protocol.agents import Limits
 from fleetd_scripted import calls, says

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetd.protocol.errors import Code
-from fleetd.rpc.framing import Lines
+from fleetd.rpc.framing import LineSplitter
 from tests.support.scripts import by_name, held
+from tests.support.waiting import deadline
 from tests.support.wire import connect
 
 ODD = [None, True, 0, -1, 1, 1.5, 1e308, 10**30, "", " ", "\0", "a\nb", "\ud800", "é" * 300, "/", "%", "'", "9" * 30]
@@ -26,7 +27,7 @@ ODD += [
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.sampled_from([b"\n", b"\r\n", b" ", b"a", b"\xc3", b"b\nc", b""])))
 def test_lines_do_not_depend_on_how_the_stream_is_cut(chunks):
-    lines = Lines()
+    lines = LineSplitter()
     found = [line for chunk in [*chunks, b"\n"] for line in lines.feed(chunk)]
     assert found == [line for line in b"".join(chunks).split(b"\n") if line.strip()]
 
@@ -54,14 +55,20 @@ async def test_no_input_is_an_internal_error_or_disturbs_another_tree(fleet, mod
                     if method["name"] != "wait" or params["timeout"] in (0, -1) or name != "timeout":
                         call = {"jsonrpc": "2.0", "id": 1, "method": method["name"], "params": params}
                         lines.append(json.dumps(call).encode())
-        lines += [mangled(chance, line) for line in chance.sample(lines, 300) if b'"wait"' not in line]
+        lines += [
+            mangled(chance, line)
+            for line in chance.sample(lines, 300)
+            if b'"wait"' not in line and b'"lease"' not in line
+        ]
         answers = []
         async with connect(socket) as wire:
-            watches, others = ([line for line in lines if (b'"watch"' in line) == wanted] for wanted in (True, False))
+            watches = [line for line in lines if b'"watch"' in line or b'"stream"' in line]
+            others = [line for line in lines if line not in watches]
             wire.writer.write(b"\n".join(others))
             wire.writer.write_eof()
-            answers += map(json.loads, (await wire.reader.read()).splitlines())
-        for line in watches[:40]:
+            async with deadline("the daemon to answer every line and hang up"):
+                answers += map(json.loads, (await wire.reader.read()).splitlines())
+        for line in chance.sample(watches, 80):
             async with connect(socket) as wire:
                 wire.writer.write(line + b"\n")
                 answers.append(await wire.receive())

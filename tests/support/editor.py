@@ -1,13 +1,20 @@
 """An editor on the ACP package's own client, with `fleetctl acp` as its agent."""
 
 import asyncio
+import os
 import signal
+import socket
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 import acp
 from acp import schema
 
-from tests.support.daemon import BIN, eventually
+from fleetctl.bridges.acp.bridge import serve
+from fleetctl.commands import load
+from fleetctl.term.parsing import Parser
+from tests.support.daemon import BIN
+from tests.support.waiting import deadline, eventually
 
 
 class Editor:
@@ -45,7 +52,8 @@ class Editor:
     async def prompt(self, *blocks):
         """The stop reason."""
         prompt = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
-        return (await self.agent.prompt(session_id=self.session or await self.new(), prompt=prompt)).stop_reason
+        async with deadline(lambda: f"the answer to the prompt {blocks}. The last updates were {self.updates[-3:]}"):
+            return (await self.agent.prompt(session_id=self.session or await self.new(), prompt=prompt)).stop_reason
 
     def start(self, *blocks):
         return asyncio.create_task(self.prompt(*blocks))
@@ -72,7 +80,29 @@ class Editor:
 
 
 @asynccontextmanager
-async def editing(fleet, *flags, capabilities=None):
+async def editing(fleet, *flags):
+    """With the bridge in this event loop, which saves each test the time that importing the ACP package takes."""
+    editor, parser, errors = Editor(fleet), Parser("fleetctl acp"), []
+    load("acp", parser)
+    ours, theirs = [await asyncio.open_unix_connection(sock=end, limit=2**26) for end in socket.socketpair()]
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: errors.append(context))
+    with patch.dict(os.environ, fleet.env, clear=True):
+        serving = asyncio.create_task(serve(parser.read(list(flags)), *theirs))
+        editor.agent = acp.connect_to_agent(editor, ours[1], ours[0])
+        try:
+            editor.hello = await editor.agent.initialize(protocol_version=1)
+            yield editor
+        finally:
+            await editor.agent.close()
+            ours[1].close()
+            async with deadline("the bridge to close"):
+                await serving
+            theirs[1].close()
+    assert errors == []
+
+
+@asynccontextmanager
+async def editing_through_a_process(fleet, *flags, capabilities=None):
     editor = Editor(fleet)
     started = acp.spawn_agent_process(
         editor,

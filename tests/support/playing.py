@@ -1,7 +1,7 @@
 """Agents that make a fixed list of calls, for the tests of the workspace through a daemon."""
 
 from fleetd_scripted import calls, says
-from tests.support.daemon import eventually
+from tests.support.waiting import eventually
 
 # Holds a lock from a new session, two forks away, and deaf to SIGTERM.
 HIDE = """(setsid flock lock bash -c "trap '' TERM HUP; touch hidden; sleep 100" &); sleep 100"""

@@ -10,7 +10,8 @@ from contextlib import asynccontextmanager, suppress
 import pexpect
 import pyte
 
-from tests.support.daemon import BIN, eventually
+from tests.support.daemon import BIN
+from tests.support.waiting import deadline, eventually
 
 # All that the live tree sends, apart from colour.
 REDRAWING = re.compile(r"\x1b\[(K|J|\d+A|\?7[lh])")
@@ -46,10 +47,10 @@ class Terminal:
             assert found or alive, f"it exited without showing {text!r}:\n{self.text}"
             return found
 
-        await eventually(there)
+        await eventually(there, lambda: f"{text!r} to show {times} time(s) on:\n{self.text}")
 
     async def exits(self):
-        await eventually(lambda: self.text is not None and not self.child.isalive())
+        await eventually(lambda: self.text is not None and not self.child.isalive(), lambda: f"an exit:\n{self.text}")
         return self.child.exitstatus
 
 
@@ -86,9 +87,16 @@ async def in_background(fleet, *args):
         await process.communicate()
 
 
+async def prints(pipe, text, what=None):
+    """What a process writes to one of its pipes, up to the end of `text`."""
+    async with deadline(what or f"a process to print {text!r}"):
+        return await pipe.readuntil(text)
+
+
 async def finished(process):
     """The exit status, and what is left of stdout and stderr."""
-    out, err = await process.communicate()
+    async with deadline(f"process {process.pid} to exit"):
+        out, err = await process.communicate()
     return process.returncode, out.decode(), err.decode()
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from fleetctl.service import unit_files
 from tests.support.daemon import KEY
 from tests.support.programs import need
@@ -66,7 +66,7 @@ def test_a_projects_own_programs_are_left_off_the_path(tmp_path, monkeypatch):
 )
 def test_a_place_that_a_unit_cannot_hold_is_refused_by_name(monkeypatch, variable, value):
     monkeypatch.setenv(variable, value)
-    with pytest.raises(Failure, match=variable):
+    with pytest.raises(CommandError, match=variable):
         unit_files.wanted()
 
 

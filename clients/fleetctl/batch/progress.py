@@ -1,13 +1,7 @@
 """A batch's output: a JSON line for each result on stdout, and its progress on stderr."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
-import msgspec
-
 from fleetctl.batch.record import Item, Row
-from fleetctl.progress.display import Lines
+from fleetctl.progress.display import Pinned
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.layout import clip
 from fleetctl.term.screen import CYAN, RED, STDERR, STDOUT
@@ -15,24 +9,21 @@ from fleetd.protocol.agents import Agent, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.events import RetryEvent, StateEvent
 from fleetd.protocol.figures import dollars
 from fleetd_client.feed import Event
-from fleetd_client.state import Board
+from fleetd_client.state import TreeState
 
 _BAR = 30
-_REDRAW_SECONDS = 0.1
 
 
-class Progress(Lines):
+class Progress(Pinned):
     """On a terminal the last row is a bar. Elsewhere each result is one plain line."""
 
     def __init__(self, total: int) -> None:
-        super().__init__()
+        super().__init__(STDERR, self._bar)
         self._total = total
         self._guest = ""
         self._over: set[str] = set()
         self._spent = Spend()
-        self._redraw: asyncio.TimerHandle | None = None
         self._has_bar = False
-        self._held_rows: list[Row] = []
         self.waiting: dict[str, Item] = {}
         self.done: dict[str, Row] = {}
         self.failed: list[Row] = []
@@ -40,19 +31,19 @@ class Progress(Lines):
     def expect(self, guest: str, items: list[Item], over: set[str]) -> None:
         self._guest, self._over, self._has_bar = guest, over, STDERR.can_redraw
         self.waiting = {item.worker_name: item for item in items}
-        self._draw()
+        self.region.refresh()
 
-    def show(self, event: Event, board: Board) -> None:
-        self._spent = board.tree_spent
+    def show(self, event: Event, state: TreeState) -> None:
+        self._spent = state.wallet.spent
         if isinstance(event, StateEvent) and event.state is State.ENDED:
-            self.settle(event.info)
+            self.finished(event.info)
         elif isinstance(event, RetryEvent) or (
             isinstance(event, StateEvent) and event.info.waiting_for is WaitingFor.NETWORK
         ):
-            super().show(event, board)
-        self._draw_soon()
+            super().show(event, state)
+        self.region.refresh()
 
-    def settle(self, worker: Agent) -> None:
+    def finished(self, worker: Agent) -> None:
         if worker.parent != self._guest or worker.id in self._over or worker.name not in self.waiting:
             return
         item = self.waiting.pop(worker.name)
@@ -70,52 +61,20 @@ class Progress(Lines):
             self.done[item.key] = row
         else:
             self.failed.append(row)
-        if self._held is not None and STDOUT.is_terminal:
-            self._held_rows.append(row)
+        # On a terminal, a result must make way for the bar and for a question, just as a note does.
+        if STDOUT.is_terminal:
+            self.note(sanitise.as_json(row), on=STDOUT)
         else:
-            self._print(row)
-
-    def note(self, text: str) -> None:
-        self._erase()
-        super().note(text)
-        self._draw_soon()
-
-    @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
-        self._erase()
-        try:
-            async with super().aside():
-                yield
-        finally:
-            while self._held_rows:
-                self._print(self._held_rows.pop(0))
-            self._draw_soon()
+            screen.out(sanitise.as_json(row))
 
     def close(self) -> None:
-        self._erase()
         self._has_bar = False
+        super().close()
 
-    def _print(self, row: Row) -> None:
-        if STDOUT.is_terminal:
-            self._erase()
-        screen.out(sanitise.as_json(msgspec.to_builtins(row)))
-
-    def _erase(self) -> None:
-        if self._has_bar and self._held is None:
-            screen.err("\r\x1b[K", end="")
-
-    def _draw_soon(self) -> None:
-        if self._has_bar and self._redraw is None:
-            self._redraw = asyncio.get_running_loop().call_later(_REDRAW_SECONDS, self._draw)
-
-    def _draw(self) -> None:
-        self._redraw = None
-        if not self._has_bar or self._held is not None:
-            return
-        finished, width = len(self.done) + len(self.failed), (STDERR.width or 80) - 1
+    def _bar(self, width: int, height: int) -> list[str]:
+        finished = len(self.done) + len(self.failed)
         words = f" {finished:,}/{self._total:,}" + (f", {len(self.failed):,} failed" if self.failed else "")
         words += f", {dollars(self._spent.usd)}" if self._spent.usd else ""
         words += f", {self._spent.tokens:,} tokens"
         length = min(max(width - len(words), 5), _BAR)
-        bar = layout.bar(finished / self._total, length, STDERR, CYAN)
-        screen.err(f"\r{bar}{clip(words, width - length)}\x1b[K", end="")
+        return [layout.bar(finished / self._total, length, STDERR, CYAN) + clip(words, width - length)] * self._has_bar

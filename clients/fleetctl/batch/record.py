@@ -11,14 +11,14 @@ from typing import Any
 
 import msgspec
 
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from fleetctl.private_file import write_private
 from fleetd.protocol import places
 from fleetd.protocol.agents import Agent, Outcome, Spend, Worktree
 
 
 class Item(msgspec.Struct, frozen=True):
-    """`repeat` tells equal lines apart."""
+    """One line of the list. `repeat` counts the equal lines before it."""
 
     line: int
     text: str
@@ -62,7 +62,7 @@ class Row(msgspec.Struct):
         return cls(item.line, item.text, worker.id, *ending, worker.subtree_spent, worker.worktree)
 
 
-class Ledger(msgspec.Struct):
+class BatchRecord(msgspec.Struct):
     """`items` and `settings` are those that `guest` was opened for."""
 
     guest: str | None = None
@@ -75,13 +75,13 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:32]
 
 
-class LedgerFile:
+class RecordFile:
     def __init__(self, identity: object) -> None:
         self._path = Path(places.state_dir(), "batches", f"{digest(identity)}.json")
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Two runs of one batch at once would each start its unfinished lines."""
+    def locked(self) -> Iterator[None]:
+        """Lock the batch, because two runs at once would both start its unfinished lines."""
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Every batch locks its own byte of one file, so that no lock file is left behind for each.
         lock = os.open(self._path.with_name("lock"), os.O_RDWR | os.O_CREAT, 0o600)
@@ -89,23 +89,27 @@ class LedgerFile:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(self._path.stem[:15], 16))
             except (BlockingIOError, PermissionError):
-                raise Failure("this batch is already running in another terminal: wait for it, or stop it") from None
+                raise CommandError(
+                    "this batch is already running in another terminal: wait for it, or stop it"
+                ) from None
             yield
         finally:
             os.close(lock)
 
-    def load(self, *, or_empty: bool) -> Ledger:
+    def load(self, *, or_empty: bool) -> BatchRecord:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=Ledger)
+            return msgspec.json.decode(self._path.read_bytes(), type=BatchRecord)
         except FileNotFoundError:
-            return Ledger()
+            return BatchRecord()
         except msgspec.DecodeError as error:
             if or_empty:
-                return Ledger()
-            raise Failure(f"this batch's record, {self._path}, is damaged ({error}): --fresh starts over") from None
+                return BatchRecord()
+            raise CommandError(
+                f"this batch's record, {self._path}, is damaged ({error}): --fresh starts over"
+            ) from None
 
-    def save(self, ledger: Ledger) -> None:
-        write_private(self._path, msgspec.json.encode(ledger))
+    def save(self, record: BatchRecord) -> None:
+        write_private(self._path, msgspec.json.encode(record))
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)

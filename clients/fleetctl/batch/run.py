@@ -5,16 +5,15 @@ import os
 import time
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
-from fleetctl.batch.plan import Job, Plan, plan
+from fleetctl.batch.plan import BatchSpec, Plan, plan
 from fleetctl.batch.progress import Progress
-from fleetctl.batch.record import Item, Ledger, LedgerFile, items_of
-from fleetctl.exits import Exit, Failure, status_of_agent
-from fleetctl.progress.follower import Attendant
-from fleetctl.progress.run import client_for, until_stopped
-from fleetctl.progress.stopping import Stop
+from fleetctl.batch.record import BatchRecord, Item, RecordFile, items_of
+from fleetctl.exits import CommandError, Exit, status_of_outcome
+from fleetctl.progress.display import client_for
+from fleetctl.progress.run import RunFollower
+from fleetctl.progress.stopping import Stop, until_stopped
 from fleetctl.session.racing import first_of
 from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import Args
@@ -34,44 +33,44 @@ _AT_ONCE = 32
 
 def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json) -> Exit:
     if not link.is_owner:
-        raise Failure("only the owner can run --each: here, run `fleetctl spawn -d` for each line", Exit.USAGE)
+        raise CommandError("only the owner can run --each: here, run `fleetctl spawn -d` for each line", Exit.USAGE)
     if not 0 < len(lines) <= MOST_LINES:
-        raise Failure(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}", Exit.USAGE)
+        raise CommandError(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}", Exit.USAGE)
     worker: Json = {key: params.pop(key) for key in ("schema", "worktree") if key in params}
-    job = Job(template, items_of(lines), {"name": "batch"} | params, worker)
+    spec = BatchSpec(template, items_of(lines), {"name": "batch"} | params, worker)
     source = os.path.realpath(args.each) if inputs.is_saved_file(args.each) else [text for _, text in lines]
-    file = LedgerFile(
+    file = RecordFile(
         [os.fsencode(str(source)), os.fsencode(template), os.fsencode(params["cwd"]), worker.get("schema")]
     )
-    with file.held():
-        batch = _Batch(job, file, file.load(or_empty=args.fresh))
+    with file.locked():
+        batch = _Batch(spec, file, file.load(or_empty=args.fresh))
         began = time.monotonic()
         guest = asyncio.run(batch.run(args))
         if args.detach and guest is not None:
             screen.err("Run the same command without -d to follow the batch and get its results.")
-            return report.new_id(msgspec.to_builtins(guest), as_json=args.json)
+            return report.new_id(guest, as_json=args.json)
         return batch.conclude(link, guest, time.monotonic() - began)
 
 
 class _Batch:
-    def __init__(self, job: Job, file: LedgerFile, ledger: Ledger) -> None:
-        self._job, self._file, self._ledger = job, file, ledger
-        self._progress = Progress(len(job.items))
+    def __init__(self, spec: BatchSpec, file: RecordFile, record: BatchRecord) -> None:
+        self._spec, self._file, self._record = spec, file, record
         self._stopped: Exit | None = None
         self._out_of_spawns = False
 
     async def run(self, args: Args) -> Agent | None:
         """The guest as the run leaves it, or None if nothing was left to do."""
-        stop, progress = Stop(args.timeout), self._progress
+        stop = Stop(args.timeout)
+        progress = self._progress = Progress(len(self._spec.items))
         try:
             async with client_for(progress) as fleet:
-                todo = await plan(fleet, self._job, self._ledger, self._file, fresh=args.fresh)
+                todo = await plan(fleet, self._spec, self._record, self._file, fresh=args.fresh)
                 if todo.guest is None or not args.detach:
                     self._repeat_earlier()
                 if (guest := todo.guest) is None:
                     return None
                 progress.note(report.opening(guest.id, (await fleet.limits(guest.id)).summary))
-                work = self._detach(guest, todo) if args.detach else self._attend(fleet, guest, todo)
+                work = self._detach(guest, todo) if args.detach else self._follow(fleet, guest, todo)
                 try:
                     guest = await until_stopped(fleet, guest.id, stop, work)
                 except BrokenPipeError:
@@ -87,16 +86,16 @@ class _Batch:
                     # Results that came in while this run was stopping.
                     for worker in await fleet.all_agents(guest.id, ended=True):
                         if worker.outcome is Outcome.DONE:
-                            progress.settle(worker)
+                            progress.finished(worker)
                 return guest
         finally:
             progress.close()
 
     def _repeat_earlier(self) -> None:
-        """So that the output of the last run is always the whole batch, even with `> FILE`."""
-        earlier = [(item, row) for item in self._job.items if (row := self._ledger.done.get(item.key))]
+        """Print the results of earlier runs again, so that `> FILE` always ends up with the whole batch."""
+        earlier = [(item, row) for item in self._spec.items if (row := self._record.done.get(item.key))]
         if earlier:
-            total = len(self._job.items)
+            total = len(self._spec.items)
             screen.err(f"going on: {len(earlier):,} of {total:,} lines were done earlier (--fresh starts over)")
         for item, row in earlier:
             self._progress.emit(item, replace(row, line=item.line, earlier=True))
@@ -105,26 +104,26 @@ class _Batch:
         await self._start(guest, todo.to_start)
         return guest
 
-    async def _attend(self, fleet: AsyncClient, guest: Agent, todo: Plan) -> Agent:
+    async def _follow(self, fleet: AsyncClient, guest: Agent, todo: Plan) -> Agent:
         self._progress.expect(guest.id, todo.todo, todo.over)
-        attendant = Attendant(fleet, guest, self._progress)
+        follower = RunFollower(fleet, guest, self._progress)
         started = asyncio.Event()
 
         async def finish() -> Agent:
             refused = await self._start(guest, todo.to_start)
             started.set()
-            await attendant.board.until(lambda: len(self._progress.waiting) <= refused)
+            await follower.state.until(lambda: len(self._progress.waiting) <= refused)
             await fleet.cancel(guest.id)
-            return await fleet.wait(guest.id, timeout=0)
+            return await fleet.get(guest.id)
 
-        async def attend() -> Agent:
-            rested = await attendant.attend()
-            if rested.state is State.PAUSED:
+        async def follow() -> Agent:
+            stopped = await follower.follow()
+            if stopped.state is State.PAUSED:
                 # Every line is handed over first, so that `fleetctl resume` finishes the batch.
                 await started.wait()
-            return rested
+            return stopped
 
-        return await first_of(finish(), attend())
+        return await first_of(finish(), follow())
 
     async def _start(self, guest: Agent, items: list[Item]) -> int:
         """Start a worker for each item, and return how many `max_spawns` refused. They queue for slots in order."""
@@ -133,9 +132,9 @@ class _Batch:
         async def send(client: AsyncClient) -> None:
             nonlocal started
             for item in queue:
-                prompt = self._job.template.replace("{}", item.text)
+                prompt = self._spec.template.replace("{}", item.text)
                 try:
-                    await client.call("spawn", Agent, self._job.worker | {"prompt": prompt, "name": item.worker_name})
+                    await client.call("spawn", Agent, self._spec.worker | {"prompt": prompt, "name": item.worker_name})
                 except FleetError as error:
                     if error.code is not Code.LIMIT:
                         raise
@@ -147,25 +146,24 @@ class _Batch:
             await asyncio.gather(*(send(client) for _ in range(_AT_ONCE)))
         return len(items) - started
 
-    def conclude(self, link: Link, ended: Agent | None, seconds: float) -> Exit:
-        progress, total = self._progress, len(self._job.items)
+    def conclude(self, link: Link, guest: Agent | None, seconds: float) -> Exit:
+        progress, total = self._progress, len(self._spec.items)
         left = total - len(progress.done)
         if left:
-            self._ledger.done |= progress.done
+            self._record.done |= progress.done
             with suppress(OSError):  # The journal has these too, until it is pruned.
-                self._file.save(self._ledger)
+                self._file.save(self._record)
         else:
             self._file.forget()
         failed = f", {len(progress.failed):,} failed" if progress.failed else ""
         screen.err(f"{len(progress.done):,} of {plural(total, 'line')} done{failed}")
-        if ended is None:
+        if guest is None:
             return Exit.DONE
-        guest = msgspec.to_builtins(ended)
-        if ended.state is State.PAUSED:
+        if guest.state is State.PAUSED:
             report.cause(guest)
         elif self._out_of_spawns:
             screen.err(
-                f"{STDERR.paint(YELLOW, 'stopped:')} the batch used all {ended.limits.max_spawns:,} of its spawns"
+                f"{STDERR.paint(YELLOW, 'stopped:')} the batch used all {guest.limits.max_spawns:,} of its spawns"
             )
         elif self._stopped is Exit.TIMED_OUT:
             screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} the workers were cancelled (--timeout)")
@@ -173,12 +171,12 @@ class _Batch:
             screen.err(f"Run the same command again to go on with the other {plural(left, 'line')}.")
         report.changes(link, guest)
         report.bill(guest, format_duration(seconds))
-        return self._status(ended) if left else Exit.DONE
+        return self._status(guest) if left else Exit.DONE
 
     def _status(self, guest: Agent) -> Exit:
         if self._stopped is not None:
             return self._stopped
         if guest.state is State.PAUSED or self._out_of_spawns:
             return Exit.LIMIT
-        statuses = (status_of_agent({"state": "ended", "outcome": row.outcome}) for row in self._progress.failed)
+        statuses = (status_of_outcome(row.outcome or "failed") for row in self._progress.failed)
         return min(statuses, default=Exit.CANCELLED)

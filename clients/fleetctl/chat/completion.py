@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from fleetctl.chat.view import View
+from fleetctl.chat.view import ChatView
 from fleetctl.session.slash import COMMANDS
-from fleetctl.term import sanitise
-from fleetd_client.state import state_of
+from fleetctl.term import sanitise, wording
 
 
 class SlashCompleter(Completer):
-    def __init__(self, view: Callable[[], View | None]) -> None:
+    def __init__(self, view: Callable[[], ChatView | None]) -> None:
         self._view = view
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
@@ -31,9 +30,9 @@ class SlashCompleter(Completer):
         if (view := self._view()) is None:
             return []
         if before in ("/switch", "/cancel"):
-            others = (agent for agent in view.board.agents.values() if agent.id != view.board.root_id)
+            others = (agent for agent in view.state.agents.values() if agent.id != view.state.root_id)
             listed = sorted(others, key=lambda agent: (agent.ended_at is not None, agent.kind))
-            return [(agent.id, agent.name, f"{agent.id} {state_of(agent)[0]}") for agent in listed]
+            return [(agent.id, agent.name, f"{agent.id} {wording.state(agent)[0]}") for agent in listed]
         if before == "/branch":
             return [("--turn", "--turn", "Keep the conversation up to the end of a turn")]
         if re.fullmatch("/branch +--turn", before):

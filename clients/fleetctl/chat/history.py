@@ -33,7 +33,7 @@ def open_history() -> History:
 
 
 def _prepare(path: Path) -> None:
-    """Private from its first byte, and cut to its newer half when it is full."""
+    """Create the file with mode 0600, or drop its older half if it is full."""
     if not path.exists():
         write_private(path, b"")
     elif path.stat().st_size > _MOST_BYTES:

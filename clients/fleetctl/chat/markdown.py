@@ -1,4 +1,7 @@
-"""A model's Markdown as terminal rows. Nothing in it is dropped, and only colour and weight reach the terminal."""
+"""A model's Markdown as terminal rows. Nothing in it is dropped, and only colour and weight reach the terminal.
+
+rich has no option for some of this, so its element classes are subclassed. That is why pyproject.toml caps its version.
+"""
 
 from dataclasses import replace
 from functools import cache
@@ -25,7 +28,7 @@ _MOST_LEVELS = 12
 
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """In the terminal's own colours, which suit a light window too."""
+        """Code is drawn in the terminal's own colours, which suit a light window too."""
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True, padding=(0, 0, 0, 2))
 
 
@@ -33,7 +36,7 @@ class _Heading(markdown.Heading):
     LEVEL_ALIGN: ClassVar = {}
 
 
-class _Table(markdown.TableElement):
+class _MarkdownTable(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
             assert isinstance(table, Table)
@@ -44,7 +47,7 @@ class _Table(markdown.TableElement):
 
 class _Markdown(markdown.Markdown):
     elements: ClassVar = markdown.Markdown.elements | {
-        "fence": _Code, "code_block": _Code, "heading_open": _Heading, "table_open": _Table,
+        "fence": _Code, "code_block": _Code, "heading_open": _Heading, "table_open": _MarkdownTable,
     }  # fmt: skip
 
 
@@ -61,7 +64,7 @@ def render(text: str, width: int, on: Screen) -> list[str]:
 
 
 def _keep_as_written(tokens: list[Any]) -> None:
-    """In talk about code, `List<T>` is no HTML, `__init__` is not bold, and a line break is meant."""
+    """In text about code, `List<T>` is not HTML, `__init__` is not bold, and a line break is intended."""
     for token in tokens:
         if token.type == "html_block":
             token.type = "code_block"

@@ -1,57 +1,33 @@
-"""The recent conversation, for a person who comes back to it."""
+"""The end of a replayed conversation, for a person who comes back to it."""
 
 from collections import deque
 
 from fleetctl.chat import rows
-from fleetd.protocol.agents import Agent, Kind
-from fleetd.protocol.results import LineType, LogLine, Source
-from fleetd_client.async_client import AsyncClient
+from fleetd.protocol import events
+from fleetd.protocol.agents import Agent
+from fleetd_client.feed import Event
 
-_MOST_LINES = 30
-OPENING_CHARS = 200
+_MOST_ITEMS = 30
 
 
 class Recap:
     def __init__(self) -> None:
-        self.lines: deque[LogLine] = deque(maxlen=_MOST_LINES)
-        # The words that began each turn.
-        self.openings: dict[int, str] = {}
+        self._ended_turns: list[int] = []
+        self._items: deque[tuple[int, Event]] = deque(maxlen=_MOST_ITEMS)  # each with how many turns had ended
         self._count = 0
 
-    async def read(self, fleet: AsyncClient, agent: Agent) -> None:
-        cursor, more = None, agent.kind is not Kind.GUEST
-        while more:
-            page = await fleet.log(agent.id, cursor=cursor)
-            cursor, more = page.cursor, page.more
-            for line in page.lines:
-                self._take(line)
-
-    def shown(self, agent: Agent, turns: int) -> list[str]:
-        shown = [line for line in self.lines if line.turn > agent.turns - turns]
-        found = rows.remark(f"The earlier part is in `fleetctl log {agent.id}`.") if len(shown) < self._count else []
-        for line, following in zip(shown, [*shown[1:], None], strict=False):
-            found += _rows(line)
-            if agent.kind is Kind.CHAT and following is not None and following.turn != line.turn:
-                found += ["", *rows.turn(line.turn)]
-        return found
-
-    def _take(self, line: LogLine) -> None:
-        if line.type is LineType.MAIL and line.source is Source.OWNER:
-            self.openings.setdefault(line.turn, line.text[:OPENING_CHARS])
-        told = line.source in (Source.OWNER, Source.AGENT, Source.WAKEUP)
-        if told or line.is_error or line.type in (LineType.SAID, LineType.TOOL_CALL, LineType.COMPACTED):
-            self.lines.append(line)
+    def add(self, item: Event) -> None:
+        if isinstance(item, events.TurnEndedEvent):
+            self._ended_turns.append(item.turn)
+        elif isinstance(item, events.SaidEvent) or rows.of_item(item):  # Markdown is slow, so it is rendered last.
+            self._items.append((len(self._ended_turns), item))
             self._count += 1
 
-
-def _rows(line: LogLine) -> list[str]:
-    match line.type:
-        case LineType.MAIL:
-            return rows.mail(line.source, line.sender, line.text)
-        case LineType.SAID:
-            return rows.said(line.text)
-        case LineType.TOOL_CALL:
-            return rows.tool_call(line.title or "")
-        case LineType.TOOL_RESULT:
-            return rows.tool_error(line.text)
-    return rows.compacted()
+    def last_turns(self, agent: Agent, turns: int) -> list[str]:
+        shown = [(ended, item) for ended, item in self._items if ended > self._items[-1][0] - turns]
+        found = rows.remark(f"The earlier part is in `fleetctl log {agent.id}`.") if len(shown) < self._count else []
+        for index, (ended, item) in enumerate(shown):
+            if index and ended != shown[index - 1][0]:
+                found += ["", *rows.turn(self._ended_turns[shown[index - 1][0]])]
+            found += rows.of_item(item)
+        return found

@@ -1,12 +1,13 @@
 """How each part of a conversation looks. What a model or a tool wrote is indented, so it cannot pass for fleetd's."""
 
 from fleetctl.chat import markdown
-from fleetctl.chat.prompt import MARK
+from fleetctl.chat.input_line import MARK
 from fleetctl.term import sanitise
 from fleetctl.term.layout import clip, wrap
 from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
-from fleetd.protocol.figures import dollars, plural
-from fleetd.protocol.results import Source
+from fleetd.protocol import events
+from fleetd.protocol.results import Mail, Source
+from fleetd_client.feed import Event
 
 _INDENT = "  "
 _MAIL_ROWS = 12
@@ -22,8 +23,9 @@ def said(text: str) -> list[str]:
     return ["", *(row and _INDENT + row for row in markdown.render(text, width() - len(_INDENT), STDERR))]
 
 
-def mail(source: Source | None, sender: str | None, text: str) -> list[str]:
-    """The owner's words, or a line for a message from elsewhere. A worker's end is told by its state instead."""
+def _mail(mail: Mail) -> list[str]:
+    """The owner's words, or a line for a message from elsewhere. A worker's end is shown from its state instead."""
+    source, sender, text = mail.source, mail.sender_name, mail.text
     if source in (Source.AGENT, Source.WAKEUP):
         return [line(f"← {sender if source is Source.AGENT else 'wakeup'}: {text}", DIM)]
     if source is not Source.OWNER:
@@ -39,16 +41,20 @@ def mail(source: Source | None, sender: str | None, text: str) -> list[str]:
     return ["", *shown]
 
 
-def tool_call(title: str) -> list[str]:
-    return [line(f"→ {title}", CYAN)]
-
-
-def tool_error(text: str) -> list[str]:
-    return [line(f"✗ {text}", RED)]
-
-
-def compacted() -> list[str]:
-    return remark("The conversation was replaced by a summary.")
+def of_item(item: Event) -> list[str]:
+    """The rows of an item that is complete in itself."""
+    match item:
+        case events.MailEvent():
+            return _mail(item.mail)
+        case events.SaidEvent():
+            return said(item.text)
+        case events.ToolCallEvent():
+            return [line(f"→ {item.title}", CYAN)]
+        case events.ToolResultEvent(is_error=True) if item.text:
+            return [line(f"✗ {item.text}", RED)]
+        case events.CompactedEvent():
+            return remark("The conversation was replaced by a summary.")
+    return []
 
 
 def turn(number: int, *details: str) -> list[str]:
@@ -60,10 +66,5 @@ def line(text: str, colour: str) -> str:
 
 
 def remark(text: str, colour: str = DIM) -> list[str]:
-    """fleetd's own words, which may quote others."""
+    """A sentence of fleetd's own. It is sanitised, because it may quote a model or a name."""
     return [STDERR.paint(colour, row) for row in wrap(sanitise.one_line(text), width())]
-
-
-def amount(usd: float, tokens: int) -> str:
-    """A model with no known price has no dollars to show."""
-    return dollars(usd) if usd else plural(tokens, "token")

@@ -1,182 +1,175 @@
-"""A person at a prompt, with one agent at a time."""
+"""A person at a terminal, talking with one agent at a time."""
 
 import asyncio
 import math
 import signal
-from contextlib import suppress
-from typing import NoReturn
-
-import msgspec
+from contextlib import nullcontext, suppress
 
 from fleetctl.chat import rows
 from fleetctl.chat.completion import SlashCompleter
-from fleetctl.chat.prompt import Key, Prompt
-from fleetctl.chat.recap import Recap
-from fleetctl.chat.view import AT_REST, View
-from fleetctl.exits import Exit, Failure
-from fleetctl.progress.run import client_for
+from fleetctl.chat.input_line import InputLine, Keypress
+from fleetctl.chat.view import ChatView
+from fleetctl.exits import Exit, message_of
+from fleetctl.progress.display import client_for
+from fleetctl.progress.questions import TerminalAsker
 from fleetctl.session import slash
-from fleetctl.session.prompt_queue import Desk
+from fleetctl.session.lease import leased
+from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.session.racing import first_of
-from fleetctl.session.slash import Context, Move
+from fleetctl.session.slash import Move, SlashContext
 from fleetctl.term import screen, wording
-from fleetctl.term.screen import BOLD, RED, STDERR, YELLOW
-from fleetd.protocol.agents import Agent, Kind, State
+from fleetctl.term.screen import BOLD, DIM, RED, STDERR, YELLOW
+from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
 from fleetd.protocol.errors import FleetError
-from fleetd_client.async_client import AsyncEvents
-from fleetd_client.state import Board, state_of
-from fleetd_client.wire import Json
+from fleetd_client.state import TreeState
 
 _TURNS_ON_RETURN = 3
-_PARTING_SECONDS = 3.0
+_LEAVING_SECONDS = 3.0
+_KEYS = (
+    ("Enter", "Send; while the agent works, this steers it"),
+    ("Alt-Enter", "New line; so does a \\ at the end"),
+    ("Up, Ctrl-R", "Earlier messages"),
+    ("Ctrl-C", "Interrupt the turn"),
+    ("Ctrl-D", "Leave, and let it go on"),
+)
 
 
-def converse(agent: Json, message: str, *, is_new: bool, as_json: bool) -> Exit:
-    """Until the person leaves. A new chat in which nothing was said is not kept."""
-    left = asyncio.run(_run(Move(msgspec.convert(agent, Agent), _TURNS_ON_RETURN, message), is_new))
+def converse(id: str, message: str, *, is_new: bool, as_json: bool) -> Exit:
+    """Returns when the person leaves. A new chat is leased, so it is not kept if nothing was said."""
+
+    async def run() -> Agent:
+        return await ChatSession(is_new=is_new).run(id, message)
+
+    left = asyncio.run(run())
     if left.state is State.ENDED and not left.turns:
         screen.err(STDERR.dim("Nothing was said, so this chat is not kept."))
     else:
-        goes_on = "" if left.state in (*AT_REST, State.PAUSED) else " and goes on without you"
-        name = wording.who(msgspec.to_builtins(left))
-        screen.err(f"\n{name}: {state_of(left)[0]}{goes_on}.\nReturn with: fleetctl attach {left.id}")
+        goes_on = "" if left.state in STOPPED else " and goes on without you"
+        screen.err(f"\n{wording.who(left)}: {wording.state(left)[0]}{goes_on}.\nReturn with: fleetctl attach {left.id}")
     if as_json:
-        screen.out_json(msgspec.to_builtins(left))
+        screen.out_json(left)
     return Exit.DONE
 
 
-async def _run(move: Move, is_new: bool) -> Agent:
-    return await _Session(move, is_new=is_new).run()
+class ChatSession:
+    def __init__(self, *, is_new: bool) -> None:
+        self._is_new = is_new
+        self._view: ChatView | None = None
+        self._line = InputLine(self._foot, SlashCompleter(lambda: self._view), self._is_busy)
+        self._fleet = client_for(self._line, patience=math.inf)
+        self._is_sending = False
 
-
-class _Session:
-    def __init__(self, move: Move, *, is_new: bool) -> None:
-        assert move.agent is not None
-        self._move, self._agent, self._is_new = move, move.agent, is_new
-        self._view: View | None = None
-        self._prompt = Prompt(self._foot, SlashCompleter(lambda: self._view), self._is_busy)
-        self._fleet = client_for(self._prompt, patience=math.inf)
-        self._unsent: str | None = None
-
-    async def run(self) -> Agent:
+    async def run(self, id: str, message: str) -> Agent:
+        """Returns the agent that the person was with when they left."""
         terminated = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, terminated.set)
         async with self._fleet:
-            try:
-                await first_of(self._type(), self._visit_all(), terminated.wait())
-            finally:
-                if self._unsent is not None:
-                    self._remark("The daemon did not confirm your last message. Up brings it back next time.", YELLOW)
-                self._prompt.flush()
-            agent = self._view.board.root if self._view else self._agent
+            agent = await self._fleet.get(id)
+            async with leased(id) if self._is_new else nullcontext():
+                try:
+                    await first_of(self._read_input(), self._visit_all(agent, message), terminated.wait())
+                finally:
+                    if self._is_sending:
+                        self._remark(
+                            "The daemon did not confirm your last message. Up brings it back next time.", YELLOW
+                        )
+                    self._line.flush()
+            agent = self._view.state.root if self._view else agent
             with suppress(TimeoutError, FleetError):
-                async with asyncio.timeout(_PARTING_SECONDS if self._unsent is None else 0):
-                    return await self._part(agent.id)
+                async with asyncio.timeout(0 if self._is_sending else _LEAVING_SECONDS):
+                    return await self._fleet.get(agent.id)
             return agent
 
-    async def _part(self, id: str) -> Agent:
-        agent = await self._fleet.wait(id, timeout=0)
-        if self._is_new and not agent.turns and len(await self._fleet.all_agents(agent.tree, ended=True)) == 1:
-            await self._fleet.cancel(id)
-            return await self._fleet.wait(id, timeout=0)
-        return agent
-
-    async def _type(self) -> object:
-        await self._prompt.run()
-        # Lines that were typed just before Ctrl-D still go out.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PARTING_SECONDS):
-                await self._prompt.typed.join()
+    async def _read_input(self) -> object:
+        await self._line.run()
+        with suppress(TimeoutError):  # Lines that were typed just before Ctrl-D are still sent.
+            async with asyncio.timeout(_LEAVING_SECONDS):
+                await self._line.typed.join()
         return None
 
-    async def _visit_all(self) -> object:
-        while self._move.agent is not None:
-            self._is_new &= self._move.agent.id == self._agent.id
-            self._agent = self._move.agent
-            self._move = await self._visit(self._agent, self._move)
+    async def _visit_all(self, agent: Agent, message: str) -> object:
+        move: Move | None = Move(agent, _TURNS_ON_RETURN, message)
+        while move is not None:
+            if self._view is not None or not self._is_new:
+                kind = "" if move.agent.kind is Kind.CHAT else f", a {move.agent.kind}"
+                self._remark(f"── {move.agent.name} ({move.agent.id}){kind}", BOLD)
+            self._view = view = ChatView(TreeState(move.agent), move.turns)
+            prompts = PromptQueue(self._fleet, view.state, TerminalAsker(view.state, self._line))
+            move = await first_of(self._handle_input(view, prompts, move.message), self._show(view), prompts.run())
         return None
 
-    async def _visit(self, agent: Agent, move: Move) -> Move:
-        """The whole tree is watched, because its cards and its wallet concern every agent in it."""
-        fleet, board, recap = self._fleet, Board(agent), Recap()
-        async with fleet.watch(agent.tree) as events:
-            board.agents.clear()  # so that parents come first
-            await board.survey(fleet, agent.tree, ended=True)
-            await recap.read(fleet, board.root)
-            desk = Desk(fleet, board, self._prompt)
-            await desk.survey()
-            self._view = view = View(board, recap)
-            if not self._is_new:
-                kind = "" if agent.kind is Kind.CHAT else f", a {agent.kind}"
-                self._print(["", *rows.remark(f"── {agent.name} ({agent.id}){kind}", BOLD)])
-            if move.turns:
-                self._print(recap.shown(board.root, move.turns) + view.ending())
-            obey = self._obey(Context(fleet, view, self._prompt.note), desk, move.message)
-            return await first_of(obey, self._show(events, view, desk), desk.put_cards(), desk.put_pauses())
+    async def _show(self, view: ChatView) -> None:
+        """It follows the whole tree, because the tree's cards and wallet concern every agent in it."""
+        agent = view.state.root
+        async with self._fleet.stream(agent.tree, conversation=agent.id, ended=True) as stream:
+            async for item in view.state.follow(stream):
+                self._print(view.take(item))
 
-    async def _show(self, events: AsyncEvents, view: View, desk: Desk) -> NoReturn:
-        while True:
-            view.board.apply(event := await anext(events))
-            desk.take(event)
-            self._print(view.take(event))
-
-    async def _obey(self, context: Context, desk: Desk, first: str) -> Move:
+    async def _handle_input(self, view: ChatView, prompts: PromptQueue, first: str) -> Move | None:
+        """Returns where to go next, or None to leave."""
+        await view.state.until(lambda: view.state.caught_up)
         if first:
-            await self._handle(context, desk, f" {first}")
+            await self._handle(view, prompts, f" {first}")
         while True:
-            typed = await self._prompt.typed.get()
+            typed = await self._line.typed.get()
             try:
-                if move := await self._handle(context, desk, typed):
-                    return move
+                if (result := await self._handle(view, prompts, typed)) and (result.move or result.leave):
+                    return result.move
             finally:
-                self._prompt.typed.task_done()
+                self._line.typed.task_done()
 
-    async def _handle(self, context: Context, desk: Desk, typed: str | Key) -> Move | None:
+    async def _handle(self, view: ChatView, prompts: PromptQueue, typed: str | Keypress) -> slash.SlashResult | None:
         try:
-            if typed is Key.INTERRUPT:
-                await self._interrupt(context.board.root_id)
+            if typed is Keypress.INTERRUPT:
+                await self._interrupt(view.state.root_id)
             elif not typed.strip():
-                desk.ask_again()
+                prompts.ask_again()
             elif command := slash.parse(typed):
-                return await command[0].run(context, command[1])
+                return await self._run_command(view, prompts, *command)
             else:
-                await self._send(context.board.root_id, typed)
-        except (Failure, FleetError, ConnectionError) as error:
-            self._remark(str(error), RED)
+                self._is_sending = True
+                await self._fleet.message(view.state.root_id, slash.as_message(typed))
+        except (FleetError, ConnectionError) as error:
+            self._remark(message_of(error), RED)
             if isinstance(typed, str) and not typed.startswith("/"):
-                self._prompt.give_back(typed)
+                self._line.give_back(typed)
+        self._is_sending = False
         return None
 
-    async def _send(self, id: str, text: str) -> None:
-        """One leading space only says that the line is no command."""
-        self._unsent = text
-        try:
-            await self._fleet.message(id, text[1:] if text[0] == " " and text[1] != " " else text)
-        except Exception:
-            self._unsent = None
-            raise
-        self._unsent = None
+    async def _run_command(self, view: ChatView, prompts: PromptQueue, name: str, words: str) -> slash.SlashResult:
+        context = SlashContext(self._fleet, view.state, STDERR, rows.width(), _KEYS)
+        result = await slash.COMMANDS[name].run(context, words)
+        if name == "/undo":
+            view.forget_changes()
+        if result.work is not None:
+            await result.work()
+            prompts.ask_again()
+        self._print(["", *result.rows] if result.rows else [])
+        return result
 
     async def _interrupt(self, id: str) -> None:
-        agent = await self._fleet.wait(id, timeout=0)
-        if agent.state in AT_REST:
-            self._remark("Nothing is running. Ctrl-D leaves.")
+        agent = await self._fleet.get(id)
+        if agent.between_turns:
+            is_sleeping = agent.waiting_for is WaitingFor.WAKEUP
+            self._remark(
+                "Nothing is running. Ctrl-D leaves." + f" `fleetctl interrupt {id}` drops its wakeups." * is_sleeping
+            )
         elif agent.kind is Kind.CHAT:
             await self._fleet.interrupt(id)
         else:
             self._remark(f"A {agent.kind} has no turn to interrupt. /cancel ends it, and Ctrl-D leaves it running.")
 
     def _is_busy(self) -> bool:
-        root = self._view.board.root if self._view else self._agent
-        return root.kind is Kind.CHAT and (self._unsent is not None or root.state not in AT_REST)
+        root = self._view.state.root if self._view else None
+        return root is not None and root.kind is Kind.CHAT and (self._is_sending or not root.between_turns)
 
     def _foot(self, width: int, height: int) -> list[str]:
-        return self._view.foot(width, height) if self._view else []
+        return self._view.foot(width, height) if self._view and self._view.state.caught_up else []
 
-    def _remark(self, text: str, colour: str = screen.DIM) -> None:
+    def _remark(self, text: str, colour: str = DIM) -> None:
         self._print(["", *rows.remark(text, colour)])
 
     def _print(self, lines: list[str]) -> None:
         if lines:
-            self._prompt.note("\n".join(lines))
-        self._prompt.refresh()
+            self._line.note("\n".join(lines))
+        self._line.refresh()

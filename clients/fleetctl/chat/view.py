@@ -1,64 +1,85 @@
-"""One agent as a chat shows it: the rows that each event adds for good, and the rows that keep changing below them."""
+"""One agent as a chat shows it: the rows that each item adds for good, and the rows that keep changing below them."""
 
 from fleetctl.chat import rows
-from fleetctl.chat.answer import Answer
-from fleetctl.chat.recap import OPENING_CHARS, Recap
+from fleetctl.chat.blocks import MarkdownBlocks
+from fleetctl.chat.recap import Recap
 from fleetctl.progress.display import describe
 from fleetctl.term import sanitise, wording
 from fleetctl.term.layout import cells, clip
 from fleetctl.term.screen import DIM, STDERR, YELLOW
-from fleetctl.term.tree_table import doing, frame
+from fleetctl.term.tree_table import doing, tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import plural
-from fleetd.protocol.results import LineType, Source
+from fleetd.protocol.results import Source
 from fleetd_client.feed import Event
-from fleetd_client.state import Board, retry_words, state_of
+from fleetd_client.state import TreeState, retry_words
 
-AT_REST = (State.IDLE, State.ENDED)
 _WORKER_ROWS = 10
 _THOUGHT_CHARS = 400
+_OPENING_CHARS = 200
 
 
-class View:
-    def __init__(self, board: Board, recap: Recap) -> None:
-        self.board, self.openings = board, recap.openings
-        self._answer = Answer(from_start=board.root.state is not State.RUNNING)
-        self._settled = False
-        self._thought = ""
+class ChatView:
+    """Of the replay, it shows only the last `turns`."""
+
+    def __init__(self, state: TreeState, turns: int) -> None:
+        self.state, self._turns = state, turns
+        self.openings: dict[int, str] = {}  # the words that began each turn
+        self._opening = self._thought = self._last_said = ""
+        self._recap: Recap | None = Recap()
+        self._replayed_text = ""
+        self._response = MarkdownBlocks()
         self._spent_before: Spend | None = None
-        self._ended = (board.root.turns, board.root.turn_outcome) if board.root.state in AT_REST else None
+        self._last_ending: tuple[int, Outcome | None] | None = None
         self._changed: set[str] | None = set()
-        # The watch began before the log was read, so the first events may repeat its last lines.
-        self._recapped = {line.call for line in recap.lines}
-        self._last_said = next((line.text for line in reversed(recap.lines) if line.type is LineType.SAID), "")
-        self._recapped_said: str | None = self._last_said.strip()
 
-    def take(self, event: Event) -> list[str]:
-        """The board already includes the event."""
-        if isinstance(event, events.FileChangedEvent) and self._changed is not None:
-            self._changed.add(event.path)
-        if event.agent == self.board.root_id:
-            return self._own(event)
-        return self._other(event) if isinstance(event, events.StateEvent) else []
+    def take(self, item: Event) -> list[str]:
+        """The rows to print for an item that the state already includes."""
+        is_own = item.agent == self.state.root_id
+        if is_own:
+            self._remember(item)
+        if self._recap is not None:
+            return self._replayed(self._recap, item) if is_own or isinstance(item, events.CaughtUpEvent) else []
+        if isinstance(item, events.FileChangedEvent) and self._changed is not None:
+            self._changed.add(item.path)
+        return self._own(item) if is_own else self._other(item)
 
     def forget_changes(self) -> None:
-        """The files that an undo touches are not the turn's."""
+        """Call this after an undo, because the files that it touches are not the turn's."""
         self._changed = None
 
     def foot(self, width: int, height: int) -> list[str]:
         workers, tree = self._workers(), []
         if workers:
-            room = height - 2 if self.board.root.kind is Kind.GUEST else min(_WORKER_ROWS, height // 2)
-            tree = ["", *frame(workers, self.board.wallets, STDERR, width, max(room, 3))]
+            room = height - 2 if self.state.root.kind is Kind.GUEST else min(_WORKER_ROWS, height // 2)
+            tree = ["", *tree_table(workers, self.state.wallets, STDERR, width, max(room, 3))]
         room = max(height - len(tree) - 2, 1)
-        return [*rows.said(self._answer.tail(room))[-room:], *tree, "", self._status(len(workers), width)]
+        return [*rows.said(self._response.tail(room))[-room:], *tree, "", self._status(len(workers), width)]
 
-    def ending(self) -> list[str]:
-        """How the last turn ended."""
-        agent, before = self.board.root, self._spent_before
-        if agent.state not in AT_REST or (agent.state is State.IDLE and not agent.turns):
+    def _remember(self, item: Event) -> None:
+        if isinstance(item, events.MailEvent) and item.mail.source is Source.OWNER:
+            self._opening = self._opening or item.mail.text[:_OPENING_CHARS]
+        elif isinstance(item, events.TurnEndedEvent):
+            self.openings.setdefault(item.turn, self._opening)
+            self._opening = ""
+        elif isinstance(item, events.SaidEvent):
+            self._last_said = item.text
+
+    def _replayed(self, recap: Recap, item: Event) -> list[str]:
+        if not isinstance(item, events.CaughtUpEvent):
+            recap.add(item)
+            if isinstance(item, events.TextEvent | events.SaidEvent | events.DiscardedEvent):
+                self._replayed_text = item.text if isinstance(item, events.TextEvent) else ""
             return []
+        agent, self._recap = self.state.root, None
+        ending = self._ending() if agent.between_turns and (agent.turns or agent.outcome) else []
+        return (recap.last_turns(agent, self._turns) + ending if self._turns else []) + self._text(self._replayed_text)
+
+    def _ending(self) -> list[str]:
+        """How the last turn ended."""
+        agent, before = self.state.root, self._spent_before
+        self._last_ending = agent.turns, agent.outcome or agent.turn_outcome
         found, outcome = [""], agent.outcome or agent.turn_outcome
         if agent.outcome is Outcome.DONE and agent.result is not None:
             text = (
@@ -68,110 +89,88 @@ class View:
         if agent.turn_outcome is Outcome.CANCELLED and agent.outcome is None:
             found += rows.remark("interrupted", YELLOW)
         elif outcome is not None:
-            word, colour = wording.state({"outcome": outcome})
+            word, colour = wording.label(outcome)
             found += rows.remark(f"{word}: {agent.error}" if agent.error else word, colour)
         if agent.kind is not Kind.CHAT:
             return found
-        if before is None or outcome is Outcome.CANCELLED:  # what was cut off is settled later
+        if before is None or outcome is Outcome.CANCELLED:  # the cost of a cut-off request is not known yet
             return found + rows.turn(agent.turns)
         return found + rows.turn(agent.turns, self._cost_since(before))
 
     def _cost_since(self, before: Spend) -> str:
-        now = self.board.root.subtree_spent
-        return rows.amount(now.usd - before.usd, now.tokens - before.tokens)
+        now = self.state.root.subtree_spent
+        return wording.amount(now.usd - before.usd, now.tokens - before.tokens)
 
-    def _own(self, event: Event) -> list[str]:
-        match event:
+    def _own(self, item: Event) -> list[str]:
+        match item:
             case events.TextEvent():
-                # A daemon that crashed sends no `retry`, but the next one settles the attempt before it asks again.
-                found = self._void() if self._settled else []
-                return found + [row for block in self._answer.add(event.text) for row in rows.said(block)]
+                return self._text(item.text)
             case events.ThinkingEvent():
-                self._thought = (self._thought + event.text)[-_THOUGHT_CHARS:]
+                self._thought = (self._thought + item.text)[-_THOUGHT_CHARS:]
+            case events.SaidEvent():
+                return rows.said(self._end_response().unfinished)
+            case events.DiscardedEvent() if self._end_response().partly_shown:
+                return ["", *rows.remark("The answer above was cut off, and does not count.", YELLOW)]
             case events.SpendEvent():
-                self._settled, self._thought = True, ""
-                if event.cost.assumed:
-                    charge = rows.amount(event.cost.usd, event.cost.tokens)
+                self._thought = ""
+                if item.cost.assumed:
+                    charge = wording.amount(item.cost.usd, item.cost.tokens)
                     return rows.remark(
                         f"The request that was cut off counts as {charge}, the most that it can have cost."
                     )
-            case events.SaidEvent():
-                return self._said(event.text)
             case events.RetryEvent():
-                return self._void() + rows.remark(retry_words(event), YELLOW)
-            case events.ToolCallEvent() if event.call not in self._recapped:
-                self._void()
-                return rows.tool_call(event.title)
-            case events.ToolResultEvent(is_error=True):
-                return rows.tool_error(event.text)
-            case events.MailEvent(mail=mail):
-                if mail.source is Source.OWNER:
-                    self.openings.setdefault(self.board.root.turns, mail.text[:OPENING_CHARS])
-                return rows.mail(mail.source, mail.sender_name, mail.text)
-            case events.CompactedEvent():
-                self._answer = Answer()
-                return rows.compacted()
-            case events.StateEvent() if self.board.before is not None:
-                return self._moved(self.board.before, event.info)
-        return []
+                return rows.remark(retry_words(item), YELLOW)
+            case events.StateEvent() if self.state.before is not None:
+                return self._state_changed(self.state.before, item.info)
+            case events.TurnEndedEvent():
+                return self._turn_ended()
+        return rows.of_item(item)
 
-    def _said(self, text: str) -> list[str]:
-        rest, repeated = self._answer.rest_of(text), text.strip() == self._recapped_said
-        voided = self._void()
-        self._last_said, self._recapped_said = text, None
-        if repeated:
-            return []
-        return voided + rows.said(text) if rest is None else rows.said(rest)
+    def _text(self, piece: str) -> list[str]:
+        return [row for block in self._response.add(piece) for row in rows.said(block)]
 
-    def _void(self) -> list[str]:
-        """Start the next response afresh."""
-        shown = self._answer.partly_shown
-        self._answer, self._settled = Answer(), False
-        return ["", *rows.remark("The answer above was cut off, and does not count.", YELLOW)] if shown else []
+    def _end_response(self) -> MarkdownBlocks:
+        response, self._response, self._thought = self._response, MarkdownBlocks(), ""
+        return response
 
-    def _moved(self, before: Agent, agent: Agent) -> list[str]:
-        if before.state in AT_REST and agent.state not in AT_REST:
-            self._spent_before, self._recapped_said = before.subtree_spent, None
+    def _state_changed(self, before: Agent, agent: Agent) -> list[str]:
+        if before.between_turns and not agent.between_turns:
+            self._spent_before = before.subtree_spent
             if agent.turns != before.turns:
                 self._changed = set()
-        if agent.state not in AT_REST or (before.state, before.turn_outcome) == (agent.state, agent.turn_outcome):
-            return []
-        # What an interrupt cut short stays readable.
-        unfinished, self._thought = rows.said(self._answer.unfinished), ""
-        self._void()
-        if agent.state is State.IDLE and self._ended == (agent.turns, agent.turn_outcome) and self._spent_before:
-            return rows.remark(f"That cost {self._cost_since(self._spent_before)}.")  # a summary between two turns
-        self._ended = agent.turns, agent.turn_outcome
-        return unfinished + self.ending()
+        # Only a chat has `turn_ended`, and none comes if the chat is stopped between two turns.
+        is_stopped = (agent.outcome or agent.turn_outcome) not in (None, before.outcome or before.turn_outcome)
+        return self._turn_ended() if is_stopped and (before.between_turns or agent.kind is not Kind.CHAT) else []
 
-    def _other(self, event: events.StateEvent) -> list[str]:
-        agent, before = event.info, self.board.before
-        if agent.kind is Kind.CHAT and agent.state is State.IDLE and before and before.state is not State.IDLE:
+    def _turn_ended(self) -> list[str]:
+        """Text that an interrupt cut short stays readable."""
+        agent, unfinished = self.state.root, rows.said(self._end_response().unfinished)
+        if self._last_ending == (agent.turns, agent.outcome or agent.turn_outcome) and self._spent_before:
+            return rows.remark(f"That cost {self._cost_since(self._spent_before)}.")  # a summary, or a wakeup's work
+        return unfinished + self._ending()
+
+    def _other(self, item: Event) -> list[str]:
+        if (agent := self.state.agents.get(item.agent)) is None:
+            return []
+        if isinstance(item, events.TurnEndedEvent) and agent.kind is Kind.CHAT and agent.outcome is None:
             return rows.remark(f"{agent.name} has finished its turn: /switch {agent.id}")
-        if agent.state is State.ENDED and self._is_mine(agent) and (told := describe(event, before)):
+        has_ended = isinstance(item, events.StateEvent) and item.state is State.ENDED
+        if has_ended and self.state.path_to_worker(agent.id) and (told := describe(item, self.state.before)):
             return [rows.line(f"← {agent.name}: {told[0]}", told[1])]
         return []
 
-    def _is_mine(self, agent: Agent | None) -> bool:
-        """A worker below this agent, and not below one of its branches."""
-        while agent is not None and agent.kind is Kind.WORKER:
-            if agent.parent == self.board.root_id:
-                return True
-            agent = self.board.agents.get(agent.parent or "")
-        return False
-
     def _workers(self) -> dict[str, Agent]:
-        agents = self.board.agents.values()
-        return {agent.id: agent for agent in agents if agent.state is not State.ENDED and self._is_mine(agent)}
+        live = (agent for agent in self.state.agents.values() if agent.state is not State.ENDED)
+        return {agent.id: agent for agent in live if self.state.path_to_worker(agent.id)}
 
     def _status(self, workers: int, width: int) -> str:
-        agent, spent = self.board.root, self.board.tree_spent
-        word, colour = state_of(agent)
-        money = f"{rows.amount(spent.usd, spent.tokens)}, {self.board.wallets[agent.tree].share:.0%} of wallet"
+        agent, spent = self.state.root, self.state.wallet.spent
+        word, colour = wording.state(agent)
+        money = f"{wording.amount(spent.usd, spent.tokens)}, {self.state.wallet.share:.0%} of wallet"
         name = clip(sanitise.one_line(agent.name), width // 4)
         head, room = f"{name} {STDERR.paint(colour, word)}", width - cells(name) - len(word) - 1
         hint, activity = self._hint(), ""
-        if agent.state not in (*AT_REST, State.PAUSED):
+        if not agent.between_turns and agent.state is not State.PAUSED:
             activity = sanitise.one_line(self._thought).rpartition(". ")[2] or doing(agent, workers)
         money = money if spent.tokens else ""
         parts = [clip(activity, max(room - len(money) - len(hint) - 9, 16)), money, hint]
@@ -182,16 +181,16 @@ class View:
         return head + STDERR.paint(DIM, clip("".join(f" · {part}" for part in parts), room))
 
     def _hint(self) -> str:
-        agent = self.board.root
+        agent = self.state.root
         if agent.state is State.PAUSED:
             return "see /cost" if agent.pause and not agent.pause.takes_top_up else "Enter tops up"
         if agent.waiting_for is WaitingFor.APPROVAL:
             return "Enter shows the card"
-        if agent.state not in AT_REST:
+        if not agent.between_turns:
             return "Ctrl-C interrupts" if agent.kind is Kind.CHAT else "Ctrl-D leaves"
         if self._changed:
             return f"{plural(len(self._changed), 'file')} changed: /diff"
         if agent.state is not State.ENDED:
             return "/help"
-        parent = self.board.agents.get(agent.parent or "")
+        parent = self.state.agents.get(agent.parent or "")
         return "/branch goes on from here" if parent and parent.state is State.ENDED else "a message revives it"

@@ -4,6 +4,12 @@ A command is a line here and a module of the same name in this folder, which is 
 module has `declare(parser)`, `run(args) -> Exit` and `EXAMPLES`, and its docstring is its description in `--help`.
 """
 
+from importlib import import_module
+from typing import Protocol, cast
+
+from fleetctl.exits import Exit
+from fleetctl.term.parsing import Args, Parser
+
 GROUPS = {
     "Run agents": {
         "spawn": "Give a task to a new tree of agents",
@@ -55,3 +61,21 @@ ALIASES = {"agent_cancel": "cancel", "rpc.discover": "discover", "shutdown": "st
 # What other tools call the same thing. These are suggested, never run.
 SYNONYMS = {"run": "spawn", "start": "spawn", "add": "spawn", "kill": "cancel", "list": "agents", "ps": "agents",
             "tree": "agents", "send": "message", "cost": "usage", "deny": "approve", "auth": "login"}  # fmt: skip
+
+
+class CommandModule(Protocol):
+    EXAMPLES: str
+
+    def declare(self, parser: Parser) -> None: ...
+    def run(self, args: Args) -> Exit: ...
+
+
+def load(name: str, parser: Parser) -> CommandModule:
+    """Import a command, and let it declare its arguments."""
+    module = import_module(f"fleetctl.commands.{name}")
+    command = cast(CommandModule, module)
+    parser.description = module.__doc__
+    parser.epilog = "examples:\n" + "\n".join(f"  {line}" for line in command.EXAMPLES.splitlines())
+    command.declare(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return command

@@ -7,8 +7,9 @@ of its own, within these limits. Closing the editor leaves the work running.
 import os
 import stat
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.session import tree_flags
+from fleetctl.session.owner import start_daemon_meanwhile
 from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
@@ -34,12 +35,11 @@ def run(args: Args) -> Exit:
 
         return login.run(Args(forget=False, pasted=[], json=args.json))
     if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
-        raise Failure(_FOR_AN_EDITOR, Exit.USAGE)
-    from fleetctl.quick_imports import quick_imports
+        raise CommandError(_FOR_AN_EDITOR, Exit.USAGE)
+    start_daemon_meanwhile()
+    import asyncio
 
-    with quick_imports():
-        import asyncio
+    from fleetctl.bridges.acp.bridge import serve
 
-        from fleetctl.bridges.acp.bridge import serve
     asyncio.run(serve(args))
     return Exit.DONE

@@ -1,6 +1,9 @@
 """List the live agents as a tree. Each row's spend includes the agents below it."""
 
+from __future__ import annotations
+
 import time
+from typing import TYPE_CHECKING
 
 from fleetctl.exits import Exit
 from fleetctl.term import layout, sanitise, screen, wording
@@ -9,7 +12,9 @@ from fleetctl.term.screen import DIM
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.figures import dollars
 from fleetd_client.link import Link
-from fleetd_client.wire import Json
+
+if TYPE_CHECKING:
+    from fleetd.protocol.agents import Agent
 
 EXAMPLES = """\
 fleetctl agents
@@ -45,30 +50,30 @@ def run(args: Args) -> Exit:
         if not args.quiet:
             screen.err("No agents yet." if args.ended else "No live agents. Add --all for those that have ended.")
     elif args.quiet:
-        screen.out("\n".join(agent["id"] for agent in agents))
+        screen.out("\n".join(agent.id for agent in agents))
     else:
-        by_id = {agent["id"]: agent for agent in agents}
-        order = layout.as_tree({agent["id"]: agent["parent"] for agent in agents})
+        by_id = {agent.id: agent for agent in agents}
+        order = layout.as_tree({agent.id: agent.parent for agent in agents})
         rows = [_row(by_id[id], branches) for id, branches in order]
         spare = ("AGE", "FUEL", "TOKENS", "STEPS", "DOING")
         screen.out(layout.table(_HEADER, rows, right=_HEADER[3:8], spare=spare, flexible="NAME"))
     return Exit.DONE
 
 
-def _row(agent: Json, branches: str) -> list[layout.Cell]:
-    spent = agent["subtree_spent"]
-    doing = agent.get("error") or agent.get("action") or ""
-    if agent["state"] == "paused":
-        doing = wording.resume_command(agent) if agent["parent"] is None else ""
-    kind = "" if agent["kind"] == "worker" else f" ({agent['kind']})"
+def _row(agent: Agent, branches: str) -> list[layout.Cell]:
+    spent = agent.subtree_spent
+    doing = agent.error or agent.action or ""
+    if agent.state == "paused":
+        doing = wording.resume_command(agent.tree, agent.pause) if agent.parent is None else ""
+    kind = "" if agent.kind == "worker" else f" ({agent.kind})"
     return [
-        agent["id"],
-        branches + sanitise.one_line(agent["name"]) + kind,
+        agent.id,
+        branches + sanitise.one_line(agent.name) + kind,
         wording.state(agent),
-        str(agent["fuel"]),
-        str(agent["steps"]),
-        f"{spent['tokens']:,}",
-        dollars(spent["usd"]) if spent["usd"] else "-",
-        format_duration(max(round(time.time() - agent["created"]), 0)),
+        str(agent.fuel),
+        str(agent.steps),
+        f"{spent.tokens:,}",
+        dollars(spent.usd) if spent.usd else "-",
+        format_duration(max(round(time.time() - agent.created), 0)),
         (sanitise.one_line(doing[:200]), DIM),
     ]

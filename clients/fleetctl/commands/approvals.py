@@ -17,10 +17,10 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    result = Link().call("approvals")
+    result = Link().read("approvals")
     if args.json:
         screen.out_json(result)
-    elif approvals := result["approvals"]:
+    elif approvals := result.approvals:
         screen.out("\n\n".join("\n".join([*cards.card(each, STDOUT), cards.how_to_answer(each)]) for each in approvals))
     else:
         screen.err("Nothing waits for you.")

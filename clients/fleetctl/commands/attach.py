@@ -3,8 +3,8 @@
 It works as `fleetctl chat` does. Ctrl-D leaves the agent as it is.
 """
 
-from fleetctl.chat.opening import terminal_link
 from fleetctl.exits import Exit
+from fleetctl.session.owner import terminal_link
 from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
@@ -19,7 +19,7 @@ def declare(parser: Parser) -> None:
 
 def run(args: Args) -> Exit:
     link = terminal_link("attach", "`fleetctl log --follow`, `fleetctl message` or `fleetctl wait`")
-    agent = link.call("wait", id=args.id, timeout=0)
+    agent = link.read("get", id=args.id)
     from fleetctl.chat.session import converse
 
-    return converse(agent, "", is_new=False, as_json=args.json)
+    return converse(agent.id, "", is_new=False, as_json=args.json)

@@ -19,5 +19,5 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    agent = Link().call("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn)
+    agent = Link().read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn)
     return report.new_id(agent, as_json=args.json)

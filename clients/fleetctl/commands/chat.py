@@ -8,10 +8,10 @@ import os
 import re
 import time
 
-from fleetctl.chat.opening import terminal_link
 from fleetctl.exits import Exit
 from fleetctl.session import tree_flags
-from fleetctl.term import report, screen
+from fleetctl.session.owner import terminal_link
+from fleetctl.term import report
 from fleetctl.term.parsing import Args, Parser
 
 EXAMPLES = """\
@@ -34,9 +34,9 @@ def run(args: Args) -> Exit:
     # Loaded before the chat is made, so that a Ctrl-C meanwhile leaves nothing behind.
     from fleetctl.chat.session import converse
 
-    agent = link.call("spawn", kind="chat", **params)
-    screen.err(report.opening(agent["id"], link.call("limits", id=agent["id"])["summary"]))
-    return converse(agent, args.message, is_new=True, as_json=args.json)
+    agent = link.read("spawn", kind="chat", **params)
+    report.opened(link, agent)
+    return converse(agent.id, args.message, is_new=True, as_json=args.json)
 
 
 def _name_in(folder: str) -> str:

@@ -15,4 +15,4 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    return report.state_line(Link().call("compact", id=args.id), as_json=args.json)
+    return report.state_line(Link().read("compact", id=args.id), as_json=args.json)

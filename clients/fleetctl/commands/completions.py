@@ -5,10 +5,10 @@ import os
 import re
 from contextlib import suppress
 
-from fleetctl.commands import COMMANDS
-from fleetctl.exits import Exit, Failure
+from fleetctl.commands import COMMANDS, load
+from fleetctl.exits import CommandError, Exit
 from fleetctl.term import screen
-from fleetctl.term.parsing import Args, Parser, load
+from fleetctl.term.parsing import Args, Parser
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
 
@@ -35,7 +35,7 @@ def run(args: Args) -> Exit:
         return Exit.DONE
     shell = args.shell or os.path.basename(os.environ.get("SHELL", ""))
     if shell not in ("bash", "zsh", "fish"):
-        raise Failure("name a shell: bash, zsh or fish", Exit.USAGE)
+        raise CommandError("name a shell: bash, zsh or fish", Exit.USAGE)
     script = _script(shell)
     if args.json:
         screen.out_json({"shell": shell, "script": script})
@@ -56,9 +56,8 @@ def _script(shell: str) -> str:
         parser.description = summary
         ids = shtab.cmd(f"fleetctl completions --ids {'cards' if name == 'approve' else 'agents'}")
         completers: dict[object, object] = {"ID": ids, "FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
-        for action in parser._actions:
-            if action.metavar in completers:
-                action.complete = completers[action.metavar]  # type: ignore[attr-defined]
+        for action in parser.completed:
+            action.complete = completers[action.metavar]  # type: ignore[attr-defined]
     return shtab.complete(root, shell)
 
 

@@ -23,15 +23,15 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    changes = Link().call("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
+    changes = Link().read("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
     if args.json:
         screen.out_json(changes)
         return Exit.DONE
-    is_shown_here = STDOUT.is_terminal or not changes["patch"]
+    is_shown_here = STDOUT.is_terminal or not changes.patch
     for row in warnings(changes, STDERR):
         screen.err(row)
-    if changes["files"]:
-        screen.out("\n".join(diff_rows(changes, STDOUT)) if is_shown_here else changes["patch"].removesuffix("\n"))
+    if changes.files:
+        screen.out("\n".join(diff_rows(changes, STDOUT)) if is_shown_here else changes.patch.removesuffix("\n"))
     elif not has_changes(changes):
         screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(args.id)}"))
     for row in (*notes(changes), *map(STDERR.dim, gaps(changes))):

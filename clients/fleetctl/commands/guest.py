@@ -25,10 +25,10 @@ def declare(parser: Parser) -> None:
 
 def run(args: Args) -> Exit:
     link = Link()
-    guest = link.call("guest", **tree_flags.tree_params(args, link), key=args.key)
+    guest = link.read("guest", **tree_flags.tree_params(args, link), key=args.key)
     if args.json:
         screen.out_json(guest)
     else:
-        screen.err(report.opening(guest["id"], link.call("limits", id=guest["id"])["summary"]))
-        screen.out(guest["socket"])
+        report.opened(link, guest)
+        screen.out(guest.socket)
     return Exit.DONE

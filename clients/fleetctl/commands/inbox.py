@@ -1,9 +1,10 @@
 """Take a guest's mail: the outcomes of its workers, and messages to it."""
 
-from fleetctl.exits import Exit
+from fleetctl.exits import CommandError, Exit
 from fleetctl.term import sanitise, screen
 from fleetctl.term.parsing import Args, Parser
 from fleetctl.term.screen import STDOUT
+from fleetd.protocol.errors import Code, FleetError
 from fleetd_client.link import Link
 
 EXAMPLES = """\
@@ -16,7 +17,13 @@ def declare(parser: Parser) -> None:
 
 
 def run(args: Args) -> Exit:
-    result = Link().call("inbox")
+    try:
+        result = Link().call("inbox")
+    except FleetError as error:
+        if error.code is not Code.NO_SUCH_METHOD:
+            raise
+        advice = "set FLEETD_SOCKET to the socket that `fleetctl guest` printed"
+        raise CommandError(f"only a guest has an inbox: {advice}") from None
     if args.json:
         screen.out_json(result)
         return Exit.DONE

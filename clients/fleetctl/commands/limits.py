@@ -3,7 +3,7 @@
 Limits multiply, so try flags here before you give them to `spawn`.
 """
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.session import tree_flags
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.parsing import Args, Parser
@@ -27,7 +27,9 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     chosen = tree_flags.chosen_limits(args)
     if args.id is not None and (chosen or args.model):
-        raise Failure("a tree keeps its limits: leave out the flags, or raise one with `fleetctl resume`", Exit.USAGE)
+        raise CommandError(
+            "a tree keeps its limits: leave out the flags, or raise one with `fleetctl resume`", Exit.USAGE
+        )
     worst = Link().call("limits", id=args.id, limits=chosen or None, model=args.model)
     if args.json:
         screen.out_json(worst)

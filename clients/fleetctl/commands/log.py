@@ -1,13 +1,13 @@
 """Show an agent's conversation, with each tool call and each step's cost."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from fleetctl.exits import Exit
 from fleetctl.term import sanitise, screen
 from fleetctl.term.parsing import Args, Parser
 from fleetctl.term.transcript import Transcript
 from fleetd_client.link import Link
-from fleetd_client.wire import Json
 
 EXAMPLES = """\
 fleetctl log k3x9
@@ -25,31 +25,31 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     link = Link()
     # From here on the id is exact, whatever takes the name meanwhile.
-    id = link.call("wait", id=args.id, timeout=0)["id"]
+    id = link.read("get", id=args.id).id
     if args.json and not args.follow:
         pages = list(_pages(link, id, None))
-        screen.out_json(pages[-1] | {"lines": [line for page in pages for line in page["lines"]]})
+        screen.out_json(pages[-1] | {"lines": [line for page in pages for line in page.lines]})
         return Exit.DONE
     link.endpoint.following = args.follow
     transcript, cursor = Transcript(full=args.full), None
-    for _ in _news(id) if args.follow else [None]:
+    for _ in _changes_to(id) if args.follow else [None]:
         for page in _pages(link, id, cursor):
-            cursor = page["cursor"]
+            cursor = page.cursor
             render = (lambda line: [sanitise.as_json(line)]) if args.json else transcript.rows
-            if rows := [row for line in page["lines"] for row in render(line)]:
+            if rows := [row for line in page.lines for row in render(line)]:
                 screen.out("\n".join(rows))
     return Exit.DONE
 
 
-def _pages(link: Link, id: str, cursor: str | None) -> Iterator[Json]:
+def _pages(link: Link, id: str, cursor: str | None) -> Iterator[Any]:
     while True:
-        yield (page := link.call("log", id=id, cursor=cursor))
-        if not page["more"]:
+        yield (page := link.read("log", id=id, cursor=cursor))
+        if not page.more:
             return
-        cursor = page["cursor"]
+        cursor = page.cursor
 
 
-def _news(id: str) -> Iterator[None]:
+def _changes_to(id: str) -> Iterator[None]:
     """Yields at once, and then whenever the agent's log may have grown, until the agent ends."""
     from fleetd.protocol.agents import State
     from fleetd.protocol.events import StateEvent
@@ -57,7 +57,7 @@ def _news(id: str) -> Iterator[None]:
 
     fleet = Client()
     with fleet.watch(id, text=False) as events:
-        ended = fleet.wait(id, timeout=0).state is State.ENDED
+        ended = fleet.get(id).state is State.ENDED
         yield
         while not ended:
             if (event := next(events)).agent == id:

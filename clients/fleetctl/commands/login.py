@@ -10,7 +10,7 @@ from argparse import SUPPRESS
 from getpass import getpass
 from pathlib import Path
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.private_file import write_private
 from fleetctl.term import inputs, sanitise, screen
 from fleetctl.term.parsing import Args, Parser
@@ -27,16 +27,16 @@ _QUESTION = "API key (from https://console.anthropic.com/settings/keys): "
 
 
 def declare(parser: Parser) -> None:
-    # Taken only to be refused, because the usual complaint about an extra argument would print the key.
+    # This argument exists only to be refused. The usual error for an extra argument would print the key.
     parser.add_argument("pasted", nargs="*", help=SUPPRESS)
     parser.add_argument("--forget", action="store_true", help="delete the stored key")
 
 
 def run(args: Args) -> Exit:
     if os.environ.get("FLEETD_AGENT"):
-        raise Failure("only the owner can log in, and this is an agent's shell")
+        raise CommandError("only the owner can log in, and this is an agent's shell")
     if args.pasted:
-        raise Failure(
+        raise CommandError(
             "a key given as an argument stays in your shell's history. Run `fleetctl login` alone, and paste it there",
             Exit.USAGE,
         )
@@ -60,7 +60,7 @@ def _read_key() -> str:
         text = ""
     key = text.strip().partition("\n")[0].strip()
     if not key:
-        raise Failure("no key was given, so nothing was stored", Exit.USAGE)
+        raise CommandError("no key was given, so nothing was stored", Exit.USAGE)
     if not re.fullmatch(r"[!#-&(-~]{1,1000}", key) or key.startswith("ANTHROPIC_API_KEY="):
-        raise Failure("that is not an API key: give the key alone, with no spaces, quotes or name", Exit.USAGE)
+        raise CommandError("that is not an API key: give the key alone, with no spaces, quotes or name", Exit.USAGE)
     return key

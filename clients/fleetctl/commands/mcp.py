@@ -8,9 +8,10 @@ import os
 import signal
 from contextlib import suppress
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.session import tree_flags
-from fleetctl.term import report, screen
+from fleetctl.session.owner import owners_link, start_daemon_meanwhile
+from fleetctl.term import report
 from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
 
@@ -30,23 +31,18 @@ def declare(parser: Parser) -> None:
 
 def run(args: Args) -> Exit:
     if os.isatty(0):
-        raise Failure(_FOR_AN_AGENT, Exit.USAGE)
-    from fleetctl.quick_imports import quick_imports
-    from fleetctl.session.owner import owners_link
+        raise CommandError(_FOR_AN_AGENT, Exit.USAGE)
+    start_daemon_meanwhile()
+    import asyncio
 
-    with quick_imports():
-        import asyncio
+    from fleetctl.bridges.mcp.server import serve
 
-        from fleetctl.bridges.mcp.server import serve
-        from fleetctl.session import lease
-    # A KeyboardInterrupt would wait for the thread that reads stdin. The tether cleans up after any signal.
+    # A KeyboardInterrupt would wait for the thread that reads stdin. The lease ends the guest after any signal.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     link = owners_link("mcp")
-    tether.sweep()
-    guest = link.call("guest", **{"name": "mcp"} | tree_flags.tree_params(args, link))
-    with tether.tied(guest):
-        screen.err(report.opening(guest["id"], link.call("limits", id=guest["id"])["summary"]))
-        asyncio.run(serve(guest))
+    guest = link.read("guest", **{"name": "mcp"} | tree_flags.tree_params(args, link))
+    report.opened(link, guest)
+    asyncio.run(serve(guest.id, guest.socket))
     with suppress(ConnectionError):
-        report.bill(Link(start=False, patience=0).call("wait", id=guest["id"], timeout=0))
+        report.bill(Link(start=False, patience=0).read("get", id=guest.id))
     return Exit.DONE

@@ -3,7 +3,7 @@
 A message to an idle chat starts a turn, and one to an ended agent revives it.
 """
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.term import inputs, report
 from fleetctl.term.parsing import Args, Parser
 from fleetd_client.link import Link
@@ -23,5 +23,5 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     text = inputs.read_text(inputs.STDIN, errors="replace") if args.text == inputs.STDIN else args.text
     if not text.strip():
-        raise Failure("the message is empty", Exit.USAGE)
-    return report.state_line(Link().call("message", id=args.id, text=text, key=args.key), as_json=args.json)
+        raise CommandError("the message is empty", Exit.USAGE)
+    return report.state_line(Link().read("message", id=args.id, text=text, key=args.key), as_json=args.json)

@@ -21,6 +21,6 @@ def declare(parser: Parser) -> None:
 
 def run(args: Args) -> Exit:
     top_up = {"add_tokens": args.add_tokens, "add_usd": args.add_usd, "add_spawns": args.add_spawns}
-    agent = Link().call("resume", id=args.id, key=args.key, **top_up)
+    agent = Link().read("resume", id=args.id, key=args.key, **top_up)
     report.state_line(agent, as_json=args.json)
-    return Exit.LIMIT if agent["state"] == "paused" else Exit.DONE
+    return Exit.LIMIT if agent.state == "paused" else Exit.DONE

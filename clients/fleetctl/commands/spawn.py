@@ -7,9 +7,9 @@ prompt.
 
 import os
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.session import tree_flags
-from fleetctl.term import inputs, report, screen
+from fleetctl.term import inputs, report
 from fleetctl.term.parsing import Args, Parser, duration
 from fleetd_client.link import Link
 
@@ -26,14 +26,14 @@ id=$(fleetctl spawn -d --worktree "Upgrade the dependencies")
 def declare(parser: Parser) -> None:
     parser.usage = "%(prog)s [options] [PROMPT]"
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task, or - to read it from stdin")
-    parser.add_argument("-f", "--file", metavar="FILE", help="read the task from a file, or add the file to PROMPT")
+    parser.add_file("-f", "--file", help="read the task from a file, or add the file to PROMPT")
     parser.add_argument("-n", "--no-stdin", action="store_true", help="leave stdin alone, as in a `while read` loop")
     parser.add_argument("-d", "--detach", action="store_true", help="print the id and return")
-    parser.add_argument("--schema", metavar="FILE", help="a JSON Schema for the result, in a file or in place")
+    parser.add_file("--schema", help="a JSON Schema for the result, in a file or in place")
     parser.add_argument(
         "--timeout", type=duration, metavar="TIME", help="cancel the tree after this long, and exit 124"
     )
-    parser.add_argument("--each", metavar="FILE", help="one worker for each line, which replaces {} in the prompt")
+    parser.add_file("--each", help="one worker for each line, which replaces {} in the prompt")
     parser.add_argument("--fresh", action="store_true", help="with --each: start over, and do not go on from a stop")
     parser.add_key()
     tree_flags.add_tree_flags(parser)
@@ -45,7 +45,7 @@ def run(args: Args) -> Exit:
     lines = None if args.each is None else inputs.lines(args.each)
     prompt = inputs.prompt(args.prompt, args.file, use_stdin=not args.no_stdin and "-" not in (args.each, args.schema))
     if lines is not None and "{}" not in prompt:
-        raise Failure('with --each, the prompt needs {} where each line goes, as in "Review {}"', Exit.USAGE)
+        raise CommandError('with --each, the prompt needs {} where each line goes, as in "Review {}"', Exit.USAGE)
     link = Link()
     params = tree_flags.tree_params(args, link) | schema
     if lines is not None:
@@ -54,8 +54,8 @@ def run(args: Args) -> Exit:
         return spawn_each(link, args, prompt, lines, params)
     params |= {"prompt": prompt, "key": args.key}
     if args.detach:
-        agent = link.call("spawn", **params)
-        screen.err(report.opening(agent["id"], link.call("limits", id=agent["id"])["summary"]))
+        agent = link.read("spawn", **params)
+        report.opened(link, agent)
         return report.new_id(agent, as_json=args.json)
     from fleetctl.progress.run import spawn_attached
 
@@ -64,14 +64,14 @@ def run(args: Args) -> Exit:
 
 def _check(args: Args) -> None:
     if args.detach and args.timeout is not None:
-        raise Failure("--timeout needs an attached run: with -d, use --ceiling", Exit.USAGE)
+        raise CommandError("--timeout needs an attached run: with -d, use --ceiling", Exit.USAGE)
     if args.timeout == 0:
-        raise Failure("--timeout 0 would cancel the run as it starts: leave it out to have no timeout", Exit.USAGE)
+        raise CommandError("--timeout 0 would cancel the run as it starts: leave it out to have no timeout", Exit.USAGE)
     if args.fresh and args.each is None:
-        raise Failure("--fresh goes with --each", Exit.USAGE)
+        raise CommandError("--fresh goes with --each", Exit.USAGE)
     if "{}" in (args.each or "") and not os.path.exists(args.each):
-        raise Failure('--each takes the list first, as in --each files.txt "Review {}"', Exit.USAGE)
+        raise CommandError('--each takes the list first, as in --each files.txt "Review {}"', Exit.USAGE)
     if args.key is not None and args.each is not None:
-        raise Failure("--each takes no --key: running a batch again already goes on where it stopped", Exit.USAGE)
+        raise CommandError("--each takes no --key: running a batch again already goes on where it stopped", Exit.USAGE)
     if [args.prompt, args.file, args.each, args.schema].count("-") > 1:
-        raise Failure("only one of the prompt, --each and --schema can come from stdin", Exit.USAGE)
+        raise CommandError("only one of the prompt, --each and --schema can come from stdin", Exit.USAGE)

@@ -1,6 +1,6 @@
 """Show whether the daemon runs, without starting it. It exits 3 if not."""
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.service import daemon_control
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.parsing import Args, Parser
@@ -21,7 +21,7 @@ def declare(parser: Parser) -> None:
 def run(args: Args) -> Exit:
     if (status := daemon_control.running()) is None:
         failure = launch.service_failure() if launch.uses_systemd() else None
-        raise Failure(
+        raise CommandError(
             f"no daemon runs on {places.socket_path()}. The next command that needs one starts it"
             + (f"\nThe service last failed with: {failure}" if failure else ""),
             Exit.NO_DAEMON,

@@ -4,7 +4,10 @@ It refuses if one of the files was changed after the run. With PATHs, it takes
 back exactly those, whoever changed them, and first saves what it overwrites.
 """
 
+from __future__ import annotations
+
 import os
+from typing import TYPE_CHECKING
 
 from fleetctl.exits import Exit
 from fleetctl.term import screen
@@ -12,7 +15,9 @@ from fleetctl.term.changes import after_undo, listed, notes, undo_rows, warnings
 from fleetctl.term.parsing import Args, Parser, count
 from fleetctl.term.screen import STDERR, STDOUT
 from fleetd_client.link import Link
-from fleetd_client.wire import Json
+
+if TYPE_CHECKING:
+    from fleetd.protocol.results import Changes
 
 EXAMPLES = """\
 fleetctl undo k3x9
@@ -34,10 +39,10 @@ def run(args: Args) -> Exit:
     link, paths, uncertain = Link(), args.paths, False
     can_ask = not args.json and STDERR.is_terminal and os.isatty(0)
     if paths or can_ask:
-        found = link.call("diff", id=args.id, checkpoint=args.checkpoint, patch=False)
-        paths = [_from_root(path, found["root"]) for path in paths]
-        uncertain = not paths and not found["undone"] and _wants_uncertain(found)
-    changes = link.call(
+        found = link.read("diff", id=args.id, checkpoint=args.checkpoint, patch=False)
+        paths = [_from_root(path, found.root) for path in paths]
+        uncertain = not paths and not found.undone and _wants_uncertain(found)
+    changes = link.read(
         "undo", id=args.id, checkpoint=args.checkpoint, paths=paths, uncertain=uncertain, keep_later=args.keep_later
     )
     if args.json:
@@ -60,8 +65,8 @@ def _from_root(path: str, root: str) -> str:
     return whole if f"{whole}/".startswith(f"{root}/") and (not is_ref or os.path.lexists(whole)) else path
 
 
-def _wants_uncertain(changes: Json) -> bool:
-    names = [item["path"] for item in changes["left_alone"] if item["reason"] == "uncertain"]
+def _wants_uncertain(changes: Changes) -> bool:
+    names = [item.path for item in changes.left_alone if item.reason == "uncertain"]
     if not names:
         return False
     screen.err(f"The run may have changed these, or someone else may have: {listed(names)}")

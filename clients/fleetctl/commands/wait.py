@@ -28,13 +28,13 @@ def declare(parser: Parser) -> None:
 
 def run(args: Args) -> Exit:
     over = threading.Event()
-    teller = threading.Thread(target=_tell_cards, args=(args.id, over), daemon=True)
-    teller.start()
+    watcher = threading.Thread(target=_show_cards, args=(args.id, over), daemon=True)
+    watcher.start()
     try:
-        agent = Link().call("wait", id=args.id, timeout=args.timeout)
+        agent = Link().read("wait", id=args.id, timeout=args.timeout)
     finally:
         over.set()
-        teller.join(_LOOK_SECONDS)
+        watcher.join(_LOOK_SECONDS)
     status = status_of_agent(agent)
     if status is Exit.TIMED_OUT:
         screen.err(f"timed out: {wording.who(agent)} has not finished ({wording.state(agent)[0]})")
@@ -44,17 +44,17 @@ def run(args: Args) -> Exit:
     return status
 
 
-def _tell_cards(id: str, over: threading.Event) -> None:
-    """Otherwise the person and the agent would wait for each other in silence. Only the owner is shown cards."""
+def _show_cards(id: str, over: threading.Event) -> None:
+    """Print each new card, or the person and the agent would both wait without knowing. Only the owner sees cards."""
     link, seen = Link(start=False, patience=0), set[str]()
     with suppress(FleetError):
         while not over.wait(_LOOK_SECONDS):
             with suppress(OSError):  # The wait itself deals with a daemon that has gone away.
-                if fresh := [card for card in link.call("approvals")["approvals"] if card["id"] not in seen]:
+                if fresh := [card for card in link.read("approvals").approvals if card.id not in seen]:
                     from fleetctl.term import cards
 
-                    below = {agent["id"] for agent in link.agents(id=id)}
+                    below = {agent.id for agent in link.agents(id=id)}
                     for card in fresh:
-                        seen.add(card["id"])
-                        if card["agent"] in below:
+                        seen.add(card.id)
+                        if card.agent in below:
                             screen.err("\n".join([*cards.card(card, screen.STDERR), cards.how_to_answer(card)]))

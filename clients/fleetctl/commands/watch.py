@@ -36,20 +36,22 @@ def run(args: Args) -> Exit:
             else:
                 head = f"{event.seq:>6} {event.agent} {fields['type']:<15} "
                 room = (STDOUT.width or 200) - len(head)
-                screen.out(STDOUT.dim(head) + layout.clip(sanitise.one_line(_gist(event, fields)[:1000]), room))
+                screen.out(STDOUT.dim(head) + layout.clip(sanitise.one_line(_summary(event, fields)[:1000]), room))
     return Exit.DONE
 
 
-def _gist(event: Event, fields: Json) -> str:
+def _summary(event: Event, fields: Json) -> str:
     match event:
         case events.StateEvent():
-            return f"{event.info.name}: {wording.state(fields['info'])[0]}"
+            return f"{event.info.name}: {wording.state(event.info)[0]}"
         case events.SpendEvent():
-            return f"step {event.steps}: {wording.spend(fields['cost'])}"
+            return f"step {event.steps}: {wording.spend(event.cost)}"
         case events.ApprovalEvent():
             return f"{event.approval.id} needs you: see `fleetctl approvals`"
         case events.ApprovalClosedEvent():
             return f"{event.id} was {_ANSWERS[event.allow]}"
+        case events.TurnEndedEvent():
+            return f"turn {event.turn}"
         case events.MailEvent():
             return f"from {event.mail.sender_name or event.mail.source}: {event.mail.text}"
     return next((str(fields[key]) for key in ("title", "path", "reason", "text") if key in fields), "")

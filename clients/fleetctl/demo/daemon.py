@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.errors import NoDaemon
 
@@ -57,5 +57,5 @@ async def _until_ready(fleet: AsyncClient, daemon: subprocess.Popen[bytes], log:
             await fleet.approvals()
             return
         await asyncio.sleep(0.02)
-    last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise Failure(f"the demo's daemon could not start: {last_words}", Exit.NO_DAEMON)
+    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    raise CommandError(f"the demo's daemon could not start: {last_line}", Exit.NO_DAEMON)

@@ -1,24 +1,24 @@
-"""Where the scenes are played: it runs a tree, shows it, and narrates."""
+"""What each scene of the demo uses to run a tree, show it and explain it."""
 
 import asyncio
 import random
 from collections.abc import Callable
 
-from fleetctl.exits import Failure
-from fleetctl.progress.live_tree import LiveTree
+from fleetctl.exits import CommandError
+from fleetctl.progress.display import LiveTree
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.screen import GREEN, PLAIN, STDOUT
-from fleetctl.term.tree_table import frame
+from fleetctl.term.tree_table import tree_table
 from fleetd.protocol.agents import Agent
 from fleetd_client.async_client import AsyncClient
-from fleetd_client.state import Board
+from fleetd_client.state import TreeState
 from fleetd_scripted import Reply, Request, ScriptedModel
 
 _WIDTH = 100
 _BEAT_SECONDS = 0.3
 
 
-class Stage:
+class Presenter:
     def __init__(self, fleet: AsyncClient, model: ScriptedModel, *, silent: bool) -> None:
         self.fleet, self.model, self._silent = fleet, model, silent
         self._watched = STDOUT.can_redraw and not silent
@@ -32,33 +32,32 @@ class Stage:
         self.model.requests.clear()
         return await self.fleet.spawn(task, name=name, access="read", limits=limits)
 
-    async def follow(self, agent: Agent) -> Board:
+    async def follow(self, agent: Agent) -> TreeState:
         """Until it ends or pauses."""
-        board = Board(agent)
+        state = TreeState(agent)
         live = LiveTree(STDOUT) if self._watched else None
         try:
             async with self.fleet.follow(agent.id, text=False) as events:
-                async for event in events:
-                    board.apply(event)
+                async for event in state.follow(events):
                     if live:
-                        live.show(event, board)
-            await board.survey(self.fleet, agent.id, ended=True)
+                        live.show(event, state)
+            state.update(await self.fleet.all_agents(agent.id, ended=True))
         finally:
             if live:
                 live.close()
         if not live and not self._silent:
-            screen.out("\n".join(["", *frame(board.agents, board.wallets, STDOUT, _WIDTH, _WIDTH), ""]))
-        return board
+            screen.out("\n".join(["", *tree_table(state.agents, state.wallets, STDOUT, _WIDTH, _WIDTH), ""]))
+        return state
 
     def say(self, text: str, colour: str = PLAIN, mark: str = "") -> None:
         if not self._silent:
             narrate(text, colour, mark)
 
-    def confirm(self, holds: object, claim: str, board: Board) -> None:
+    def confirm(self, holds: object, claim: str, state: TreeState) -> None:
         """A scene says only what it has checked."""
         if not holds:
-            errors = "".join(f" {agent.name}: {agent.error}." for agent in board.agents.values() if agent.error)
-            raise Failure(f"the demo went wrong. It should have shown this: {claim}{errors}")
+            errors = "".join(f" {agent.name}: {agent.error}." for agent in state.agents.values() if agent.error)
+            raise CommandError(f"the demo went wrong. It should have shown this: {claim}{errors}")
         self.say(claim, GREEN, "✓ ")
 
 

@@ -4,12 +4,10 @@ import asyncio
 import os
 import signal
 
-import msgspec
-
 from fleetctl.demo.daemon import private_daemon
-from fleetctl.demo.presenter import Stage, narrate
+from fleetctl.demo.presenter import Presenter, narrate
 from fleetctl.demo.scenes import SCENES
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.session.racing import first_of
 from fleetctl.term import screen
 from fleetd_scripted import ScriptedModel
@@ -27,7 +25,9 @@ def run_demo(*, as_json: bool) -> Exit:
     try:
         os.getcwd().encode()
     except (OSError, UnicodeError):
-        raise Failure("this folder is gone, or its name is not UTF-8: run the demo in another", Exit.USAGE) from None
+        raise CommandError(
+            "this folder is gone, or its name is not UTF-8: run the demo in another", Exit.USAGE
+        ) from None
     if not as_json:
         narrate(_OPENING)
     return asyncio.run(_until_stopped(as_json))
@@ -42,15 +42,15 @@ async def _until_stopped(as_json: bool) -> Exit:
         async with asyncio.timeout(_MOST_SECONDS):
             return await first_of(_play(as_json), stops.get())
     except TimeoutError:
-        raise Failure(f"the demo did not finish in {_MOST_SECONDS} seconds: try a smaller folder") from None
+        raise CommandError(f"the demo did not finish in {_MOST_SECONDS} seconds: try a smaller folder") from None
 
 
 async def _play(as_json: bool) -> Exit:
     model = ScriptedModel()
     async with model.serving() as url, private_daemon(url) as fleet:
-        stage = Stage(fleet, model, silent=as_json)
-        trunks = {scene.__name__: await scene(stage) for scene in SCENES}
-        stage.say(_CLOSING)
+        presenter = Presenter(fleet, model, silent=as_json)
+        trunks = {scene.__name__: await scene(presenter) for scene in SCENES}
+        presenter.say(_CLOSING)
     if as_json:
-        screen.out_json({"scripted": True, "scenes": msgspec.to_builtins(trunks)})
+        screen.out_json({"scripted": True, "scenes": trunks})
     return Exit.DONE

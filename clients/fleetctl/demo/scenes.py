@@ -3,7 +3,7 @@
 import json
 
 from fleetctl.demo import survey
-from fleetctl.demo.presenter import Stage
+from fleetctl.demo.presenter import Presenter
 from fleetctl.term.screen import BOLD, DIM
 from fleetd.protocol.agents import SPAWN_FUEL, Agent, Outcome, State
 from fleetd.protocol.figures import plural
@@ -15,28 +15,28 @@ _READERS = 3
 _THOUGHT_TOKENS = 2_500
 
 
-async def delegation(stage: Stage) -> Agent:
-    stage.say("\n1. A job is delegated", BOLD)
-    stage.say(f'$ fleetctl spawn --read-only "{survey.TASK}"', DIM)
+async def delegation(presenter: Presenter) -> Agent:
+    presenter.say("\n1. A job is delegated", BOLD)
+    presenter.say(f'$ fleetctl spawn --read-only "{survey.TASK}"', DIM)
     script = survey.Survey()
-    board = await stage.follow(await stage.start(script, "summarise", survey.TASK))
-    workers = [agent for agent in board.agents.values() if agent.parent]
-    answer = board.root.result or ""
-    stage.say(answer, mark="• ")
+    state = await presenter.follow(await presenter.start(script, "summarise", survey.TASK))
+    workers = [agent for agent in state.agents.values() if agent.parent]
+    answer = state.root.result or ""
+    presenter.say(answer, mark="• ")
     if script.left_out:
-        stage.say(f"There are more, but the demo takes the first {len(script.folders)}.", DIM)
+        presenter.say(f"There are more, but the demo takes the first {len(script.folders)}.", DIM)
     reported = all(worker.outcome is Outcome.DONE and worker.result in answer for worker in workers)
-    stage.confirm(
-        board.root.outcome is Outcome.DONE and len(workers) == len(script.folders) and reported,
+    presenter.confirm(
+        state.root.outcome is Outcome.DONE and len(workers) == len(script.folders) and reported,
         f"{plural(len(workers), 'worker')} looked at the real files, and the trunk got every result.",
-        board,
+        state,
     )
-    return board.root
+    return state.root
 
 
-async def runaway(stage: Stage) -> Agent:
-    stage.say("\n2. A runaway chain is stopped by fuel", BOLD)
-    stage.say("Every agent hands its job to a new one. Each child has one less fuel than its parent.", DIM)
+async def runaway(presenter: Presenter) -> Agent:
+    presenter.say("\n2. A runaway chain is stopped by fuel", BOLD)
+    presenter.say("Every agent hands its job to a new one. Each child has one less fuel than its parent.", DIM)
     links = iter(range(1, 100))
 
     def script(request: Request) -> Reply:
@@ -46,24 +46,24 @@ async def runaway(stage: Stage) -> Agent:
             return calls("amnemon", name=f"again-{next(links)}", prompt=_PASS_IT_ON)
         return says("I passed it on.")
 
-    board = await stage.follow(await stage.start(script, "runaway", _PASS_IT_ON))
-    chain = list(board.agents.values())
-    stage.confirm(
+    state = await presenter.follow(await presenter.start(script, "runaway", _PASS_IT_ON))
+    chain = list(state.agents.values())
+    presenter.confirm(
         [agent.fuel for agent in chain] == list(range(SPAWN_FUEL, -1, -1))
         and all(agent.outcome is Outcome.DONE for agent in chain)
-        and not any("amnemon" in request.tools for request in stage.model.of(chain[-1].id)),
+        and not any("amnemon" in request.tools for request in presenter.model.of(chain[-1].id)),
         f"The chain ended after {SPAWN_FUEL + 1} generations. At fuel 0 the spawn tools do not exist.",
-        board,
+        state,
     )
-    return board.root
+    return state.root
 
 
-async def wallet(stage: Stage) -> Agent:
+async def wallet(presenter: Presenter) -> Agent:
     # Every request carries the folder's AGENTS.md, if it has one, and the wallet must have room for the first.
-    limit = 10_000 * (3 + len(json.dumps(stage.model.requests[0].body)) // 10_000)
-    stage.say("\n3. The wallet pauses, and resumes", BOLD)
-    stage.say(f"{_READERS} workers read on and on, from one wallet of {limit:,} tokens.", DIM)
-    billed_before, topped_up = stage.model.tokens, False
+    limit = 10_000 * (3 + len(json.dumps(presenter.model.requests[0].body)) // 10_000)
+    presenter.say("\n3. The wallet pauses, and resumes", BOLD)
+    presenter.say(f"{_READERS} workers read on and on, from one wallet of {limit:,} tokens.", DIM)
+    billed_before, topped_up = presenter.model.tokens, False
 
     def script(request: Request) -> Reply:
         if request.prompt == _STUDY and request.step == 0:
@@ -73,22 +73,22 @@ async def wallet(stage: Stage) -> Agent:
         thought = min(_THOUGHT_TOKENS, request.body["max_tokens"] - 100)
         return Reply(calls=[("glob", {"pattern": "README*"})], thinking_tokens=thought)
 
-    board = await stage.follow(await stage.start(script, "study", _STUDY, max_tree_tokens=limit))
-    billed = stage.model.tokens - billed_before
-    stage.confirm(
-        board.root.state is State.PAUSED and billed == board.tree_spent.tokens <= limit,
+    state = await presenter.follow(await presenter.start(script, "study", _STUDY, max_tree_tokens=limit))
+    billed = presenter.model.tokens - billed_before
+    presenter.confirm(
+        state.root.state is State.PAUSED and billed == state.wallet.spent.tokens <= limit,
         f"It paused with {billed:,} tokens billed, because the next step could have passed {limit:,}.",
-        board,
+        state,
     )
-    stage.say(f"$ fleetctl resume study --add-tokens {limit}", DIM)
+    presenter.say(f"$ fleetctl resume study --add-tokens {limit}", DIM)
     topped_up = True
-    board = await stage.follow(await stage.fleet.resume(board.root_id, add_tokens=limit))
-    stage.confirm(
-        board.root.outcome is Outcome.DONE and not any(request.attempt for request in stage.model.requests),
+    state = await presenter.follow(await presenter.fleet.resume(state.root_id, add_tokens=limit))
+    presenter.confirm(
+        state.root.outcome is Outcome.DONE and not any(request.attempt for request in presenter.model.requests),
         "It went on from where it stopped, and repeated no step.",
-        board,
+        state,
     )
-    return board.root
+    return state.root
 
 
 SCENES = (delegation, runaway, wallet)

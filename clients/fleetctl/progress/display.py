@@ -1,17 +1,24 @@
-"""What shows a run's progress on stderr."""
+"""The two ways to show a run's progress: a plain line for each thing that happens, or a live tree."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 
-from fleetctl.term import sanitise, screen
+from fleetctl.term import sanitise, wording
 from fleetctl.term.layout import cells, clip
-from fleetctl.term.screen import DIM, PLAIN, RED, STDERR, YELLOW
+from fleetctl.term.region import Picture, Region
+from fleetctl.term.screen import DIM, PLAIN, RED, STDERR, YELLOW, Screen
+from fleetctl.term.tree_table import tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
+from fleetd.protocol.durations import format_duration
 from fleetd.protocol.figures import dollars, plural
+from fleetd_client.async_client import AsyncClient
+from fleetd_client.endpoint import PATIENCE
 from fleetd_client.feed import Event
-from fleetd_client.state import Board, retry_words, state_of
+from fleetd_client.state import TreeState, retry_words
 
 _LINE = 200
 _NAME = 24
@@ -19,68 +26,112 @@ _NAME = 24
 
 class Notes(Protocol):
     def note(self, text: str) -> None:
-        """Sanitised lines that must stay on the screen."""
+        """Print sanitised lines that must stay on the screen."""
 
-    def aside(self) -> AbstractAsyncContextManager[None]:
+    def suspended(self) -> AbstractAsyncContextManager[None]:
         """Leave the terminal to a question. Events keep coming meanwhile."""
 
 
-class Display(Notes, Protocol):
-    def show(self, event: Event, board: Board) -> None:
-        """The board already includes the event."""
-
-    def close(self) -> None:
-        """Nothing is drawn after this."""
-
-
-class Lines:
-    """One plain line for each thing that happens."""
+class Display:
+    """The simplest display, and the base of the others: one plain line for each thing that happens."""
 
     def __init__(self) -> None:
-        self._held: list[str] | None = None
+        self._held: list[tuple[str, Screen]] | None = None
 
-    def show(self, event: Event, board: Board) -> None:
-        if (told := describe(event, board.before, is_root=event.agent == board.root_id)) is None:
+    def show(self, event: Event, state: TreeState) -> None:
+        if (told := describe(event, state.before, is_root=event.agent == state.root_id)) is None:
             return
         text, colour = told
-        spent = board.tree_spent
+        spent = state.wallet.spent
         total = f"{dollars(spent.usd) if spent.usd else f'{spent.tokens:,} tok' if spent.tokens else '':>8}"
-        agent = board.agents.get(event.agent)
+        agent = state.agents.get(event.agent)
         name = clip(sanitise.one_line(agent.name), _NAME) if agent else event.agent
         room = (STDERR.width or _LINE) - len(total) - cells(name) - 4
         self.note(f"{STDERR.dim(total)} {STDERR.bold(name)}: {STDERR.paint(colour, clip(text, room))}")
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, on: Screen = STDERR) -> None:
         if self._held is None:
-            self.write(text)
+            on.write(f"{text}\n")
         else:
-            self._held.append(text)
-
-    def write(self, text: str) -> None:
-        screen.err(text)
+            self._held.append((text, on))
 
     @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
+    async def suspended(self) -> AsyncIterator[None]:
         self._held = []
         try:
             yield
         finally:
             held, self._held = self._held, None
-            if held:
-                self.write("\n".join(held))
+            for text, on in held:
+                self.note(text, on)
 
     def close(self) -> None:
-        pass
+        """Nothing is drawn after this."""
+
+
+class Pinned(Display):
+    """A picture that stays below the notes, and makes way for a question."""
+
+    def __init__(self, on: Screen, picture: Picture) -> None:
+        super().__init__()
+        self.region = Region(on, picture)
+
+    def note(self, text: str, on: Screen = STDERR) -> None:
+        self.region.redraw()
+        super().note(text, on)
+
+    @asynccontextmanager
+    async def suspended(self) -> AsyncIterator[None]:
+        self.region.hide(True)
+        try:
+            async with super().suspended():
+                yield
+        finally:
+            self.region.hide(False)
+
+    def close(self) -> None:
+        self.region.close()
+
+
+class LiveTree(Pinned):
+    def __init__(self, on: Screen) -> None:
+        super().__init__(on, self._picture)
+        self._on = on
+        self._state = TreeState()
+        self._began = time.monotonic()
+        self._tick()
+
+    def show(self, event: Event, state: TreeState) -> None:
+        self._state = state
+        self.region.refresh()
+
+    def close(self) -> None:
+        self._clock.cancel()
+        super().close()
+
+    def _tick(self) -> None:
+        self.region.refresh()
+        self._clock: asyncio.TimerHandle = asyncio.get_running_loop().call_later(1, self._tick)
+
+    def _picture(self, width: int, height: int) -> list[str]:
+        state, elapsed = self._state, format_duration(int(time.monotonic() - self._began))
+        return tree_table(state.agents, state.wallets, self._on, width, height, elapsed=elapsed) if state.agents else []
+
+
+def client_for(display: Notes, patience: float = PATIENCE) -> AsyncClient:
+    """A client that tells the person when the daemon goes away."""
+    notes = {False: "the daemon went away; waiting for it to come back", True: "the daemon is back"}
+    return AsyncClient(patience=patience, on_link=lambda up: display.note(STDERR.paint(YELLOW, notes[up])))
 
 
 def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tuple[str, str] | None:
-    """A sanitised line and its colour, for an event that a person cares about. `before` is the tally's."""
+    """A sanitised line and its colour, for an event that a person cares about. `before` is `TreeState.before`."""
     match event:
         case events.StateEvent():
             return _change(before, event.info, is_root=is_root)
         case events.ToolCallEvent():
             return _brief(event.title), PLAIN
-        case events.ToolResultEvent(is_error=True):
+        case events.ToolResultEvent(is_error=True) if event.text:
             return f"error: {_brief(event.text)}", RED
         case events.RetryEvent():
             return _brief(retry_words(event)), YELLOW
@@ -94,7 +145,7 @@ def _change(before: Agent | None, agent: Agent, *, is_root: bool) -> tuple[str, 
         return f"spawned as {agent.id}", DIM
     if (before.state, before.waiting_for) == (agent.state, agent.waiting_for):
         return None
-    word, colour = state_of(agent)
+    word, colour = wording.state(agent)
     if agent.state is State.ENDED and not is_root:
         detail = f": {_brief(agent.error)}" if agent.error else f" in {plural(agent.steps, 'step')}"
         return word + detail, colour

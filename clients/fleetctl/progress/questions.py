@@ -1,43 +1,66 @@
-"""The two things that a run asks in place: an approval, and a top-up."""
+"""Approvals and top-ups, as questions on the terminal."""
 
-import msgspec
-
-from fleetctl.term import sanitise, screen, wording
-from fleetctl.term.cards import card
-from fleetctl.term.keyboard import Terminal
+from fleetctl.progress.display import Notes
+from fleetctl.session.prompt_queue import Decision
+from fleetctl.term import cards, sanitise, screen, wording
+from fleetctl.term.keyboard import Keyboard
 from fleetctl.term.layout import wrap
 from fleetctl.term.screen import STDERR, YELLOW
-from fleetd.protocol.agents import Approval, Pause
+from fleetd.protocol.agents import Approval, State
+from fleetd_client.state import Question, TopUp, TreeState
 
 _CHOICES = "Allow? [y]es, [n]o, [a]lways in this tree:"
 _TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type yes, no or always:"
 
 
-class Verdict(msgspec.Struct):
-    allow: bool
-    always: bool = False
-    text: str | None = None
+class TerminalAsker:
+    one_at_a_time = True
+
+    def __init__(self, state: TreeState, display: Notes) -> None:
+        self._state, self._display = state, display
+
+    async def ask(self, question: Question) -> Decision | None:
+        with Keyboard.if_present() as keyboard:
+            if keyboard is None:
+                if isinstance(question, Approval):
+                    self._display.note("\n".join(cards.card(question, STDERR)))
+                return None
+            async with self._display.suspended():
+                if isinstance(question, TopUp):
+                    return await self._ask_top_up(keyboard, question)
+                try:
+                    return await _ask_approval(keyboard, question)
+                finally:
+                    if not self._state.is_open(question):
+                        self._display.note("That card needs no answer any more.")
+
+    async def left_open(self, question: Question, problem: str | None) -> None:
+        if problem:
+            self._display.note(sanitise.prose(problem))
+        if isinstance(question, Approval):
+            self._display.note(cards.how_to_answer(question))
+
+    async def _ask_top_up(self, keyboard: Keyboard, top_up: TopUp) -> Decision:
+        paused = [each for each in self._state.agents.values() if each.tree == top_up.id and each.state is State.PAUSED]
+        name = min(paused, key=lambda agent: agent.created).name if paused else top_up.id
+        news = sanitise.one_line(f"{name} is paused: {top_up.pause.message}.")
+        screen.err("\n".join(["", *(STDERR.paint(YELLOW, row) for row in wrap(news, (STDERR.width or 80) - 1))]))
+        await keyboard.discard_typing()
+        answer = await keyboard.ask(f"{wording.top_up(top_up.pause)}, and go on? [y/N]")
+        return Decision((answer or "").lower() in ("y", "yes"))
 
 
-async def ask_approval(terminal: Terminal, approval: Approval) -> Verdict | None:
-    """None leaves the card open. Enter alone answers nothing."""
-    rows = card(msgspec.to_builtins(approval), STDERR)
+async def _ask_approval(keyboard: Keyboard, approval: Approval) -> Decision | None:
+    """Ctrl-D leaves the card open. Enter alone answers nothing."""
+    rows = cards.card(approval, STDERR)
     screen.err("\n".join(["", *rows]))
     fits = (size := STDERR.size) is None or len(rows) + 2 <= size.lines
-    await terminal.discard_typing()
-    while (answer := await terminal.ask(_CHOICES if fits else _TOO_TALL)) is not None:
+    await keyboard.discard_typing()
+    while (answer := await keyboard.ask(_CHOICES if fits else _TOO_TALL)) is not None:
         word, _, reason = answer.partition(" ")
         word = word.lower().rstrip(",:.")
         if word in ("n", "no"):
-            return Verdict(False, text=reason.strip() or await terminal.ask("Why not? (Enter to skip)") or None)
+            return Decision(False, text=reason.strip() or await keyboard.ask("Why not? (Enter to skip)") or None)
         if answer.lower() in ("yes", "always") or (fits and answer.lower() in ("y", "a")):
-            return Verdict(True, always=word.startswith("a"))
+            return Decision(True, always=word.startswith("a"))
     return None
-
-
-async def ask_top_up(terminal: Terminal, name: str, pause: Pause) -> bool:
-    news = sanitise.one_line(f"{name} is paused: {pause.message}.")
-    screen.err("\n".join(["", *(STDERR.paint(YELLOW, row) for row in wrap(news, (STDERR.width or 80) - 1))]))
-    await terminal.discard_typing()
-    answer = await terminal.ask(f"{wording.top_up(pause.add_tokens, pause.add_usd)}, and go on? [y/N]")
-    return (answer or "").lower() in ("y", "yes")

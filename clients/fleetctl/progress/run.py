@@ -1,74 +1,88 @@
-"""An attached `spawn`."""
+"""An attached `spawn`: following a run until it stops, showing its items and asking its questions."""
 
 import asyncio
 import time
-from collections.abc import Coroutine
-from typing import Any
-
-import msgspec
+from contextlib import suppress
 
 from fleetctl.exits import Exit, status_of_agent
-from fleetctl.progress.display import Display, Lines, Notes
-from fleetctl.progress.follower import Attendant
-from fleetctl.progress.live_tree import LiveTree
-from fleetctl.progress.stopping import Stop
+from fleetctl.progress.display import Display, LiveTree, client_for
+from fleetctl.progress.questions import TerminalAsker
+from fleetctl.progress.stopping import Stop, until_stopped
+from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.session.racing import first_of
 from fleetctl.term import report, screen
 from fleetctl.term.screen import STDERR, YELLOW
-from fleetd.protocol.agents import Agent
+from fleetd.protocol.agents import Agent, State
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
-from fleetd_client.endpoint import PATIENCE
+from fleetd_client.feed import stop_key
 from fleetd_client.link import Link
+from fleetd_client.state import TopUp, TreeState
 from fleetd_client.wire import Json
 
-
-def choose_display() -> Display:
-    return LiveTree(STDERR) if STDERR.can_redraw and STDERR.in_foreground else Lines()
+_CATCH_UP_SECONDS = 2.0
 
 
-def client_for(display: Notes, patience: float = PATIENCE) -> AsyncClient:
-    """A client that tells the person when the daemon goes away."""
-    notes = {False: "the daemon went away; waiting for it to come back", True: "the daemon is back"}
-    return AsyncClient(patience=patience, on_link=lambda up: display.note(STDERR.paint(YELLOW, notes[up])))
+class RunFollower:
+    def __init__(self, fleet: AsyncClient, agent: Agent, display: Display) -> None:
+        self._fleet, self._display = fleet, display
+        self.state = TreeState(agent)
+        self._prompts = PromptQueue(fleet, self.state, TerminalAsker(self.state, display))
 
+    async def follow(self) -> Agent:
+        """The agent, once it has ended, is idle, or is paused and gets no top-up."""
+        is_owner = await self._fleet.is_owner()
+        cards = self._prompts.run(lambda question: is_owner and not isinstance(question, TopUp))
+        return await first_of(self._until_stopped(is_owner), self._show(), cards)
 
-async def until_stopped(fleet: AsyncClient, id: str, stop: Stop, work: Coroutine[Any, Any, Agent]) -> Agent:
-    """What the work returns. If a stop comes first, the agent is cancelled, and returned as it then is."""
-    if (agent := await first_of(work, stop.asked())) is not None:
-        stop.status = None
+    async def _show(self) -> Agent:
+        async with self._fleet.stream(self.state.root_id, text=False, cursor="0") as stream:
+            async for item in self.state.follow(stream):
+                self._display.show(item, self.state)
+        raise AssertionError("a stream has no end")
+
+    async def _until_stopped(self, is_owner: bool) -> Agent:
+        while True:
+            agent = await self._wait()
+            if agent.state is not State.PAUSED or not is_owner:
+                return agent
+            if (top_up := self.state.questions.get(agent.tree)) and not await self._prompts.put(top_up):
+                return agent
+
+    async def _wait(self) -> Agent:
+        """`wait` gives back the slot of an agent that is the caller. It may answer before the last items arrive."""
+        agent, state = await self._fleet.wait(self.state.root_id), self.state
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await state.until(lambda: state.caught_up and stop_key(state.root) == stop_key(agent))
         return agent
-    if stop.status is Exit.INTERRUPTED and STDERR.is_terminal:
-        screen.err("")
-    await fleet.cancel(id)
-    return await fleet.wait(id, timeout=0)
 
 
 def spawn_attached(link: Link, params: Json, *, timeout: float | None, as_json: bool) -> Exit:
     began = time.monotonic()
-    ended, agents, stopped = asyncio.run(_spawn(params, timeout))
-    agent = msgspec.to_builtins(ended)
+    agent, agents, stopped = asyncio.run(_spawn(params, timeout))
     report.result(agent, as_json=as_json, has_schema="schema" in params)
-    if stopped is Exit.TIMED_OUT and agent["outcome"] == "cancelled":
+    if stopped is Exit.TIMED_OUT and agent.outcome == "cancelled":
         screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} cancelled after {format_duration(timeout or 0)} (--timeout)")
     else:
         report.cause(agent)
     report.changes(link, agent)
     report.bill(agent, plural(agents, "agent"), format_duration(time.monotonic() - began))
-    return stopped if stopped is not None and agent["outcome"] == "cancelled" else status_of_agent(agent)
+    return stopped if stopped is not None and agent.outcome == "cancelled" else status_of_agent(agent)
 
 
 async def _spawn(params: Json, timeout: float | None) -> tuple[Agent, int, Exit | None]:
-    stop, display = Stop(timeout), choose_display()
+    stop = Stop(timeout)
+    display = LiveTree(STDERR) if STDERR.can_redraw and STDERR.in_foreground else Display()
     try:
         async with client_for(display) as fleet:
             agent = await fleet.call("spawn", Agent, params)
             display.note(report.opening(agent.id, (await fleet.limits(agent.id)).summary))
-            attendant = Attendant(fleet, agent, display)
-            agent = await until_stopped(fleet, agent.id, stop, attendant.attend())
-            if stop.status is not None:  # The events of the cancel were not waited for.
-                await attendant.board.survey(fleet, agent.id, ended=True)
+            follower = RunFollower(fleet, agent, display)
+            agent = await until_stopped(fleet, agent.id, stop, follower.follow())
+            if stop.status is not None:  # The stream was closed before the items about the cancel arrived.
+                follower.state.update(await fleet.all_agents(agent.id, ended=True))
     finally:
         display.close()
-    return agent, len(attendant.board.agents), stop.status
+    return agent, len(follower.state.agents), stop.status

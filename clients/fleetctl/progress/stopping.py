@@ -5,14 +5,21 @@ SIGHUP is left alone on purpose. A closed terminal ends this process, and the tr
 
 import asyncio
 import signal
+from collections.abc import Coroutine
+from typing import Any
 
 from fleetctl.exits import Exit
+from fleetctl.session.racing import first_of
+from fleetctl.term import screen
+from fleetctl.term.screen import STDERR
+from fleetd.protocol.agents import Agent
+from fleetd_client.async_client import AsyncClient
 
 _SIGNALS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.CANCELLED}
 
 
 class Stop:
-    """Make it before the spawn, so that no signal can fall between a tree's birth and the means to cancel it."""
+    """Make this before the spawn, so that a signal that comes just after the spawn still cancels the tree."""
 
     def __init__(self, timeout: float | None) -> None:
         self.status: Exit | None = None
@@ -33,3 +40,14 @@ class Stop:
 
     async def asked(self) -> None:
         await self._asked.wait()
+
+
+async def until_stopped(fleet: AsyncClient, id: str, stop: Stop, work: Coroutine[Any, Any, Agent]) -> Agent:
+    """What the work returns. If a stop comes first, the agent is cancelled, and returned as it then is."""
+    if (agent := await first_of(work, stop.asked())) is not None:
+        stop.status = None
+        return agent
+    if stop.status is Exit.INTERRUPTED and STDERR.is_terminal:
+        screen.err("")
+    await fleet.cancel(id)
+    return await fleet.get(id)

@@ -1,10 +1,10 @@
-"""Asking after the daemon without starting one, and stopping or restarting it."""
+"""Checking on the daemon without starting one, and stopping or restarting it."""
 
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from fleetctl.term import screen
 from fleetd.protocol.errors import FleetError
 from fleetd_client import launch
@@ -59,12 +59,14 @@ def is_the_service(status: Json) -> bool:
 
 def check_can_come_back(status: Json) -> None:
     if problem := status["config_problem"]:
-        raise Failure(f"{problem}\nA new daemon could not start, so this one was left running. Mend the file first.")
+        raise CommandError(
+            f"{problem}\nA new daemon could not start, so this one was left running. Mend the file first."
+        )
 
 
 def ask_systemd(*arguments: str) -> None:
     if (asked := launch.systemctl(*arguments)).returncode:
-        raise Failure(f"`systemctl --user {' '.join(arguments)}` failed: {asked.stderr.strip()}")
+        raise CommandError(f"`systemctl --user {' '.join(arguments)}` failed: {asked.stderr.strip()}")
 
 
 def _systemd_listens() -> bool:
@@ -79,7 +81,7 @@ def _owners_status() -> Json | None:
             return {}  # systemd can end a daemon that is stuck
         raise
     if status and status.get("caller") is not None:
-        raise Failure("only the owner can stop the daemon, and this is an agent's socket")
+        raise CommandError("only the owner can stop the daemon, and this is an agent's socket")
     return status
 
 
@@ -91,7 +93,7 @@ def _shut_down(status: Json) -> None:
     if screen.STDERR.is_terminal:
         screen.err("waiting for the daemon, which lets requests in flight finish")
     if not _ends_within(status["pid"], _STOP_SECONDS):
-        raise Failure(f"the daemon (pid {status['pid']}) is still there after {_STOP_SECONDS:.0f} seconds")
+        raise CommandError(f"the daemon (pid {status['pid']}) is still there after {_STOP_SECONDS:.0f} seconds")
 
 
 def _ends_within(pid: int, seconds: float) -> bool:
@@ -104,7 +106,7 @@ def _ends_within(pid: int, seconds: float) -> bool:
 
 
 def _alive(pid: int) -> bool:
-    """Going by its arguments rules out a zombie, and a stranger with the pid of a daemon on a forwarded socket."""
+    """The command line is checked, because the pid may be a zombie's, or be from a daemon on another machine."""
     try:
         return b"fleetd" in Path(f"/proc/{pid}/cmdline").read_bytes()
     except OSError:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from fleetctl.service import daemon_control, unit_files, user_manager
 from fleetctl.service.daemon_control import ask_systemd
 from fleetd.protocol import places
@@ -28,7 +28,7 @@ def install() -> bool:
         return False
     if before:
         _check_handover(before)
-    with launch.turn_to_start():
+    with launch.start_lock():
         unit_files.write(folder, changes)
         # Before the manager reads the new files, so that it removes the socket that it made.
         daemon_control.stop()
@@ -73,20 +73,20 @@ def _daemon_here() -> Json | None:
 
 def _check_handover(status: Json) -> None:
     if status.get("caller") is not None:
-        raise Failure("only the owner can install the service, and FLEETD_SOCKET is an agent's socket")
+        raise CommandError("only the owner can install the service, and FLEETD_SOCKET is an agent's socket")
     if status["config_file"] == places.config_file():
         daemon_control.check_can_come_back(status)
     if not status["live_agents"]:
         return
     has = f"the running daemon has {plural(status['live_agents'], 'live agent')}"
     if status["state_dir"] != places.state_dir():
-        raise Failure(
+        raise CommandError(
             f"{has} in {status['state_dir']}, and this terminal names {places.state_dir()}. "
             "Set FLEETD_STATE_DIR to the first, or run `fleetctl stop` to leave them behind"
         )
     stored = os.path.exists(places.key_file(places.state_dir()))
     if status["key_source"] in KEY_VARIABLES and not stored and not daemon_control.is_the_service(status):
-        raise Failure(
+        raise CommandError(
             f"{has}, and its key is from {status['key_source']}, which the service would not have. "
             "Run `fleetctl login`, then install again"
         )

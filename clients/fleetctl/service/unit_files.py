@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from fleetctl.private_file import write_private
 from fleetd.protocol import places
 from fleetd.protocol.toolchain import CERTIFICATE_VARIABLES
@@ -27,7 +27,7 @@ _CARRIED = (
 def carried() -> dict[str, str]:
     """What the service takes from this terminal, beside its places. The key is never among it."""
     chosen = {name: value for name in _CARRIED if (value := os.environ.get(name))}
-    return {"PATH": os.pathsep.join(dict.fromkeys(filter(_outlasts_a_project, os.get_exec_path())))} | chosen
+    return {"PATH": os.pathsep.join(dict.fromkeys(filter(_is_outside_projects, os.get_exec_path())))} | chosen
 
 
 def wanted() -> dict[str, str]:
@@ -37,7 +37,7 @@ def wanted() -> dict[str, str]:
     settings = [f"Environment={_quoted(f'{name}={value}')}" for name, value in with_places.items()]
     service = ["[Service]", "ExecStart=", _exec_start(), *settings]
     if len(os.fsencode(socket)) > _LONGEST_SOCKET or socket.endswith((" ", "\\")):
-        raise Failure(
+        raise CommandError(
             f"systemd cannot listen on {socket}: a socket's path may have {_LONGEST_SOCKET} bytes at most, and cannot "
             "end in a space or a backslash. Set FLEETD_SOCKET to another path in your shell's profile"
         )
@@ -78,7 +78,7 @@ def remove(folder: Path) -> None:
             (folder / name).parent.rmdir()
 
 
-def _outlasts_a_project(folder: str) -> bool:
+def _is_outside_projects(folder: str) -> bool:
     """Agents can write to a project's own programs, so the service must never look for bwrap or git there."""
     in_virtualenv = os.path.exists(os.path.join(folder, os.pardir, "pyvenv.cfg"))
     return os.path.isabs(folder) and not in_virtualenv and "node_modules" not in Path(folder).parts
@@ -98,7 +98,7 @@ def _quoted(word: str) -> str:
 def _literal(text: str) -> str:
     if any(char < " " or char == "\x7f" or "\ud800" <= char <= "\udfff" for char in text):
         name = text.partition("=")[0]
-        raise Failure(f"a unit cannot hold {name!a}, which has a control character or is not UTF-8: change it")
+        raise CommandError(f"a unit cannot hold {name!a}, which has a control character or is not UTF-8: change it")
     return text.replace("%", "%%")
 
 

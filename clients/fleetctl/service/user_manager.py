@@ -5,7 +5,7 @@ import pwd
 import re
 from pathlib import Path
 
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from fleetd_client import launch
 
 _LINGERERS = Path("/var/lib/systemd/linger")
@@ -19,9 +19,9 @@ def manager_problem() -> str | None:
 
 def require_manager() -> None:
     if os.environ.get("FLEETD_AGENT"):
-        raise Failure("only the owner can manage the service, and this is an agent's shell")
+        raise CommandError("only the owner can manage the service, and this is an agent's shell")
     if problem := manager_problem():
-        raise Failure(
+        raise CommandError(
             f"there is no systemd user manager to run the service ({problem}).\n"
             "After `su` or `sudo`, log in as this user instead. Without systemd, as in a container, no service is "
             "needed: fleetctl starts the daemon when a command needs it."
@@ -32,7 +32,9 @@ def unit_folder() -> Path:
     """The manager is asked, because an XDG_CONFIG_HOME that a shell's profile sets never reaches it."""
     listed = launch.systemctl("show", "--property=UnitPath", "--value").stdout
     if (first := _FIRST_PATH.match(listed)) is None:
-        raise Failure("the user manager does not say where it reads units: see `systemctl --user show -p UnitPath`")
+        raise CommandError(
+            "the user manager does not say where it reads units: see `systemctl --user show -p UnitPath`"
+        )
     return Path(first[2] or re.sub(r"\\(.)", r"\1", first[1]), "user")
 
 

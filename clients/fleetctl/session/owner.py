@@ -1,11 +1,37 @@
-"""The socket, for commands that only the owner can use."""
+"""Connecting as the owner, for the commands that need to. This loads no large library, so a refusal is quick."""
 
-from fleetctl.exits import Exit, Failure
+import os
+import threading
+from contextlib import suppress
+
+from fleetctl.exits import CommandError, Exit
+from fleetctl.term.screen import STDERR
+from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
 
 
 def owners_link(command: str, instead: str = "`fleetctl spawn`") -> Link:
     link = Link()
     if not link.is_owner:
-        raise Failure(f"only the owner can use `{command}`, and this is an agent's socket. Use {instead}", Exit.USAGE)
+        raise CommandError(
+            f"only the owner can use `{command}`, and this is an agent's socket. Use {instead}", Exit.USAGE
+        )
     return link
+
+
+def terminal_link(command: str, instead: str) -> Link:
+    if not (os.isatty(0) and STDERR.can_redraw):
+        raise CommandError(f"`{command}` needs a terminal. In a script or a pipe, use {instead}", Exit.USAGE)
+    return owners_link(command, instead)
+
+
+def start_daemon_meanwhile() -> None:
+    """Call this before a slow import, so that the daemon starts during it."""
+
+    def start() -> None:
+        with suppress(
+            OSError, FleetError
+        ):  # The first call that needs the daemon meets the same error, and reports it.
+            Link().call("status")
+
+    threading.Thread(target=start, daemon=True).start()

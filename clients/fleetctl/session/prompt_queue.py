@@ -1,127 +1,96 @@
-"""Puts approvals and top-ups to the person, one at a time, and drops a question that is settled elsewhere."""
+"""The one flow for approvals and top-ups: ask the person, send the answer, and drop what is settled elsewhere."""
 
 import asyncio
-from typing import NoReturn
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import NoReturn, Protocol
 
-import msgspec
+from msgspec import Struct
 
-from fleetctl.progress.display import Notes
-from fleetctl.progress.questions import ask_approval, ask_top_up
 from fleetctl.session.racing import first_of
-from fleetctl.term import cards, sanitise
-from fleetctl.term.keyboard import Terminal
-from fleetctl.term.screen import STDERR
-from fleetd.protocol.agents import Agent, Approval, Limits, State
 from fleetd.protocol.errors import FleetError
-from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, StateEvent
 from fleetd_client.async_client import AsyncClient
-from fleetd_client.feed import Event, milestone
-from fleetd_client.state import Tally
-
-# A tree and its limits, which tell one pause from the next.
-_Stall = tuple[str, Limits]
+from fleetd_client.state import Question, TopUp, TreeState
 
 
-class Desk:
-    def __init__(self, fleet: AsyncClient, tally: Tally, display: Notes) -> None:
-        self._fleet, self._tally, self._display = fleet, tally, display
-        self._cards: set[str] = set()
-        self._paused: dict[_Stall, set[str]] = {}
-        self._asked: set[str | _Stall] = set()
-        self._asking = asyncio.Lock()
+class Decision(Struct):
+    allow: bool
+    always: bool = False
+    text: str | None = None
 
-    async def survey(self) -> None:
-        """Take up what was waiting before the events began."""
-        waiting = (await self._fleet.approvals()).approvals
-        self._cards |= {card.id for card in waiting if card.agent in self._tally.agents}
-        for agent in self._tally.agents.values():
-            self._moved(None, agent)
 
-    def take(self, event: Event) -> None:
-        """The tally already includes the event."""
-        if isinstance(event, ApprovalEvent):
-            self._cards.add(event.approval.id)
-        elif isinstance(event, ApprovalClosedEvent):
-            self._cards.discard(event.id)
-            self._asked.discard(event.id)
-        elif isinstance(event, StateEvent):
-            self._moved(self._tally.before, event.info)
+class Asker(Protocol):
+    """How one kind of client shows a question."""
+
+    one_at_a_time: bool
+
+    async def ask(self, question: Question) -> Decision | None:
+        """None means that there was no answer. This is cancelled if the question is settled elsewhere."""
+
+    async def left_open(self, question: Question, problem: str | None) -> None:
+        """Say how to answer later. `problem` is why the daemon did not take the answer, if one was given."""
+
+
+class PromptQueue:
+    def __init__(self, fleet: AsyncClient, state: TreeState, asker: Asker) -> None:
+        self._fleet, self._state, self._asker = fleet, state, asker
+        self._turn_to_ask = asyncio.Lock() if asker.one_at_a_time else nullcontext()
+        self._asked: dict[str, Question] = {}
+        self._asking: dict[asyncio.Task[bool], Question] = {}
+
+    async def run(self, wanted: Callable[[Question], bool] = lambda question: True) -> NoReturn:
+        """Ask each wanted question once, when it opens."""
+        state = self._state
+
+        def due() -> dict[str, Question]:
+            return {id: each for id, each in state.questions.items() if wanted(each)} if state.caught_up else {}
+
+        try:
+            while True:
+                await state.until(lambda: due() != self._asked or any(task.done() for task in self._asking))
+                for task in [task for task in self._asking if task.done()]:
+                    del self._asking[task]
+                    task.result()
+                asked, self._asked = self._asked, due()
+                for question in self._asked.values():
+                    if asked.get(question.id) != question:
+                        self._asking[task := asyncio.create_task(self.put(question))] = question
+                        task.add_done_callback(lambda _: state.notify())
+        finally:
+            tasks, self._asking, self._asked = list(self._asking), {}, {}
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     def ask_again(self) -> None:
-        """For the questions that the person put off."""
-        if not self._asking.locked():
-            self._asked.clear()
-            self._tally.wake()
+        """Make `run` repeat the questions that the person put off."""
+        self._asked = {question.id: question for question in self._asking.values()}
+        self._state.notify()
 
-    async def put_cards(self) -> NoReturn:
-        while True:
-            await self._tally.until(lambda: self._cards - self._asked)
-            fresh = self._cards - self._asked
-            self._asked |= fresh
-            # A replayed card may have been answered long ago.
-            for approval in (await self._fleet.approvals()).approvals:
-                if approval.id in fresh:
-                    await self._put(approval)
+    async def put(self, question: Question) -> bool:
+        """Ask one question. Returns True once it is settled, here or elsewhere, and False if it stays open."""
 
-    async def put_pauses(self) -> NoReturn:
-        while True:
-            await self._tally.until(lambda: self._paused.keys() - self._asked)
-            stall = next(stall for stall in self._paused if stall not in self._asked)
-            self._asked.add(stall)
-            paused = (self._tally.agents[id] for id in self._paused[stall])
-            await self.offer_top_up(min(paused, key=lambda agent: (agent.parent is not None, agent.created)))
+        def settled() -> bool:
+            return not self._state.is_open(question)
 
-    async def offer_top_up(self, agent: Agent) -> bool:
-        """False if the agent stays paused."""
-
-        def moved_on() -> bool:
-            return milestone(self._tally.agents.get(agent.id, agent)) != milestone(agent)
-
-        pause = agent.pause
-        async with self._asking:
-            with Terminal.attended() as terminal:
-                if terminal is None or pause is None or not pause.takes_top_up:
-                    return False
-                if moved_on():
-                    return True
-                async with self._display.aside():
-                    answer = await first_of(self._tally.until(moved_on), ask_top_up(terminal, agent.name, pause))
-        if answer:
+        if isinstance(question, TopUp) and not question.pause.takes_top_up:
+            return settled()
+        async with self._turn_to_ask:
+            decision = None if settled() else await first_of(self._state.until(settled), self._asker.ask(question))
+            problem = None
             try:
-                await self._fleet.resume(agent.tree, add_tokens=pause.add_tokens, add_usd=pause.add_usd)
-            except FleetError as error:
-                self._display.note(sanitise.prose(error.message))
-                return False
-        return answer is not False
+                if decision is not None and not settled() and await self._send(question, decision):
+                    await self._state.until(settled)
+            except (FleetError, ConnectionError) as error:
+                problem = str(error)
+            if not settled():
+                await self._asker.left_open(question, problem)
+            return settled()
 
-    def _moved(self, before: Agent | None, agent: Agent) -> None:
-        if before is not None and milestone(before) == milestone(agent):
-            return
-        if before is not None and (stall := (before.tree, before.limits)) in self._paused:
-            self._paused[stall].discard(agent.id)
-            if not self._paused[stall]:
-                del self._paused[stall]
-                self._asked.discard(stall)
-        if agent.state is State.PAUSED:
-            self._paused.setdefault((agent.tree, agent.limits), set()).add(agent.id)
-
-    async def _put(self, approval: Approval) -> None:
-        shown, verdict = msgspec.to_builtins(approval), None
-        async with self._asking:
-            if approval.id not in self._cards:
-                return
-            with Terminal.attended() as terminal:
-                if terminal is None:
-                    self._display.note("\n".join([*cards.card(shown, STDERR), cards.how_to_answer(shown)]))
-                    return
-                async with self._display.aside():
-                    closed = self._tally.until(lambda: approval.id not in self._cards)
-                    verdict = await first_of(closed, ask_approval(terminal, approval))
-        if verdict is None:
-            still_open = approval.id in self._cards
-            self._display.note(cards.how_to_answer(shown) if still_open else "That card needs no answer any more.")
-            return
-        try:
-            await self._fleet.approve(approval.id, allow=verdict.allow, text=verdict.text, always=verdict.always)
-        except (FleetError, ConnectionError) as error:
-            self._display.note(f"{sanitise.prose(str(error))}\n{cards.how_to_answer(shown)}")
+    async def _send(self, question: Question, decision: Decision) -> bool:
+        """Returns False for a top-up that was declined, which the daemon does not need to hear about."""
+        if not isinstance(question, TopUp):
+            await self._fleet.approve(question.id, allow=decision.allow, text=decision.text, always=decision.always)
+        elif decision.allow:
+            await self._fleet.resume(question.id, add_tokens=question.pause.add_tokens, add_usd=question.pause.add_usd)
+        return decision.allow or not isinstance(question, TopUp)

@@ -1,71 +1,76 @@
-"""The commands of a chat."""
+"""The slash commands, which are the same in a chat and in an editor."""
 
 import os
 import re
-from collections.abc import Awaitable, Callable
+import shlex
+from collections.abc import Awaitable, Callable, Sequence
 
-import msgspec
 from msgspec import Struct
 
-from fleetctl.branching import turn_and_message
-from fleetctl.chat import rows
-from fleetctl.chat.view import View
-from fleetctl.exits import Failure
-from fleetctl.term import changes, layout, wording
+from fleetctl.term import changes, layout, sanitise, wording
 from fleetctl.term.parsing import suggestion
-from fleetctl.term.screen import PLAIN, STDERR, YELLOW
-from fleetctl.term.tree_table import frame, wallet_bar
-from fleetd.protocol.agents import Agent, Kind, State
+from fleetctl.term.screen import DIM, PLAIN, YELLOW, Screen
+from fleetctl.term.tree_table import tree_table, wallet_bar
+from fleetd.protocol.agents import Agent, Kind
+from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
-from fleetd_client.state import Board
+from fleetd_client.state import TreeState
 
-_WORD = re.compile(r"(/[A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
+_COMMAND = re.compile(r"(/[A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
+_FROM_TURN = re.compile(r"(?:--turn(?:[ =]+|$)(\S*)|(\d+)$)\s*(.*)", re.DOTALL)
 _AGENT_ROWS = 40
-_KEYS = (
-    ("Enter", "Send; while the agent works, this steers it"),
-    ("Alt-Enter", "New line; so does a \\ at the end"),
-    ("Up, Ctrl-R", "Earlier messages"),
-    ("Ctrl-C", "Interrupt the turn"),
-    ("Ctrl-D", "Leave, and let it go on"),
-)
+
+
+class SlashContext(Struct):
+    """What a command is given. `keys` are listed by /help, and /diff shows no patch longer than `patch_chars`."""
+
+    fleet: AsyncClient
+    state: TreeState
+    screen: Screen
+    width: int
+    keys: Sequence[tuple[str, str]] = ()
+    patch_chars: int | None = None
+
+    def say(self, text: str, colour: str = DIM) -> list[str]:
+        return [self.screen.paint(colour, row) for row in layout.wrap(sanitise.one_line(text), self.width)]
+
+    @property
+    def chats(self) -> list[Agent]:
+        return [agent for agent in self.state.agents.values() if agent.kind is Kind.CHAT]
+
+    async def find(self, wanted: str) -> Agent:
+        """A name means this tree's agent, even if other trees have one of that name."""
+        named = [agent for agent in self.state.agents.values() if agent.name == wanted]
+        return named[0] if len(named) == 1 else await self.fleet.get(wanted)
 
 
 class Move(Struct):
-    """Go to an agent, show its last `turns`, and send it `message`. With no agent, leave."""
+    """Go to an agent, show its last `turns`, and send it `message`."""
 
-    agent: Agent | None
+    agent: Agent
     turns: int = 1
     message: str = ""
 
 
-class Context(Struct):
-    fleet: AsyncClient
-    view: View
-    note: Callable[[str], None]
+class SlashResult(Struct):
+    """What the client does next. It shows the `rows`, and then moves, runs `work` and follows it, or leaves."""
 
-    @property
-    def board(self) -> Board:
-        return self.view.board
-
-    async def find(self, wanted: str) -> Agent:
-        """A name means this tree's agent, whatever other trees call theirs."""
-        named = [agent for agent in self.board.agents.values() if agent.name == wanted]
-        return named[0] if len(named) == 1 else await self.fleet.wait(wanted, timeout=0)
-
-    def show(self, lines: list[str]) -> None:
-        self.note("\n".join(["", *lines]))
+    rows: list[str] = []
+    move: Move | None = None
+    work: Callable[[], Awaitable[Agent]] | None = None
+    leave: bool = False
 
 
-class Command(Struct):
-    run: Callable[[Context, str], Awaitable[Move | None]]
+class SlashCommand(Struct):
+    run: Callable[[SlashContext, str], Awaitable[SlashResult]]
     summary: str
     arguments: str = ""
 
 
-def parse(line: str) -> tuple[Command, str] | None:
-    """None for a message. `/etc/hosts is wrong` is one, and so is `/tmp is full`."""
-    if (found := _WORD.fullmatch(line.rstrip())) is None:
+def parse(line: str) -> tuple[str, str] | None:
+    """A command's name and what follows it, or None for a message, such as `/etc/hosts is wrong` or `/tmp is full`."""
+    if (found := _COMMAND.fullmatch(line.rstrip())) is None:
         return None
     word, rest = found[1], found[2] or ""
     name = _ALIASES.get(word.lower(), word.lower())
@@ -73,99 +78,127 @@ def parse(line: str) -> tuple[Command, str] | None:
         if word != "/" and os.path.lexists(word):
             return None
         hint = suggestion(name, COMMANDS) if word != "/" else ""
-        raise Failure(f"There is no command {word}.{hint} To send the line as it is, put a space before it.")
+        raise invalid(f"There is no command {word}.{hint} To send it as a message, put a space or a word before it.")
     if rest and not COMMANDS[name].arguments:
-        raise Failure(f"{name} takes nothing after it.")
-    return COMMANDS[name], rest
+        raise invalid(f"{name} takes nothing after it.")
+    return name, rest
 
 
-async def _branch(context: Context, words: str) -> Move:
-    turn, words = turn_and_message(words)
-    chats = sum(agent.kind is Kind.CHAT and agent.parent is not None for agent in context.board.agents.values())
-    parent = context.board.root
-    branch = await context.fleet.branch(parent.id, name=f"branch-{chats + 1}", turn=turn)
+def as_message(line: str) -> str:
+    """A single leading space only says that the line is not a command, so it is not sent."""
+    return re.sub(r"\A (?! )", "", line)
+
+
+def turn_and_message(words: str) -> tuple[int | None, str]:
+    """What follows `/branch`. A number alone is a turn too."""
+    if not (found := _FROM_TURN.match(words)):
+        return None, words
+    number = found[1] or found[2] or ""
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", number):
+        raise invalid("a turn is a number from 1 up, as in `/branch --turn 2`")
+    return int(number), found[3]
+
+
+async def _branch(context: SlashContext, words: str) -> SlashResult:
+    (turn, message), parent = turn_and_message(words), context.state.root
+    number = 1 + sum(chat.parent is not None for chat in context.chats)
+    branch = await context.fleet.branch(parent.id, name=f"branch-{number}", turn=turn)
     origin = f"turn {turn} of {parent.name}" if turn else parent.name
-    context.show(rows.remark(f"Branched from {origin}, on the same wallet and files. `/switch {parent.id}` goes back."))
-    return Move(branch, turns=int(turn is not None), message=words)
+    rows = context.say(f"Branched from {origin}, on the same wallet and files. `/switch {parent.id}` goes back.")
+    return SlashResult(rows, Move(branch, int(turn is not None), message))
 
 
-async def _switch(context: Context, wanted: str) -> Move:
-    board = context.board
-    if not wanted:
-        others = [agent for agent in board.agents.values() if agent.kind is Kind.CHAT and agent.id != board.root_id]
-        if len(others) != 1:
-            raise Failure("Switch to which agent? /agents lists this tree's, and Tab completes them.")
-        return Move(others[0])
-    return Move(await context.find(wanted))
+async def _switch(context: SlashContext, wanted: str) -> SlashResult:
+    others = [chat for chat in context.chats if chat.id != context.state.root_id]
+    if wanted or len(others) == 1:
+        return SlashResult(move=Move(await context.find(wanted) if wanted else others[0]))
+    choices = [row for chat in others for row in context.say(f"{wording.who(chat)}, {plural(chat.turns, 'turn')}")]
+    return SlashResult(
+        context.say("Switch to which agent? Send `/switch ID`. /agents lists them all.", PLAIN) + choices
+    )
 
 
-async def _agents(context: Context, _: str) -> None:
-    context.show(frame(context.board.agents, context.board.wallets, STDERR, rows.width(), _AGENT_ROWS, ids=True))
+async def _agents(context: SlashContext, _: str) -> SlashResult:
+    state = context.state
+    return SlashResult(tree_table(state.agents, state.wallets, context.screen, context.width, _AGENT_ROWS, ids=True))
 
 
-async def _diff(context: Context, _: str) -> None:
-    found = msgspec.to_builtins(await context.fleet.diff(context.board.root_id))
-    shown = changes.diff_rows(found, STDERR) if changes.has_changes(found) else [changes.why_empty(found, "/undo")]
-    context.show([*changes.warnings(found, STDERR), *shown])
-    for note in (*changes.notes(found), *map(STDERR.dim, changes.gaps(found))):
-        context.note(note)
+async def _diff(context: SlashContext, _: str) -> SlashResult:
+    found, on = await context.fleet.diff(context.state.root_id), context.screen
+    notes = [*changes.notes(found), *map(on.dim, changes.gaps(found))]
+    if context.patch_chars is not None and len(found.patch or "") > context.patch_chars:
+        found.patch = None
+        notes += context.say(f"`fleetctl diff {context.state.root_id}` shows the patch.")
+    rows = changes.diff_rows(found, on) if changes.has_changes(found) else [changes.why_empty(found, "/undo")]
+    return SlashResult([*changes.warnings(found, on), *rows, *notes])
 
 
-async def _undo(context: Context, words: str) -> None:
-    found = msgspec.to_builtins(await context.fleet.undo(context.board.root_id, **changes.undo_params(words)))
-    context.view.forget_changes()
-    context.show([*changes.warnings(found, STDERR), *changes.undo_rows(found, STDERR)])
-    for note in (*changes.notes(found, is_undo=True), *map(STDERR.dim, changes.after_undo(found))):
-        context.note(note)
+async def _undo(context: SlashContext, words: str) -> SlashResult:
+    try:
+        given = shlex.split(words)
+    except ValueError:
+        raise invalid("a quote is not closed: write /undo 'a file.txt'") from None
+    paths, on = [word for word in given if word != "--keep-later"], context.screen
+    found = await context.fleet.undo(context.state.root_id, paths=paths, keep_later="--keep-later" in given)
+    notes = [*changes.notes(found, is_undo=True), *map(on.dim, changes.after_undo(found))]
+    return SlashResult([*changes.warnings(found, on), *changes.undo_rows(found, on), *notes])
 
 
-async def _cost(context: Context, _: str) -> None:
-    agent = await context.fleet.wait(context.board.root_id, timeout=0)
-    wallet = context.board.wallets[agent.tree]
+async def _cost(context: SlashContext, _: str) -> SlashResult:
+    agent, wallet = await context.fleet.get(context.state.root_id), context.state.wallet
     spends = (("this agent", agent.spent), ("with all below it", agent.subtree_spent), ("the tree", wallet.spent))
-    lines = [wallet_bar(wallet, STDERR, rows.width())]
-    for label, spent in spends:
-        lines += rows.remark(f"{label}: {wording.spend(msgspec.to_builtins(spent))}", PLAIN)
-    context.show(lines + (rows.remark(f"paused: {wallet.pause.message}.", YELLOW) if wallet.pause else []))
+    rows = [wallet_bar(wallet, context.screen, context.width)]
+    rows += [row for label, spent in spends for row in context.say(f"{label}: {wording.spend(spent)}", PLAIN)]
+    rows += context.say((await context.fleet.limits(agent.id)).summary)
+    return SlashResult(rows + (context.say(f"paused: {wallet.pause.message}.", YELLOW) if wallet.pause else []))
 
 
-async def _compact(context: Context, _: str) -> None:
-    agent = context.board.root
+async def _compact(context: SlashContext, _: str) -> SlashResult:
+    agent = context.state.root
     if not agent.turns:
-        raise Failure("There is nothing to summarise yet.")
-    await context.fleet.compact(agent.id)
-    if agent.state is not State.IDLE:
-        context.show(rows.remark("It will summarise the conversation before its next step."))
+        raise invalid("There is nothing to summarise yet.")
+    rows = [] if agent.between_turns else context.say("It will summarise the conversation before its next step.")
+    return SlashResult(rows, work=lambda: context.fleet.compact(agent.id))
 
 
-async def _cancel(context: Context, wanted: str) -> None:
-    target = await context.find(wanted) if wanted else context.board.root
+async def _resume(context: SlashContext, _: str) -> SlashResult:
+    async def join() -> Agent:
+        agent = await context.fleet.get(context.state.root_id)
+        # No top-up ends a pause at the daily limit, but the person may have raised that limit.
+        return await context.fleet.resume(agent.id) if agent.pause and not agent.pause.takes_top_up else agent
+
+    return SlashResult(work=join)
+
+
+async def _cancel(context: SlashContext, wanted: str) -> SlashResult:
+    target = await context.find(wanted) if wanted else context.state.root
     stopped = (await context.fleet.cancel(target.id)).cancelled
-    context.show(rows.remark(f"Cancelled {plural(len(stopped), 'agent')}."))
+    return SlashResult(context.say(f"Cancelled {plural(len(stopped), 'agent')}."))
 
 
-async def _help(context: Context, _: str) -> None:
+async def _help(context: SlashContext, _: str) -> SlashResult:
     entries = [(f"{name} {command.arguments}".strip(), command.summary) for name, command in COMMANDS.items()]
-    lines = layout.pairs([*entries, *_KEYS], STDERR).split("\n")
-    if max(len(label) for label, _ in entries) + 2 + max(len(text) for _, text in (*entries, *_KEYS)) > rows.width():
-        lines = [row for label, text in (*entries, *_KEYS) for row in rows.remark(f"{label}: {text}", PLAIN)]
-    context.show(lines)
+    entries += context.keys
+    if max(len(label) for label, _ in entries) + 2 + max(len(text) for _, text in entries) <= context.width:
+        return SlashResult(layout.pairs(entries, context.screen).split("\n"))
+    return SlashResult([row for label, text in entries for row in context.say(f"{label}: {text}", PLAIN)])
 
 
-async def _quit(context: Context, _: str) -> Move:
-    return Move(None)
+async def _quit(context: SlashContext, _: str) -> SlashResult:
+    return SlashResult(leave=True)
 
 
 COMMANDS = {
-    "/branch": Command(_branch, "Fork this conversation, and go to the fork", "[--turn N] [MESSAGE]"),
-    "/switch": Command(_switch, "Go to another agent", "[ID]"),
-    "/agents": Command(_agents, "List the agents of this tree"),
-    "/diff": Command(_diff, "Show the last turn that changed files"),
-    "/undo": Command(_undo, "Put those files back; again to redo", "[PATH...]"),
-    "/cost": Command(_cost, "Show what was spent, and what is left"),
-    "/compact": Command(_compact, "Replace the conversation by a summary"),
-    "/cancel": Command(_cancel, "End this agent or another, and all below it", "[ID]"),
-    "/help": Command(_help, "Show the commands and the keys"),
-    "/quit": Command(_quit, "Leave, and let it go on"),
+    "/branch": SlashCommand(_branch, "Fork this conversation, and go to the fork", "[--turn N] [MESSAGE]"),
+    "/switch": SlashCommand(_switch, "Go to another agent", "[ID]"),
+    "/agents": SlashCommand(_agents, "List the agents of this tree"),
+    "/diff": SlashCommand(_diff, "Show the last turn that changed files"),
+    "/undo": SlashCommand(_undo, "Put those files back; again to redo", "[PATH...]"),
+    "/cost": SlashCommand(_cost, "Show what was spent, and what is left"),
+    "/compact": SlashCommand(_compact, "Replace the conversation by a summary"),
+    "/resume": SlashCommand(_resume, "Go on after a pause, or follow running work"),
+    "/cancel": SlashCommand(_cancel, "End this agent or another, and all below it", "[ID]"),
+    "/help": SlashCommand(_help, "List the commands"),
+    "/quit": SlashCommand(_quit, "Leave, and let it go on"),
 }
 _ALIASES = {"/exit": "/quit"}

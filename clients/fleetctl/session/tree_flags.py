@@ -2,13 +2,13 @@
 
 import os
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.term import screen
 from fleetctl.term.parsing import Args, Parser, count, duration, usd
+from fleetd_client.defaults import with_local_defaults
 from fleetd_client.link import Link
 from fleetd_client.versions import restart_advice
 from fleetd_client.wire import Json
-from fleetd_client.workplace import with_workplace
 
 LIMIT_FLAGS = {
     "fuel": ("--fuel", count(0), "N", "how many levels of workers may lie below the trunk"),
@@ -34,7 +34,9 @@ def add_tree_flags(parser: Parser) -> None:
     add_limit_flags(parser)
     group = parser.add_argument_group("workspace and grants")
     group.add_argument("--name", help="a name to use in place of the id")
-    group.add_argument("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
+    parser.completed.append(
+        group.add_argument("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
+    )
     access = group.add_mutually_exclusive_group()
     access.add_argument("--access", choices=("read", "write"), help="whether agents may change files (default: write)")
     access.add_argument("--read-only", dest="access", action="store_const", const="read", help="--access read")
@@ -61,10 +63,10 @@ def tree_params(args: Args, link: Link) -> Json:
     if advice := restart_advice(link.status["version"]):
         screen.complain(advice)
     if link.is_owner:
-        return with_workplace(given | {"limits": limits}, owner=True)
+        return with_local_defaults(given | {"limits": limits}, owner=True)
     flags = [LIMIT_FLAGS[key][0] for key in limits] + [f"--{k.replace('_', '-')}" for k in _FOR_THE_OWNER if k in given]
     if flags:
-        raise Failure(
+        raise CommandError(
             f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants", Exit.USAGE
         )
-    return with_workplace(given, owner=False)
+    return with_local_defaults(given, owner=False)

@@ -1,22 +1,27 @@
 """The approval card. Nothing that an agent writes can pass for a part of it, or push the command out of sight."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from fleetctl.term import sanitise
 from fleetctl.term.layout import clip, rows_of, wrap
 from fleetctl.term.screen import BOLD, RED, YELLOW, Screen
 from fleetd.protocol.figures import plural
-from fleetd_client.wire import Json
+
+if TYPE_CHECKING:
+    from fleetd.protocol.agents import Approval
 
 _REASON_CHARS = 300
 _LABEL = 10
 _NEEDS = {"network": "use the network", "unsandboxed": "run outside the sandbox"}
 
 
-def card(approval: Json, screen: Screen) -> list[str]:
+def card(approval: Approval, screen: Screen) -> list[str]:
     """The rows, none wider than the screen. The agent's words come first, and fleetd's last, beside the question."""
     width = max((screen.width or 100) - _LABEL - 3, 8)
-    colour = YELLOW if approval["need"] == "network" else RED
+    colour = YELLOW if approval.need == "network" else RED
     edge = screen.paint(colour, "┃ ")
 
     def field(label: str, text: str, paint: str = "") -> list[str]:
@@ -25,22 +30,22 @@ def card(approval: Json, screen: Screen) -> list[str]:
             for index, row in enumerate(wrap(text, width))
         ]
 
-    command = approval["command"]
-    title = f"Approval {approval['id']}: may this command {_NEEDS.get(approval['need'], 'run')}?"
+    command = approval.command
+    title = f"Approval {approval.id}: may this command {_NEEDS.get(approval.need, 'run')}?"
     rows = [edge + screen.bold(row) for row in wrap(title, width + _LABEL)]
-    rows += field("Agent", " > ".join(sanitise.exact(name) for name in approval["path"]))
-    rows += field("Reason", clip(sanitise.one_line(approval["reason"]), _REASON_CHARS))
-    rows += field("Folder", sanitise.exact(approval["cwd"]))
+    rows += field("Agent", " > ".join(sanitise.exact(name) for name in approval.path))
+    rows += field("Reason", clip(sanitise.one_line(approval.reason), _REASON_CHARS))
+    rows += field("Folder", sanitise.exact(approval.cwd))
     shown = _command_rows(command, width)
     rows += [f"{edge}{gutter}{screen.paint(BOLD, row)}" for gutter, row in shown]
     if len(shown) > 1:
         size = f"{plural(command.count(chr(10)) + 1, 'line')}, {plural(len(command), 'character')}"
         rows += field("Length", size)
-    return rows + field("Warning", sanitise.one_line(approval["warning"]), colour)
+    return rows + field("Warning", sanitise.one_line(approval.warning), colour)
 
 
 def _command_rows(command: str, width: int) -> list[tuple[str, str]]:
-    """Each line begins with its number, and a row that only goes on has none. Padding is counted, not drawn."""
+    """Each line begins with its number, and a wrapped row has none. A long run of spaces is shown as a count."""
     lines = [(number, line) for number, line in enumerate(command.split("\n"), 1) if line.strip(" ")]
     rows = []
     for number, line in lines:
@@ -51,5 +56,5 @@ def _command_rows(command: str, width: int) -> list[tuple[str, str]]:
     return rows
 
 
-def how_to_answer(approval: Json) -> str:
-    return f"Allow with: fleetctl approve {approval['id']}\nRefuse with: fleetctl approve {approval['id']} --deny"
+def how_to_answer(approval: Approval) -> str:
+    return f"Allow with: fleetctl approve {approval.id}\nRefuse with: fleetctl approve {approval.id} --deny"

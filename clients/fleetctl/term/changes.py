@@ -1,12 +1,15 @@
 """What `diff` and `undo` found, in words for a terminal."""
 
-import shlex
+from __future__ import annotations
 
-from fleetctl.exits import Exit, Failure
+from typing import TYPE_CHECKING
+
 from fleetctl.term import sanitise
 from fleetctl.term.screen import BOLD, CYAN, GREEN, PLAIN, RED, YELLOW, Screen
 from fleetd.protocol.figures import plural
-from fleetd_client.wire import Json
+
+if TYPE_CHECKING:
+    from fleetd.protocol.results import Changes, FileChange
 
 _MARKS = {"added": ("A", GREEN), "modified": ("M", YELLOW), "deleted": ("D", RED)}
 _DONE = {"added": "restored", "modified": "restored", "deleted": "removed "}
@@ -23,12 +26,12 @@ _PARTS = ("files", "git", "lost", "ignored", "left_alone", "removed")
 _MOST_NAMES = 10
 
 
-def has_changes(changes: Json) -> bool:
-    return changes["checkpoint"] is not None and not changes["undone"] and any(map(changes.get, _PARTS))
+def has_changes(changes: Changes) -> bool:
+    return changes.checkpoint is not None and not changes.undone and any(getattr(changes, part) for part in _PARTS)
 
 
-def why_empty(changes: Json, undo_command: str) -> str:
-    return f"The change was undone: `{undo_command}` brings it back." if changes["undone"] else "No file was changed."
+def why_empty(changes: Changes, undo_command: str) -> str:
+    return f"The change was undone: `{undo_command}` brings it back." if changes.undone else "No file was changed."
 
 
 def listed(names: list[str]) -> str:
@@ -36,68 +39,59 @@ def listed(names: list[str]) -> str:
     return ", ".join(map(sanitise.exact, names[:_MOST_NAMES])) + rest
 
 
-def losses(changes: Json) -> list[str]:
+def losses(changes: Changes) -> list[str]:
     """What the run destroyed beyond undo. It is said before anything else."""
-    return [f"Lost, because it was too large to copy first: {listed(changes['lost'])}"] if changes["lost"] else []
+    return [f"Lost, because it was too large to copy first: {listed(changes.lost)}"] if changes.lost else []
 
 
-def warnings(changes: Json, on: Screen) -> list[str]:
+def warnings(changes: Changes, on: Screen) -> list[str]:
     return [on.paint(RED, loss) for loss in losses(changes)]
 
 
-def notes(changes: Json, *, is_undo: bool = False) -> list[str]:
+def notes(changes: Changes, *, is_undo: bool = False) -> list[str]:
     """All that the list of files does not show."""
     words = {kind: word.strip() for kind, word in _DONE.items()} if is_undo else {"modified": "changed"}
-    in_git = [f"{words.get(item['kind'], item['kind'])} {item['path']}" for item in changes["git"]]
-    verb = "Removed" if is_undo and changes["undone"] else "Made"
+    in_git = [f"{words.get(item.kind, item.kind)} {item.path}" for item in changes.git]
+    verb = "Removed" if is_undo and changes.undone else "Made"
     parts = [
         ("In git", in_git),
-        (f"{verb}, and ignored by git", changes["ignored"]),
-        ("Removed by the run, for its tools to make again", changes["removed"]),
+        (f"{verb}, and ignored by git", changes.ignored),
+        ("Removed by the run, for its tools to make again", changes.removed),
     ]
     for reason, why in _REASONS.items():
-        names = [item["path"] for item in changes["left_alone"] if item["reason"] == reason]
+        names = [item.path for item in changes.left_alone if item.reason == reason]
         parts.append((f"{'Left alone' if is_undo else 'Undo leaves these alone'}, {why}", names))
     return [f"{heading}: {listed(names)}" for heading, names in parts if names]
 
 
-def gaps(changes: Json) -> list[str]:
-    return list(map(sanitise.one_line, changes["not_covered"]))
+def gaps(changes: Changes) -> list[str]:
+    return list(map(sanitise.one_line, changes.not_covered))
 
 
-def file_rows(files: list[Json], on: Screen) -> list[str]:
-    marked = ((_MARKS.get(file["kind"], ("?", "")), file["path"]) for file in files)
+def file_rows(files: list[FileChange], on: Screen) -> list[str]:
+    marked = ((_MARKS.get(file.kind, ("?", "")), file.path) for file in files)
     return [f"  {on.paint(colour, mark)} {sanitise.exact(path)}" for (mark, colour), path in marked]
 
 
-def diff_rows(changes: Json, on: Screen) -> list[str]:
+def diff_rows(changes: Changes, on: Screen) -> list[str]:
     """The patch, or without one the files."""
-    if not changes["patch"]:
-        return file_rows(changes["files"], on)
+    if not changes.patch:
+        return file_rows(changes.files, on)
     return [
         on.paint(next((colour for start, colour in _COLOURS if line.startswith(start)), PLAIN), line)
-        for line in sanitise.prose(changes["patch"]).removesuffix("\n").split("\n")
+        for line in sanitise.prose(changes.patch).removesuffix("\n").split("\n")
     ]
 
 
-def undo_params(words: str) -> Json:
-    """What follows `/undo` in a chat or an editor."""
-    try:
-        given = shlex.split(words)
-    except ValueError:
-        raise Failure("a quote is not closed: write /undo 'a file.txt'", Exit.USAGE) from None
-    return {"paths": [word for word in given if word != "--keep-later"], "keep_later": "--keep-later" in given}
-
-
-def undo_rows(changes: Json, on: Screen) -> list[str]:
+def undo_rows(changes: Changes, on: Screen) -> list[str]:
     """Each file's kind says what the undo did to it, so marks such as `D` would read as the opposite of the diff's."""
-    verb, files = "undid" if changes["undone"] else "redid", changes["files"]
-    heading = f"{verb} the change to {plural(len(files), 'file')} in {sanitise.exact(changes['root'])}:"
-    rows = [f"  {on.dim(_DONE[file['kind']])} {sanitise.exact(file['path'])}" for file in files]
+    verb, files = "undid" if changes.undone else "redid", changes.files
+    heading = f"{verb} the change to {plural(len(files), 'file')} in {sanitise.exact(changes.root)}:"
+    rows = [f"  {on.dim(_DONE[file.kind])} {sanitise.exact(file.path)}" for file in files]
     return [heading, *rows] if rows else []
 
 
-def after_undo(changes: Json) -> list[str]:
-    if not (changes["files"] or changes["git"] or changes["ignored"]):
+def after_undo(changes: Changes) -> list[str]:
+    if not (changes.files or changes.git or changes.ignored):
         return ["There is nothing to undo."]
-    return [f"Run the same command again to {'redo' if changes['undone'] else 'undo'} it."]
+    return [f"Run the same command again to {'redo' if changes.undone else 'undo'} it."]

@@ -10,17 +10,17 @@ from typing import Self
 from fleetctl.term import screen
 from fleetctl.term.layout import wrap
 
-# Long enough for fingers that were typing something else to stop.
+# Long enough for a person who was typing something else to see the question and stop.
 _SETTLE_SECONDS = 0.4
 
 
-class Terminal:
+class Keyboard:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
 
     @classmethod
     @contextmanager
-    def attended(cls) -> Iterator[Self | None]:
+    def if_present(cls) -> Iterator[Self | None]:
         """The terminal that stderr shows on, if a person can answer there. Stdin may be a pipe."""
         descriptor = _open() if screen.STDERR.is_terminal and screen.STDERR.in_foreground else None
         try:

@@ -1,33 +1,42 @@
 """Fitting sanitised text into columns."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from fleetctl.term.screen import BOLD, PLAIN, STDOUT, Screen
 
 Cell = str | tuple[str, str]
+# ASCII and the symbols that fleetctl itself draws. Importing wcwidth for these would slow a quick command down.
+_ONE_COLUMN_EACH = re.compile("[ -~├└│─…·→←✗]*")
 
 
 def cells(text: str) -> int:
     """How many columns the text takes."""
-    if text.isascii():
+    if text.isascii() or _ONE_COLUMN_EACH.fullmatch(text):
         return len(text)
-    from unicodedata import combining, east_asian_width
+    import wcwidth
 
-    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
+    return wcwidth.width(text, control_codes="ignore")
 
 
 def rows_of(text: str, width: int) -> Iterator[str]:
     """The text cut into pieces of at most `width` columns, with nothing dropped."""
-    if cells(text) <= width:
+    if len(text) <= width and cells(text) <= width:
         yield text
         return
-    start = used = 0
-    for index, char in enumerate(text):
-        if used + (size := cells(char)) > width and index > start:
-            yield text[start:index]
-            start, used = index, 0
-        used += size
-    yield text[start:]
+    if text.isascii() or _ONE_COLUMN_EACH.fullmatch(text):
+        step = max(width, 1)
+        yield from (text[start : start + step] for start in range(0, len(text) or 1, step))
+        return
+    import wcwidth
+
+    row, used = "", 0
+    for character in wcwidth.iter_graphemes(text):
+        if used + (size := cells(character)) > width and row:
+            yield row
+            row, used = "", 0
+        row, used = row + character, used + size
+    yield row
 
 
 def wrap(text: str, width: int) -> Iterator[str]:
@@ -43,7 +52,7 @@ def wrap(text: str, width: int) -> Iterator[str]:
 
 
 def clip(text: str, width: int | None) -> str:
-    if width is None or (len(text) <= width and cells(text) <= width):
+    if width is None or next(rows_of(text, width)) == text:
         return text
     return next(rows_of(text, width - 1)) + "…" if width > 1 else ""
 
@@ -100,7 +109,7 @@ def pairs(rows: Sequence[tuple[str, str]], on: Screen = STDOUT) -> str:
 
 
 def bar(share: float, length: int, on: Screen, colour: str) -> str:
-    """It is empty only at nothing, and full only at all."""
+    """The bar is empty only when the share is 0, and full only when it is 1."""
     filled = min(max(int(share * length), share > 0), length)
     return on.paint(colour, "█" * filled) + on.dim("░" * (length - filled))
 

@@ -4,29 +4,27 @@ import argparse
 import math
 import re
 from collections.abc import Callable, Iterable
-from importlib import import_module
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.term import screen
 from fleetd.protocol.durations import parse_duration
 
 Args = argparse.Namespace
 
 
-class Command(Protocol):
-    EXAMPLES: str
-
-    def declare(self, parser: "Parser") -> None: ...
-    def run(self, args: Args) -> Exit: ...
-
-
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, **options: Any) -> None:
         super().__init__(prog, allow_abbrev=False, formatter_class=_formatter, **options)
+        self.completed: list[argparse.Action] = []  # the arguments that a shell can complete
 
     def add_id(self, help: str = "the agent's id, its name, or a prefix of its id", *, optional: bool = False) -> None:
-        self.add_argument("id", metavar="ID", type=_id, nargs="?" if optional else None, help=help)
+        self.completed.append(
+            self.add_argument("id", metavar="ID", type=_id, nargs="?" if optional else None, help=help)
+        )
+
+    def add_file(self, *flags: str, help: str) -> None:
+        self.completed.append(self.add_argument(*flags, metavar="FILE", help=help))
 
     def add_key(self) -> None:
         self.add_argument("--key", help="a repeat with the same key does nothing twice")
@@ -38,13 +36,17 @@ class Parser(argparse.ArgumentParser):
             args, extra = self.parse_known_intermixed_args(words)
         if flags := [word for word in extra if word.startswith("-")]:
             flag = flags[0].partition("=")[0]
-            self.error(f"there is no option {flag}.{suggestion(flag, self._option_string_actions)}")
+            self.error(f"there is no option {flag}.{suggestion(flag, self._flags())}")
         if extra:
             self.error(f"{extra[0]!r} is one argument too many. Put quotes around text with spaces.")
         return args
 
+    def _flags(self) -> list[str]:
+        """argparse has no public list of its options, so they are read from the help."""
+        return list(dict.fromkeys(re.findall(r"(?:^  |, )(--?[a-zA-Z][\w-]*)", self.format_help(), re.MULTILINE)))
+
     def error(self, message: str) -> NoReturn:
-        raise Failure(f"{message}\nSee `{self.prog} --help`.", Exit.USAGE)
+        raise CommandError(f"{message}\nSee `{self.prog} --help`.", Exit.USAGE)
 
 
 def _id(text: str) -> str:
@@ -58,17 +60,6 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
     return argparse.RawDescriptionHelpFormatter(
         prog, max_help_position=26, width=min(screen.STDOUT.width or 80, 100) - 1
     )
-
-
-def load(name: str, parser: Parser) -> Command:
-    """Import a command, and let it declare its arguments."""
-    module = import_module(f"fleetctl.commands.{name}")
-    command = cast(Command, module)
-    parser.description = module.__doc__
-    parser.epilog = "examples:\n" + "\n".join(f"  {line}" for line in command.EXAMPLES.splitlines())
-    command.declare(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    return command
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -105,7 +96,7 @@ def usd(text: str) -> float:
 
 
 def _number(text: str) -> float:
-    """NaN if it is none. A comma must set off thousands: `1,50` read as 150 would be a hundred times the limit."""
+    """NaN if it is not a number. A comma must separate thousands, because `1,50` must never be read as 150."""
     if "," in text and not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
         return math.nan
     try:

@@ -1,7 +1,7 @@
 """The rows at the foot of a terminal that are drawn again and again.
 
-The cursor rests on a blank row above them. So a window that rewraps its text on a resize cannot move their start, a
-stray Enter costs only that blank row, and no terminal mode is left for a killed process to restore.
+Between two drawings, the cursor waits on a blank row above them. This has three benefits: resizing the window cannot
+move their start, a stray Enter overwrites only that blank row, and a killed process leaves no terminal mode changed.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ class Region:
         self._drawn: list[str] = []
         self._timer: asyncio.TimerHandle | None = None
         self._hidden = False
-        self._signals = {signal.SIGWINCH: self._afresh, signal.SIGCONT: self._afresh, signal.SIGTSTP: self._suspend}
+        self._signals = {signal.SIGWINCH: self.redraw, signal.SIGCONT: self.redraw, signal.SIGTSTP: self._suspend}
         for number, handler in self._signals.items():
             self._loop.add_signal_handler(number, handler)
 
@@ -35,14 +35,9 @@ class Region:
         if self._timer is None:
             self._timer = self._loop.call_later(_REDRAW_SECONDS, self._draw)
 
-    def print(self, text: str) -> None:
-        self._erase()
-        self._on.write(f"{text}\n")
-        self.refresh()
-
     def hide(self, hidden: bool) -> None:
         self._hidden = hidden
-        self._afresh()
+        self.redraw()
 
     def close(self) -> None:
         """The last picture stays, as ordinary lines."""
@@ -75,7 +70,8 @@ class Region:
             self._drawn = []
             self._on.write(f"\r{_CLEAR_BELOW}")
 
-    def _afresh(self) -> None:
+    def redraw(self) -> None:
+        """Erase the rows now, so that something can be printed in their place, and draw them again soon."""
         self._erase()
         self.refresh()
 

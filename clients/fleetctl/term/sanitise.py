@@ -15,8 +15,8 @@ _BLANK = (
 _IN_PROSE = "\n\t\u00a0\u2009\u202f\u3000\u200c\u200d"
 
 
-class _Table(dict[int, str]):
-    """For `str.translate`. It learns each character once, where a regular expression would be slow to compile."""
+class _Translation(dict[int, str]):
+    """A table for `str.translate` that is filled in as it is used. A regular expression would be slow to compile."""
 
     def __init__(self, keep: Callable[[str], bool], escape: Callable[[str], str]) -> None:
         self._keep, self._escape = keep, escape
@@ -35,9 +35,9 @@ def _harmless(char: str) -> bool:
     return char.isprintable() or char in _IN_PROSE
 
 
-_PROSE = _Table(_harmless, _escaped)
-_EXACT = _Table(lambda char: char.isprintable() and not any(ord(char) in blank for blank in _BLANK), _escaped)
-_JSON = _Table(_harmless, lambda char: json.dumps(char)[1:-1])
+_PROSE = _Translation(_harmless, _escaped)
+_EXACT = _Translation(lambda char: char.isprintable() and not any(ord(char) in blank for blank in _BLANK), _escaped)
+_JSON = _Translation(_harmless, lambda char: json.dumps(char)[1:-1])
 
 
 def prose(text: str) -> str:
@@ -57,4 +57,10 @@ def exact(text: str) -> str:
 
 def as_json(value: object, indent: int | None = None) -> str:
     """JSON that is harmless to print, and parses back to the same value."""
-    return json.dumps(value, ensure_ascii=False, indent=indent).translate(_JSON)
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=_struct_as_json).translate(_JSON)
+
+
+def _struct_as_json(struct: object) -> object:
+    import msgspec  # Whoever has a struct to print has imported this already.
+
+    return msgspec.to_builtins(struct)

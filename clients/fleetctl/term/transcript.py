@@ -1,12 +1,17 @@
 """A conversation, as `log` shows it. Whatever a model or a tool wrote is indented, so it cannot pass for a heading."""
 
+from __future__ import annotations
+
 import time
+from typing import TYPE_CHECKING
 
 from fleetctl.term import sanitise, wording
 from fleetctl.term.layout import cells, clip, wrap
 from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, PLAIN, RED, STDOUT
 from fleetd.protocol.figures import plural
-from fleetd_client.wire import Json
+
+if TYPE_CHECKING:
+    from fleetd.protocol.results import LogLine
 
 _RESULT_LINES = 6
 _SENDERS = {"owner": "you", "wakeup": "wakeup", "fleetd": "fleetd"}
@@ -19,19 +24,19 @@ class Transcript:
         self._steps = 0
         self._titles: dict[str, str] = {}
 
-    def rows(self, line: Json) -> list[str]:
+    def rows(self, line: LogLine) -> list[str]:
         heading = []
-        if line["turn"] != self._turn:
-            self._turn, self._steps = line["turn"], 0
-            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(line["at"]))
+        if line.turn != self._turn:
+            self._turn, self._steps = line.turn, 0
+            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(line.at))
             heading = [STDOUT.dim(f"── turn {self._turn}, {when}")]
         return heading + self._body(line)
 
-    def _body(self, line: Json) -> list[str]:
-        text = line.get("text", "")
-        match line["type"]:
+    def _body(self, line: LogLine) -> list[str]:
+        text = line.text or ""
+        match line.type:
             case "mail":
-                source, sender = line.get("source", ""), sanitise.one_line(line.get("sender") or "")
+                source, sender = line.source or "", sanitise.one_line(line.sender or "")
                 who = _SENDERS.get(source) or f"{'outcome of' if source == 'outcome' else 'agent'} {sender}"
                 return [STDOUT.paint(GREEN, f"{who}:"), *_indented(text)]
             case "said":
@@ -39,17 +44,17 @@ class Transcript:
             case "thinking" if self._full:
                 return [STDOUT.dim("thinking:"), *_indented(text, DIM)]
             case "tool_call":
-                self._titles[line["call"]] = called = sanitise.one_line(line.get("title") or line["name"])
+                self._titles[line.call or ""] = called = sanitise.one_line(line.title or line.name or "")
                 title = STDOUT.paint(CYAN, f"→ {called}")
-                return [title, *_indented(sanitise.as_json(line.get("input"), 2), DIM)] if self._full else [title]
+                return [title, *_indented(sanitise.as_json(line.input, 2), DIM)] if self._full else [title]
             case "tool_result":
-                arrow, colour = ("✗", RED) if line.get("is_error") else ("←", DIM)
-                title = clip(f"{arrow} {self._titles.pop(line['call'], '')}", min(STDOUT.width or 60, 60))
+                arrow, colour = ("✗", RED) if line.is_error else ("←", DIM)
+                title = clip(f"{arrow} {self._titles.pop(line.call or '', '')}", min(STDOUT.width or 60, 60))
                 return [STDOUT.paint(colour, title), *self._result(text, colour)]
-            case "step":
+            case "step" if line.cost:
                 self._steps += 1
                 dropped = f" ({sanitise.one_line(text)})" if text else ""
-                return [STDOUT.dim(f"· step {self._steps}: {wording.spend(line['cost'])}{dropped}")]
+                return [STDOUT.dim(f"· step {self._steps}: {wording.spend(line.cost)}{dropped}")]
             case "compacted":
                 return [STDOUT.dim("── the conversation was replaced by a summary"), *_indented(text, DIM)]
         return []
@@ -72,7 +77,7 @@ def _indented(text: str, colour: str = PLAIN) -> list[str]:
 
 
 def _fitted(line: str, room: int) -> list[str]:
-    """Left to the terminal, a long line would go on at the margin, where the headings are."""
+    """Wrap a long line here. The terminal would continue it at the margin, where it could pass for a heading."""
     if cells(line) <= room:
         return [line]
     words = line.lstrip(" ")

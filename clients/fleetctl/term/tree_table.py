@@ -1,31 +1,31 @@
-"""One picture of the tree, as rows that fit a given size."""
+"""Agents as a table that fits a given size, with a bar for each tree's wallet."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from fleetctl.term import layout, sanitise
-from fleetctl.term.folding import choose
+from fleetctl.term import layout, sanitise, wording
 from fleetctl.term.layout import Cell, cells, clip
 from fleetctl.term.screen import CYAN, DIM, PLAIN, YELLOW, Screen
-from fleetd.protocol.agents import Agent, Kind, Spend, State, WaitingFor
+from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import dollars, plural
-from fleetd_client.state import Wallet, state_of
+from fleetd_client.state import Wallet
 
 _COLUMNS = ("ID", "AGENT", "STATE", "FUEL", "STEPS", "TOKENS", "SPENT", "DOING")
 _FIGURES = _COLUMNS[3:7]
 _NARROW, _WIDE = 56, 99
 _BAR = 20
 _GLIMPSE_CHARS = 300
+_NEEDS_YOU, _IN_TROUBLE, _AT_WORK, _MORE_TROUBLE, _WAITING, _QUEUED, _OVER = range(7)
 
 
-def frame(
+def tree_table(
     agents: Mapping[str, Agent], wallets: Mapping[str, Wallet], on: Screen, width: int, height: int, *,
     ids: bool = False, elapsed: str = "",
 ) -> list[str]:  # fmt: skip
     """Each row's spend is the agent's own, so the rows add up to the bar."""
     trees = {agent.tree for agent in agents.values()}
     fits = len(agents) + len(trees) + 1 <= height
-    chosen = set(agents) if fits else choose(agents, max(height - 2, 2))
+    chosen = set(agents) if fits else _choose(agents, max(height - 2, 2))
     order = _in_order([agent for agent in agents.values() if agent.id in chosen])
     live = (agent for agent in agents.values() if agent.kind is Kind.WORKER and agent.state is not State.ENDED)
     workers = Counter(agent.parent for agent in live)
@@ -44,7 +44,7 @@ def frame(
         rows.append(row)
     rows.insert(len(trees) == 1, header)
     if folded := [agent for agent in agents.values() if agent.id not in chosen]:
-        rows.append(on.dim(clip(f"… and {len(folded):,} more: {_census(folded)}", width)))
+        rows.append(on.dim(clip(f"… and {len(folded):,} more: {_count_by_state(folded)}", width)))
     return rows[:height]
 
 
@@ -64,7 +64,7 @@ def wallet_bar(wallet: Wallet, on: Screen, width: int, elapsed: str = "") -> str
 
 
 def doing(agent: Agent, workers: int) -> str:
-    """Sanitised, on one line."""
+    """What the agent is doing, as one sanitised line."""
     if agent.state in (State.ENDED, State.IDLE):
         text = agent.error or (agent.result if isinstance(agent.result, str) else "")
     elif agent.state is State.PAUSED:
@@ -96,7 +96,7 @@ def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, C
     room = min(width * 3 // 10 if width >= _NARROW else max(width - 25, 12), 36)
     if cells(branches) > room // 2:
         branches = "…" + branches[1 - room // 2 :]
-    word, colour = state_of(agent)
+    word, colour = wording.state(agent)
     urgent = agent.error or agent.waiting_for in (WaitingFor.APPROVAL, WaitingFor.NETWORK)
     # The padding keeps the columns still while the words in them change.
     return {
@@ -112,7 +112,7 @@ def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, C
 
 
 def _shortened(name: str, room: int) -> str:
-    """Siblings' names often differ only at the end."""
+    """A long name is cut in the middle, because the names of siblings often differ only at the end."""
     if cells(name) <= room or room < 12:
         return clip(name, room)
     return clip(name, room - cells(name[-4:])) + name[-4:]
@@ -124,7 +124,47 @@ def _spent(spent: Spend) -> str:
     return f"{spent.tokens:,} tok" if spent.tokens else "-"
 
 
-def _census(agents: Iterable[Agent]) -> str:
-    counts = Counter(map(state_of, agents))
+def _count_by_state(agents: Iterable[Agent]) -> str:
+    counts = Counter(map(wording.state, agents))
     urgent_first = sorted(counts.items(), key=lambda item: (item[0][1] != YELLOW, -item[1]))
     return ", ".join(f"{count:,} {word}" for (word, _), count in urgent_first)
+
+
+def _choose(agents: Mapping[str, Agent], rows: int) -> set[str]:
+    """The agents that get a row when there are more agents than rows.
+
+    Those that need the person come first, then those in trouble, then those at work. Each tree needs a row for its bar.
+    """
+    chosen: set[str] = set()
+    trees: set[str] = set()
+    for agent in _by_urgency(agents, rows):
+        if (left := rows - len(chosen) - len(trees) - (agent.tree not in trees)) <= 0:
+            continue
+        line, parent = [agent.id], agent.parent
+        while parent and parent in agents and parent not in chosen:
+            line.append(parent)
+            parent = agents[parent].parent
+        # Its ancestors are shown too if there is room, because they say where it belongs.
+        chosen.update(line if len(line) <= left else line[:1])
+        trees.add(agent.tree)
+    return chosen
+
+
+def _by_urgency(agents: Mapping[str, Agent], rows: int) -> list[Agent]:
+    ranks: list[list[Agent]] = [[] for _ in range(_OVER + 1)]
+    for agent in agents.values():
+        ranks[_rank(agent)].append(agent)
+    for rank in (_IN_TROUBLE, _OVER):
+        ranks[rank].sort(key=lambda agent: -(agent.ended_at or 0))
+    # Failures get at most half of the rows at first, so that they cannot hide the agents that are still spending.
+    half = max(rows // 2, 1)
+    ranks[_IN_TROUBLE], ranks[_MORE_TROUBLE] = ranks[_IN_TROUBLE][:half], ranks[_IN_TROUBLE][half:]
+    return [agent for rank in ranks for agent in rank]
+
+
+def _rank(agent: Agent) -> int:
+    if agent.waiting_for is WaitingFor.APPROVAL or (agent.state is State.PAUSED and agent.parent is None):
+        return _NEEDS_YOU
+    if agent.waiting_for is WaitingFor.NETWORK or agent.outcome not in (None, Outcome.DONE, Outcome.CANCELLED):
+        return _IN_TROUBLE
+    return {State.RUNNING: _AT_WORK, State.QUEUED: _QUEUED, State.ENDED: _OVER}.get(agent.state, _WAITING)

@@ -1,43 +1,55 @@
 """How figures and states are put into words, the same in every command."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from fleetctl.term import sanitise
 from fleetctl.term.screen import CYAN, DIM, GREEN, PLAIN, RED, YELLOW
 from fleetd.protocol.figures import dollars, plural
-from fleetd_client.wire import Json
+
+if TYPE_CHECKING:
+    from fleetd.protocol.agents import Agent, Pause, Spend
 
 _COLOURS = {"running": CYAN, "queued": DIM, "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
             "done": GREEN, "failed": RED, "cancelled": DIM, "reaped": YELLOW, "step limit": YELLOW}  # fmt: skip
 _WAITING = {"approval": "needs approval", "network": "no network", "wakeup": "sleeping"}
 
 
-def spend(spent: Json) -> str:
-    """A model with no known price has no dollars to show."""
+def amount(usd: float, tokens: int) -> str:
+    """Dollars, or tokens for a model that has no known price."""
+    return dollars(usd) if usd else plural(tokens, "token")
+
+
+def spend(spent: Spend) -> str:
     notes = [
-        f"{spent[key]:,} {word}" for key, word in (("cached", "more cached"), ("assumed", "assumed")) if spent[key]
+        f"{count:,} {word}" for count, word in ((spent.cached, "more cached"), (spent.assumed, "assumed")) if count
     ]
-    tokens = plural(spent["tokens"], "token") + (f" ({', '.join(notes)})" if notes else "")
-    return f"{dollars(spent['usd'])}, {tokens}" if spent["usd"] else tokens
+    tokens = plural(spent.tokens, "token") + (f" ({', '.join(notes)})" if notes else "")
+    return f"{dollars(spent.usd)}, {tokens}" if spent.usd else tokens
 
 
-def state(agent: Json) -> tuple[str, str]:
+def state(agent: Agent) -> tuple[str, str]:
     """A word or two, and their colour."""
-    word: str = agent.get("outcome") or _WAITING.get(agent.get("waiting_for") or "") or agent["state"]
-    word = word.replace("_", " ")
+    return label(agent.outcome or _WAITING.get(agent.waiting_for or "") or agent.state)
+
+
+def label(state_or_outcome: str) -> tuple[str, str]:
+    word = state_or_outcome.replace("_", " ")
     return word, _COLOURS.get(word, PLAIN)
 
 
-def who(agent: Json) -> str:
-    return f"{sanitise.one_line(agent['name'])} ({agent['id']})"
+def who(agent: Agent) -> str:
+    return f"{sanitise.one_line(agent.name)} ({agent.id})"
 
 
-def top_up(tokens: int, usd: float) -> str:
-    amounts = [plural(tokens, "token")] if tokens else []
-    amounts += [dollars(usd)] if usd else []
+def top_up(pause: Pause) -> str:
+    amounts = [plural(pause.add_tokens, "token")] if pause.add_tokens else []
+    amounts += [dollars(pause.add_usd)] if pause.add_usd else []
     return f"Add {' and '.join(amounts)}"
 
 
-def resume_command(agent: Json) -> str:
-    pause = agent.get("pause") or {}
-    tokens = f" --add-tokens {pause['add_tokens']}" if pause.get("add_tokens") else ""
-    usd = f" --add-usd {pause['add_usd']:.2f}" if pause.get("add_usd") else ""
-    return f"fleetctl resume {agent['tree']}{tokens}{usd}"
+def resume_command(tree: str, pause: Pause | None) -> str:
+    tokens = f" --add-tokens {pause.add_tokens}" if pause and pause.add_tokens else ""
+    usd = f" --add-usd {pause.add_usd:.2f}" if pause and pause.add_usd else ""
+    return f"fleetctl resume {tree}{tokens}{usd}"

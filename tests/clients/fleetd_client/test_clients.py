@@ -9,7 +9,7 @@ from fleetd_client import AsyncClient, Client, Code, FleetError, NoDaemon, Unkno
 from fleetd_client.feed import Feed
 from fleetd_client.methods import TreeOptions
 from fleetd_scripted import calls, says
-from tests.support.daemon import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ async def test_a_watch_misses_nothing_that_happens_before_it_is_read(fleet):
 
 
 def test_events_and_fields_from_a_newer_daemon_are_tolerated():
-    feed, common = Feed(None, None, text=True, until_rest=False), {"agent": "a", "tree": "a", "new": 1}
+    feed, common = Feed("watch"), {"agent": "a", "tree": "a", "new": 1}
     known = feed.take({"method": "event", "params": common | {"seq": 4, "type": "said", "text": "hi"}})
     unknown = feed.take({"method": "event", "params": common | {"seq": 5, "type": "sang"}})
     assert known == SaidEvent(seq=4, agent="a", tree="a", text="hi")

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import eventually
 from tests.support.programs import need
+from tests.support.terminal import prints
+from tests.support.waiting import eventually
 
 PLUGIN = Path(__file__).parents[3] / "clients" / "nvim"
 INSTALL = "Neovim 0.9 or newer (conda-forge: nvim)"
@@ -21,7 +22,7 @@ class Editor:
 
     async def lua(self, code, *arguments):
         self.process.stdin.write(json.dumps([code, arguments]).encode() + b"\n")
-        answer = json.loads(await self.process.stdout.readline())
+        answer = json.loads(await prints(self.process.stdout, b"\n", f"Neovim to run {code}"))
         assert answer["ok"], answer["value"]
         return answer.get("value")
 
@@ -48,16 +49,16 @@ class Editor:
             lines = await self.lines()
             return any(all(word in line for word in words) for line in lines) and lines
 
-        return await eventually(there)
+        return await eventually(there, f"a line in Neovim with {words}")
 
     async def until(self, expression):
-        return await eventually(lambda: self.lua(f"return {expression}"))
+        return await eventually(lambda: self.lua(f"return {expression}"), f"{expression} in Neovim")
 
     async def told(self, words):
         async def there():
             return next((notice for notice in await self.lua("return notices") if words in notice), None)
 
-        return await eventually(there)
+        return await eventually(there, f"a notice in Neovim with {words!r}")
 
     async def follow(self):
         await self.lua("require('fleetd').setup()")

@@ -6,6 +6,7 @@ import pytest
 
 from fleetd.protocol import places
 from fleetd_scripted import calls, says
+from tests.support.waiting import eventually
 
 
 async def test_a_command_starts_the_daemon_and_closing_the_editor_leaves_the_work_running(cold, open_editor, model):
@@ -15,7 +16,7 @@ async def test_a_command_starts_the_daemon_and_closing_the_editor_leaves_the_wor
     assert await editor.lua("vim.cmd('Fleet spawn go') return require('fleetd.link').connected()") is False
     await editor.told("started")
     await editor.lua("vim.schedule(function() vim.cmd('qall') end)")
-    await editor.process.wait()
+    await eventually(lambda: editor.process.returncode is not None)
     finish.set()
     assert (await cold.wait("go"))["result"] == "finished"
 

@@ -3,20 +3,19 @@
 import asyncio
 import os
 from collections.abc import Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from typing import Any, cast
 
 import acp
-import msgspec
 from acp import RequestError, schema
 
-from fleetctl.bridges.acp import bookmarks, listing, markdown, prompts, slash
-from fleetctl.bridges.acp.follower import Follower
-from fleetctl.bridges.acp.session import Session
+from fleetctl.bridges.acp import markdown, prompts, saved_sessions
+from fleetctl.bridges.acp.follower import ChatFollower
+from fleetctl.bridges.acp.session import EditorSession
 from fleetctl.bridges.acp.thread import Thread
-from fleetctl.bridges.acp.view import at_rest
-from fleetctl.exits import Failure
-from fleetctl.session import lease, tree_flags
+from fleetctl.exits import CommandError
+from fleetctl.session import slash, tree_flags
+from fleetctl.session.lease import leased
 from fleetctl.session.owner import owners_link
 from fleetctl.term import sanitise
 from fleetctl.term.parsing import Args
@@ -40,12 +39,21 @@ _LINK = {False: "*The daemon went away. The work goes on when it is back.*", Tru
 
 @contextmanager
 def _refusals() -> Iterator[None]:
-    """Editors show an error's message, and often not its data."""
+    """Turn a refusal into an ACP error. The cause goes in its message, because editors often do not show its data."""
     try:
         yield
-    except (FleetError, Failure, OSError) as error:
+    except (FleetError, CommandError, OSError) as error:
         code = _CODES.get(error.code, Code.INTERNAL) if isinstance(error, FleetError) else Code.INTERNAL
         raise RequestError(code, sanitise.prose(str(error))) from None
+
+
+def _available_commands() -> schema.AvailableCommandsUpdate:
+    listed = []
+    for name, command in slash.COMMANDS.items():
+        hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=command.arguments))
+        input = hint if command.arguments else None
+        listed.append(schema.AvailableCommand(name=name.removeprefix("/"), description=command.summary, input=input))
+    return schema.AvailableCommandsUpdate(available_commands=listed)
 
 
 class Bridge:
@@ -54,9 +62,9 @@ class Bridge:
     def __init__(self, args: Args) -> None:
         self._args = args
         self._fleet = AsyncClient(on_link=self._on_link)
-        self._sessions: dict[str, Session] = {}
-        self._tethers = ExitStack()
-        self._chores: set[asyncio.Task[None]] = set()
+        self._sessions: dict[str, EditorSession] = {}
+        self._leases = AsyncExitStack()
+        self._background: set[asyncio.Task[None]] = set()
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -97,8 +105,7 @@ class Bridge:
             params = await asyncio.to_thread(lambda: tree_flags.tree_params(args, owners_link("acp")))
             await self.authenticate()
             chat = await self._fleet.call("spawn", Agent, params | {"kind": "chat", "mcp_servers": servers})
-            await asyncio.to_thread(tether.sweep)
-            self._tethers.enter_context(tether.tied(msgspec.to_builtins(chat)))
+            await self._leases.enter_async_context(leased(chat.id))
             session = await self._open(chat.id, chat, replay=False)
         left_out = [markdown.code(server.name) for server in mcp_servers if server not in stdio]
         self._greet(session, f"Only stdio MCP servers work here. Left out: {', '.join(left_out)}" if left_out else "")
@@ -106,11 +113,11 @@ class Bridge:
 
     async def load_session(self, session_id: str, **_: Any) -> schema.LoadSessionResponse:
         with _refusals():
-            first = await self._fleet.wait(session_id, timeout=0)
+            first = await self._fleet.get(session_id)
             if first.id != session_id or first.kind is not Kind.CHAT:
                 raise RequestError(_NOT_FOUND, f"{session_id!r} is not the id of a chat: `session/list` has them")
-            session = await self._open(session_id, await bookmarks.current(self._fleet, first), replay=True)
-        working = not at_rest(session.chat) and session.chat.pause is None
+            session = await self._open(session_id, await saved_sessions.current_branch(self._fleet, first), replay=True)
+        working = not session.chat.between_turns and session.chat.pause is None
         self._greet(session, "*This turn is still running. `/resume` lets you stay with it, or stop it.*" * working)
         return schema.LoadSessionResponse()
 
@@ -118,7 +125,7 @@ class Bridge:
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
     ) -> schema.ListSessionsResponse:
         with _refusals():
-            return await listing.page(self._fleet, cwd, cursor)
+            return await saved_sessions.list_page(self._fleet, cwd, cursor)
 
     async def prompt(self, session_id: str, prompt: list[prompts.Block], **_: Any) -> schema.PromptResponse:
         if (session := self._sessions.get(session_id)) is None:
@@ -126,64 +133,67 @@ class Bridge:
         with _refusals():
             text = prompts.text_of(prompt)
             if session.chat.id == session_id and not session.chat.turns and not text.startswith("/"):
-                self._start(session.thread.send(schema.SessionInfoUpdate(title=listing.title_of(text))))
-            return schema.PromptResponse(stop_reason=await session.attend(slash.answer(session, text)))
+                self._start(session.thread.send(schema.SessionInfoUpdate(title=saved_sessions.title_of(text))))
+            return schema.PromptResponse(stop_reason=await session.prompt(text))
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
             await session.cancel()
 
-    async def _open(self, id: str, chat: Agent, *, replay: bool) -> Session:
+    async def _open(self, id: str, chat: Agent, *, replay: bool) -> EditorSession:
         if earlier := self._sessions.pop(id, None):
             await earlier.close()
         thread = Thread(self._editor, id)
-        follower = await Follower.of(thread, self._fleet, chat)
-        await (follower.replay() if replay else follower.subscribe())
-        self._sessions[id] = Session(thread, self._fleet, follower, may_top_up=self._args.approvals != "deny")
+        follower = ChatFollower(thread, self._fleet, chat, show_history=replay)
+        if replay:
+            await follower.start(may_ask=False)
+        self._sessions[id] = EditorSession(thread, self._fleet, follower, may_top_up=self._args.approvals != "deny")
         return self._sessions[id]
 
-    def _greet(self, session: Session, note: str) -> None:
-        """After the answer to this request: an editor drops what comes for a session that it does not know yet."""
+    def _greet(self, session: EditorSession, note: str) -> None:
+        """This waits for the answer to the request, because an editor drops updates for a session it does not know."""
         request = asyncio.current_task()
         assert request is not None
 
         async def greet() -> None:
             await asyncio.wait([request])
-            await session.thread.send(slash.advertised())
+            await session.thread.send(_available_commands())
             if note:
                 await session.thread.note(note)
             await session.note_pause()
-            await session.follower.show()
+            await session.follower.start()
 
         self._start(greet())
 
     def _on_link(self, up: bool) -> None:
         for session in self._sessions.values():
-            if not at_rest(session.chat):
+            if not session.chat.between_turns:
                 self._start(session.thread.note(_LINK[up]))
 
-    def _start(self, chore: Coroutine[Any, Any, None]) -> None:
-        self._chores.add(task := asyncio.create_task(chore))
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._finished)
 
-    def _finished(self, chore: asyncio.Task[None]) -> None:
-        self._chores.discard(chore)
-        if not chore.cancelled() and not isinstance(chore.exception(), ConnectionError):  # That says the editor left.
-            chore.result()
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._background.discard(task)
+        if not task.cancelled() and not isinstance(task.exception(), ConnectionError):  # The editor has left.
+            task.result()
 
     async def close(self) -> None:
         """The work goes on. Only chats that nobody wrote to are ended, since editors open one with every panel."""
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        await asyncio.gather(*self._background, return_exceptions=True)
         for session in self._sessions.values():
             await session.close()
         await self._fleet.close()
-        self._tethers.close()
+        await self._leases.aclose()
 
 
-async def serve(args: Args) -> None:
-    """Until the editor closes stdin."""
+async def serve(
+    args: Args, reader: asyncio.StreamReader | None = None, writer: asyncio.StreamWriter | None = None
+) -> None:
+    """Serve an editor until it hangs up. By default it is on stdin and stdout."""
     bridge = Bridge(args)
     try:
-        await acp.run_agent(cast(acp.Agent, bridge))
+        await acp.run_agent(cast(acp.Agent, bridge), writer, reader)
     finally:
         await bridge.close()

@@ -7,21 +7,22 @@ from acp import schema
 
 from fleetctl.bridges.acp import markdown
 from fleetctl.bridges.acp.thread import text_block
-from fleetctl.term import sanitise
+from fleetctl.term import sanitise, wording
+from fleetctl.term.changes import file_rows
 from fleetd.protocol.agents import Agent, Outcome, State
-from fleetd.protocol.figures import dollars, plural
+from fleetd.protocol.figures import plural
 from fleetd.protocol.results import Changes
-from fleetd_client.state import state_of
 
 _KINDS: dict[str, schema.ToolKind] = {
     "read": "read", "glob": "search", "grep": "search", "write": "edit", "edit": "edit", "bash": "execute",
 }  # fmt: skip
 _OUTPUT_CHARS = 4_000
+_DIFF_CHARS = 100_000
 _MOST_FILES = 100
 
 
 def call_id(agent: str, call: str) -> str:
-    """A branch inherits its parent's calls, ids included."""
+    """The agent's id is part of it, because a branch inherits its parent's calls with their ids."""
     return f"{agent}-{call}"
 
 
@@ -57,11 +58,18 @@ def diff(path: str, old: str | None, new: str) -> list[Any]:
     return [schema.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)]
 
 
+def replayed_edit(call: schema.ToolCallStart) -> list[Any]:
+    """A replay has no whole files, so the diff of an edit is made from the text that it replaced."""
+    input = call.raw_input or {}
+    old, new = input.get("old_string"), input.get("new_string", input.get("content", ""))
+    return diff(call.locations[0].path, old, new) if call.locations and len(old or "") + len(new) <= _DIFF_CHARS else []
+
+
 def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | schema.ToolCallProgress:
     """One row for the worker's whole life. `path` lists names from the chat's own worker down."""
-    word = state_of(agent)[0]
+    word = wording.state(agent)[0]
     doing = sanitise.one_line(agent.action) if agent.state is State.RUNNING and agent.action else word
-    spent = dollars(agent.spent.usd) if agent.spent.usd else plural(agent.spent.tokens, "token")
+    spent = wording.amount(agent.spent.usd, agent.spent.tokens)
     bill = f"{plural(agent.steps, 'step')}, {spent}"
     fields: dict[str, Any] = {"tool_call_id": f"worker-{agent.id}", "title": f"Worker {path} ({bill}): {doing}"}
     if agent.state is State.ENDED:
@@ -73,20 +81,15 @@ def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | sche
     return schema.ToolCallStart(kind="other", **fields) if new else schema.ToolCallProgress(**fields)
 
 
-def file_list(changes: Changes) -> str:
-    rows = [f"{file.kind:<9}{sanitise.exact(file.path)}" for file in changes.files[:_MOST_FILES]]
-    more = len(changes.files) - len(rows)
-    return markdown.block("\n".join(rows + [f"and {more:,} more"] * bool(more)))
-
-
 def changed(agent: Agent, changes: Changes) -> schema.ToolCallStart:
     """All that a turn changed, by tools or by commands."""
     paths = [os.path.join(changes.root, file.path) for file in changes.files[:_MOST_FILES]]
+    rows, more = file_rows(changes.files[:_MOST_FILES], markdown.PANEL), len(changes.files) - len(paths)
     return schema.ToolCallStart(
         tool_call_id=f"changes-{agent.id}-{changes.checkpoint}",
         title=f"{plural(len(changes.files), 'file')} changed: /diff shows how, and /undo puts them back",
         kind="other",
         status="completed",
-        content=content(file_list(changes)),
+        content=content(markdown.block("\n".join(rows + [f"and {more:,} more"] * bool(more)))),
         locations=[schema.ToolCallLocation(path=path) for path in paths],
     )

@@ -1,8 +1,9 @@
-"""Editors render Markdown. These keep a file's, a command's or a worker's text from being read as any."""
+"""Editors render Markdown. These functions quote text so that none of it is read as Markdown."""
 
 import re
 
 from fleetctl.term import sanitise
+from fleetctl.term.screen import Screen
 
 
 def _ticks(text: str, least: int) -> str:
@@ -23,3 +24,13 @@ def code(text: str) -> str:
     """One line, in which every character can be seen."""
     ticks, pad = _ticks(text, 1), " " * ("`" in text)
     return f"{ticks}{pad}{sanitise.exact(text)}{pad}{ticks}"
+
+
+class CodeBlockScreen(Screen):
+    """What rows for a code block are laid out on. It is narrow, since a block scrolls sideways and hides a long row."""
+
+    has_colour = False
+    width = 56
+
+
+PANEL = CodeBlockScreen(1)

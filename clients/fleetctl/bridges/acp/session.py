@@ -4,32 +4,32 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-import msgspec
 from acp import RequestError, schema
 
-from fleetctl.bridges.acp import calls, markdown
-from fleetctl.bridges.acp.follower import Follower
-from fleetctl.bridges.acp.permissions import ask_top_up
+from fleetctl.bridges.acp import calls, markdown, saved_sessions
+from fleetctl.bridges.acp.follower import ChatFollower
 from fleetctl.bridges.acp.thread import Thread
-from fleetctl.bridges.acp.view import at_rest
+from fleetctl.session import slash
+from fleetctl.session.racing import first_of
 from fleetctl.term import sanitise, wording
 from fleetctl.term.changes import losses, notes
-from fleetd.protocol.agents import REFUSED, TRUNCATED, Access, Agent, Outcome, State
-from fleetd.protocol.errors import Code, FleetError
+from fleetd.protocol.agents import Access, Agent, Cause, Kind, Outcome, State
+from fleetd.protocol.errors import Code, FleetError, invalid
 from fleetd_client.async_client import AsyncClient
 
 TOP_UPS_PER_PROMPT = 3
 """An editor can be set to say yes to everything, and must not make the wallet bottomless."""
 
-_STOP_REASONS: dict[Outcome | None, schema.StopReason] = {
+_PATCH_CHARS = 200_000
+_STOP_REASONS: dict[Outcome | Cause | None, schema.StopReason] = {
     None: "end_turn", Outcome.DONE: "end_turn", Outcome.CANCELLED: "cancelled", Outcome.STEP_LIMIT: "max_turn_requests",
+    Cause.REFUSED: "refusal", Cause.TRUNCATED: "max_tokens",
 }  # fmt: skip
-_FAILURES: dict[str, schema.StopReason] = {REFUSED: "refusal", TRUNCATED: "max_tokens"}
 _PAUSED = "**Paused:** {why}. Nothing is lost. Go on with `/resume`, or in a terminal with `{command}`."
 
 
-class Session:
-    def __init__(self, thread: Thread, fleet: AsyncClient, follower: Follower, *, may_top_up: bool) -> None:
+class EditorSession:
+    def __init__(self, thread: Thread, fleet: AsyncClient, follower: ChatFollower, *, may_top_up: bool) -> None:
         self.thread, self.fleet, self.follower = thread, fleet, follower
         self._may_top_up = may_top_up
         self._asking = asyncio.Lock()
@@ -39,26 +39,23 @@ class Session:
 
     @property
     def chat(self) -> Agent:
-        return self.follower.chat
-
-    async def move_to(self, chat: Agent) -> None:
-        follower = await Follower.of(self.thread, self.fleet, chat)
-        await follower.subscribe()
-        left, self.follower, self._checkpoint = self.follower, follower, None
-        await left.close()
-        await follower.show()
+        return self.follower.state.root
 
     async def close(self) -> None:
         self._closed = True
         await self.follower.close()
 
-    async def attend(self, answer: Awaitable[schema.StopReason]) -> schema.StopReason:
-        """One prompt. Another that comes meanwhile steers the same turn, and ends with it."""
+    async def prompt(self, text: str) -> schema.StopReason:
+        """A prompt that comes during another steers the same turn, and ends with it."""
+        if not text.strip():
+            raise invalid("the prompt is empty")
         self._prompts += 1
         try:
-            return await answer
+            command = slash.parse(text)
+            return await (self._run_command(*command) if command else self._say(slash.as_message(text)))
         except asyncio.CancelledError:
-            # Either the editor withdrew the request, or it is gone and the work must go on. Only one takes an update.
+            # Either the editor withdrew the request, or it has gone and the work must go on. If it has gone, this
+            # update fails, and so the chat is not interrupted.
             with suppress(ConnectionError):
                 await self.thread.send(self.follower.view.usage())
                 await self._interrupt()
@@ -71,102 +68,115 @@ class Session:
         """A prompt in progress interrupts the chat itself, once its message is sure to have arrived."""
         if self._prompts:
             self._cancelled = True
-            self.follower.notify()
-        else:
+            self.follower.state.notify()
+        elif not self.chat.between_turns:
             await self._interrupt()
 
     async def _interrupt(self) -> None:
-        with suppress(FleetError):  # It has ended.
+        with suppress(FleetError):  # The chat has ended.
             await self.fleet.interrupt(self.chat.id)
 
-    async def say(self, text: str) -> schema.StopReason:
+    async def _run_command(self, name: str, words: str) -> schema.StopReason:
+        await self.follower.start()
+        panel = markdown.PANEL
+        context = slash.SlashContext(self.fleet, self.follower.state, panel, panel.width, patch_chars=_PATCH_CHARS)
+        result = await slash.COMMANDS[name].run(context, words)
+        if result.rows:
+            await self.thread.note(markdown.block("\n".join(result.rows), "diff" if name == "/diff" else ""))
+        if result.leave:
+            await self.thread.note("To leave, close this thread. The work goes on.")
+        if result.move is not None:
+            await self._move_to(result.move.agent)
+            return await self._say(result.move.message) if result.move.message else "end_turn"
+        return await self._follow_turn(result.work) if result.work else "end_turn"
+
+    async def _move_to(self, chat: Agent) -> None:
+        if chat.kind is not Kind.CHAT or chat.tree != self.chat.tree:
+            raise invalid(f"a thread can move only to a chat of its own tree. Use `fleetctl attach {chat.id}`")
+        saved_sessions.remember_branch(self.thread.id, chat)
+        left, self.follower = self.follower, ChatFollower(self.thread, self.fleet, chat, show_history=False)
+        self._checkpoint = None
+        await left.close()
+        await self.follower.start()
+        await self.thread.note(f"This thread is now on {markdown.code(wording.who(chat))}.")
+
+    async def _say(self, text: str) -> schema.StopReason:
         async def send() -> Agent:
             view = self.follower.view
-            view.echoes += 1
+            view.own_messages += 1
             try:
                 return await self.fleet.message(self.chat.id, text)
             except (FleetError, ConnectionError):
-                view.echoes -= 1
+                view.own_messages -= 1
                 raise
 
-        return await self.turn(send)
+        return await self._follow_turn(send)
 
-    async def turn(self, begin: Callable[[], Awaitable[Agent]]) -> schema.StopReason:
+    async def _follow_turn(self, begin: Callable[[], Awaitable[Agent]]) -> schema.StopReason:
         """Stay with the work that `begin` starts or joins, until all of it has been shown."""
         follower, top_ups = self.follower, 0
-        await follower.show()
+        await follower.start()
         await self._note_checkpoint()
-        rests = follower.view.rests
-        follower.view.speech.begin_turn()
-        begun = await begin()
+        turns_ended, follower.view.has_spoken = follower.view.turns_ended, False
+        if (begun := await begin()).between_turns:
+            return "end_turn"
 
-        def rested() -> bool:
-            return follower.view.rests > rests and at_rest(self.chat) and self.chat.turns >= begun.turns
+        def is_over() -> bool:
+            return (
+                follower.view.turns_ended > turns_ended and self.chat.between_turns and self.chat.turns >= begun.turns
+            )
 
-        def left() -> bool:
+        def has_left() -> bool:
             return self._closed or self.follower is not follower
 
-        def stopped() -> bool:
-            return self._cancelled or left()
+        def must_return() -> bool:
+            return is_over() or has_left() or self._cancelled
 
-        if at_rest(begun):
-            return "end_turn"
-        while not (rested() or stopped()):
-            await follower.until(lambda: rested() or stopped() or self.chat.state is State.PAUSED)
-            if not (rested() or stopped()):
-                if not await self._topped_up(stopped, may_ask=top_ups < TOP_UPS_PER_PROMPT):
-                    await self.note_pause()
-                    return "max_tokens"
-                top_ups += 1
-        if left():
+        while True:
+            await follower.until(lambda: must_return() or self.chat.state is State.PAUSED)
+            if must_return():
+                break
+            may_ask = self._may_top_up and top_ups < TOP_UPS_PER_PROMPT
+            if await first_of(follower.until(must_return), self._stays_paused(may_ask=may_ask)):
+                await self.note_pause()
+                return "max_tokens"
+            top_ups += 1
+        if has_left():
             return "end_turn"
         if self._cancelled:
             await self._interrupt()
-            await follower.until(rested)
+            await follower.until(is_over)
         await self._show_changes()
         return "cancelled" if self._cancelled else await self._stop_reason()
 
-    async def _topped_up(self, stopped: Callable[[], bool], *, may_ask: bool) -> bool:
-        """False if the tree stays paused."""
+    async def _stays_paused(self, *, may_ask: bool) -> bool | None:
         follower, paused = self.follower, self.chat
-
-        def over() -> bool:
-            return stopped() or follower.chat.state is not State.PAUSED or follower.chat.limits != paused.limits
-
+        if (top_up := follower.state.questions.get(paused.tree)) is None:
+            return False
         async with self._asking:
-            if over() or (pause := paused.pause) is None:
-                return True
-            if (await self.fleet.wait(paused.id, timeout=0)).state is not State.PAUSED:  # The events are behind.
-                await follower.until(lambda: stopped() or follower.chat is not paused)
-                return True
-            if not (may_ask and self._may_top_up and pause.takes_top_up):
+            if (await self.fleet.get(paused.id)).state is not State.PAUSED:  # The stream is behind.
+                await follower.until(lambda: self.chat is not paused)
                 return False
-            if (answer := await ask_top_up(self.thread, pause, follower.until(over))) is False:
-                return over()
-            if answer and not over():
-                await self.fleet.resume(paused.tree, add_tokens=pause.add_tokens, add_usd=pause.add_usd)
-                await follower.until(over)
-            return True
+            return not await follower.prompts.put(top_up) if may_ask else follower.state.is_open(top_up)
 
     async def note_pause(self) -> None:
-        if self.chat.state is State.PAUSED and self.chat.pause is not None:
-            command = wording.resume_command(msgspec.to_builtins(self.chat))
-            await self.thread.note(_PAUSED.format(why=sanitise.one_line(self.chat.pause.message), command=command))
+        if self.chat.state is State.PAUSED and (pause := self.chat.pause) is not None:
+            command = wording.resume_command(self.chat.tree, pause)
+            await self.thread.note(_PAUSED.format(why=sanitise.one_line(pause.message), command=command))
 
     async def _stop_reason(self) -> schema.StopReason:
-        outcome, error = self.chat.outcome or self.chat.turn_outcome, self.chat.error or ""
-        by_cause = (reason for start, reason in _FAILURES.items() if error.startswith(start))
-        if (reason := _STOP_REASONS.get(outcome) or next(by_cause, None)) is None:
-            raise RequestError(Code.INTERNAL, sanitise.prose(error))
+        chat = self.chat
+        if (reason := _STOP_REASONS.get(chat.cause or chat.outcome or chat.turn_outcome)) is None:
+            raise RequestError(Code.INTERNAL, sanitise.prose(chat.error or ""))
         if reason != "end_turn":
-            await self.thread.note(f"**Stopped:** {markdown.code(error)}")
+            await self.thread.note(f"**Stopped:** {markdown.code(chat.error or '')}")
         return reason
 
     async def _note_checkpoint(self) -> None:
         """What earlier turns changed must not be shown as this one's."""
         if self._checkpoint is None:
             self._checkpoint = 0
-            if self.chat.turns and self.chat.access is Access.WRITE and at_rest(self.chat):
+            if self.chat.turns and self.chat.access is Access.WRITE and self.chat.between_turns:
                 with suppress(FleetError):
                     self._checkpoint = (await self.fleet.diff(self.chat.id, patch=False)).checkpoint or 0
 
@@ -181,10 +191,10 @@ class Session:
             await self.thread.note(f"The changed files are not known: {markdown.code(error.message)}")
             return
         if changes.checkpoint not in (None, self._checkpoint):
-            self._checkpoint, found = changes.checkpoint, msgspec.to_builtins(changes)
-            for loss in losses(found):
+            self._checkpoint = changes.checkpoint
+            for loss in losses(changes):
                 await self.thread.note(markdown.code(loss))
             if changes.files:
                 await self.thread.send(calls.changed(self.chat, changes))
-            for note in notes(found):
+            for note in notes(changes):
                 await self.thread.note(markdown.code(note))

@@ -19,7 +19,7 @@ Update = (
 
 
 def text_block(text: str) -> schema.TextContentBlock:
-    """Some clients print to a terminal."""
+    """The text is sanitised, because some clients print it to a terminal."""
     return schema.TextContentBlock(type="text", text=sanitise.prose(text))
 
 
@@ -28,7 +28,7 @@ def new_id() -> str:
 
 
 def note(markdown: str) -> schema.AgentMessageChunk:
-    """fleetd's own words. The blank lines are for clients that run messages together."""
+    """A message from fleetd itself. The blank lines are for clients that run messages together."""
     return schema.AgentMessageChunk(content=text_block(f"\n\n{markdown}\n\n"), message_id=new_id())
 
 

@@ -1,140 +1,126 @@
-"""A chat's events as session updates, with no I/O."""
+"""A chat's items as session updates. There is no I/O here."""
 
 from collections.abc import Iterator
 
 from acp import schema
-from msgspec.structs import replace
 
 from fleetctl.bridges.acp import calls, markdown
-from fleetctl.bridges.acp.speech import Speech
+from fleetctl.bridges.acp.permissions import card_row
 from fleetctl.bridges.acp.thread import Update, new_id, note, text_block
 from fleetctl.term import sanitise
 from fleetd.protocol import events
-from fleetd.protocol.agents import Agent, Kind, Spend, State, WaitingFor
-from fleetd.protocol.results import Source
+from fleetd.protocol.agents import State
+from fleetd.protocol.results import Mail, Source
 from fleetd_client.feed import Event
-from fleetd_client.state import retry_words
+from fleetd_client.state import TreeState, retry_words
 
-COMPACTED = "*The conversation was replaced by a summary of it.*"
-_HARMLESS = ("read", "glob", "grep", "agents", "amnemon", "mnemon", "message", "reply")
-
-
-def at_rest(agent: Agent) -> bool:
-    """A wakeup may be days away, so it keeps no turn open."""
-    return agent.state in (State.IDLE, State.ENDED) or agent.waiting_for is WaitingFor.WAKEUP
+_CANNOT_WRITE = ("read", "glob", "grep", "agents", "amnemon", "mnemon", "message", "reply")
 
 
-class View:
+class EditorView:
     """It shows the chat and its workers. A branch is a session of its own, and so are that branch's workers."""
 
-    def __init__(self, chat: Agent, tree_spent: Spend) -> None:
-        self.chat, self.speech = chat, Speech()
-        self._tree_spent = tree_spent
-        self._workers: dict[str, Agent] = {}
-        self.rests = 0
-        self.may_have_written = not at_rest(chat)
-        # Messages that the editor sent, and so shows already.
-        self.echoes = 0
-        # What the replay showed, and an event may bring again.
-        self.replayed_text: list[str] = []
-        self.replayed_calls: set[str] = set()
-        # The chat's calls that have no result yet, and whether each shows a diff.
-        self.open_calls: dict[str, bool] = {}
-        self._paths = {chat.id: ""}
+    def __init__(self, state: TreeState, *, show_history: bool) -> None:
+        self._state, self._show_history = state, show_history
+        self.turns_ended = 0
+        self.may_have_written = not state.root.between_turns
+        self.own_messages = 0  # those that the editor has sent, and so shows already
+        self.has_spoken = False  # whether this prompt has had any text yet
+        self._message, self._is_mid_message = new_id(), False
+        self._calls: dict[str, schema.ToolCallStart] = {}  # the open calls that show no diff
+        self._rows: set[str] = set()  # the ids of the workers and cards that have a row
 
     def shows(self, agent: str) -> bool:
-        return agent in self._paths
+        return agent == self._state.root_id or bool(self._state.path_to_worker(agent))
 
     def usage(self) -> schema.UsageUpdate:
-        """The meter is the wallet. Compaction keeps the context from filling, so it is the wallet that runs out."""
-        spent, limits = self._tree_spent, self.chat.limits
+        """The meter shows the wallet. Compaction keeps the context from filling, so it is the wallet that runs out."""
+        spent, limits = self._state.wallet.spent, self._state.wallet.limits
         cost = None if limits.max_tree_usd is None else schema.Cost(amount=spent.usd, currency="USD")
         return schema.UsageUpdate(used=spent.tokens, size=limits.max_tree_tokens, cost=cost)
 
-    def meet(self, agent: Agent) -> Iterator[Update]:
-        if agent.kind is Kind.WORKER and (above := self._paths.get(agent.parent or "")) is not None:
-            self._workers[agent.id] = agent
-            self._paths[agent.id] = f"{above}{' > ' * bool(above)}{sanitise.one_line(agent.name)}"
-            yield calls.worker(agent, self._paths[agent.id], new=True)
-
-    def updates(self, event: Event) -> Iterator[Update]:
-        if not self.shows(event.agent):
-            if isinstance(event, events.StateEvent):
-                yield from self.meet(event.info)
-            return
-        self.may_have_written |= isinstance(event, events.ToolCallEvent) and event.name not in _HARMLESS
-        yield from self._of_chat(event) if event.agent == self.chat.id else self._of_worker(event)
-        if isinstance(event, events.SpendEvent):
-            self._tree_spent = event.tree_spent
+    def updates(self, item: Event) -> Iterator[Update]:
+        """The state already includes the item."""
+        is_live = self._state.caught_up
+        if isinstance(item, events.SpendEvent | events.CaughtUpEvent):
             yield self.usage()
+        elif not self.shows(item.agent):
+            return
+        elif isinstance(item, events.ApprovalEvent) and item.approval.id not in self._rows:
+            self._rows.add(item.approval.id)
+            yield schema.ToolCallStart(status="pending", **card_row(item.approval))
+        elif isinstance(item, events.ApprovalClosedEvent) and item.id in self._rows:
+            yield schema.ToolCallProgress(tool_call_id=f"approval-{item.id}", status=calls.ending(not item.allow))
+        elif item.agent != self._state.root_id:
+            yield from self._of_worker(item)
+        elif is_live or self._show_history:
+            yield from self._of_chat(item)
+        self.may_have_written |= is_live and isinstance(item, events.ToolCallEvent) and item.name not in _CANNOT_WRITE
 
-    def _of_chat(self, event: Event) -> Iterator[Update]:
-        match event:
+    def _of_chat(self, item: Event) -> Iterator[Update]:
+        match item:
             case events.TextEvent():
-                yield from self.speech.text(event.text)
+                gap = "\n\n" * (self.has_spoken and not self._is_mid_message)  # for clients that run messages together
+                self.has_spoken, self._is_mid_message = self._state.caught_up, True
+                yield schema.AgentMessageChunk(content=text_block(gap + item.text), message_id=self._message)
             case events.ThinkingEvent():
-                yield from self.speech.thought(event.text)
-            case events.SpendEvent():
-                self.speech.settled()
-            case events.SaidEvent() if event.text in self.replayed_text:
-                self.replayed_text.remove(event.text)
-            case events.SaidEvent():
-                yield from self.speech.said(event.text)
+                yield schema.AgentThoughtChunk(content=text_block(item.text), message_id=f"{self._message}-thought")
+            case events.SaidEvent() | events.DiscardedEvent() | events.TurnEndedEvent():
+                if self._is_mid_message and not isinstance(item, events.SaidEvent):  # An editor cannot take text back.
+                    yield note("*The response above was cut off, and does not count.*")
+                self._message, self._is_mid_message = new_id(), False
+                self.turns_ended += isinstance(item, events.TurnEndedEvent)
             case events.RetryEvent():
-                yield from self.speech.void()
-                yield note(markdown.code(retry_words(event)))
+                yield note(markdown.code(retry_words(item)))
             case events.CompactedEvent():
-                yield note(COMPACTED)
-            case events.MailEvent() if event.mail.source is Source.OWNER:
-                if self.echoes:
-                    self.echoes -= 1
-                else:
-                    yield schema.UserMessageChunk(content=text_block(event.mail.text), message_id=new_id())
-            case events.StateEvent():
-                self.chat = event.info
-                yield from self._rested() if at_rest(self.chat) else ()
+                yield note("*The conversation was replaced by a summary of it.*")
+            case events.MailEvent():
+                yield from self._of_mail(item.mail)
             case _:
-                yield from self._of_call(event)
+                yield from self._of_call(item)
 
-    def _of_call(self, event: Event) -> Iterator[Update]:
-        match event:
-            case events.ToolCallEvent() if event.call not in self.open_calls and event.call not in self.replayed_calls:
-                self.open_calls[event.call] = False
-                yield calls.started(self.chat, event.call, event.name, event.title, event.input)
-            case events.FileChangedEvent(call=str(call), new_text=str(text)) if call in self.open_calls:
-                self.open_calls[call] = True
-                diff = calls.diff(event.path, event.old_text, text)
-                yield schema.ToolCallProgress(tool_call_id=calls.call_id(event.agent, call), content=diff)
-            case events.ToolResultEvent() if event.call in self.open_calls:
-                yield schema.ToolCallProgress(
-                    tool_call_id=calls.call_id(event.agent, event.call),
-                    status=calls.ending(event.is_error),
-                    content=None if self.open_calls.pop(event.call) else calls.output(event.text),
-                )
+    def _of_mail(self, mail: Mail) -> Iterator[Update]:
+        if mail.source is Source.OWNER and self.own_messages:
+            self.own_messages -= 1
+        elif mail.source is Source.OWNER:
+            yield schema.UserMessageChunk(content=text_block(mail.text), message_id=new_id())
+        elif mail.source is Source.OUTCOME and not self._state.caught_up:  # Later, the worker's own row shows its end.
+            title, content = f"Worker {sanitise.one_line(mail.sender_name or '')} ended", calls.output(mail.text)
+            yield schema.ToolCallStart(tool_call_id=new_id(), title=title, status="completed", content=content)
 
-    def _rested(self) -> Iterator[Update]:
-        yield from self.speech.void()
-        for call in self.open_calls:
-            yield schema.ToolCallProgress(tool_call_id=calls.call_id(self.chat.id, call), status="failed")
-        self.open_calls.clear()
-        self.replayed_text.clear()
-        self.rests += 1
+    def _of_call(self, item: Event) -> Iterator[Update]:
+        match item:
+            case events.ToolCallEvent():
+                self._message = new_id()
+                self._rows.add(item.call)
+                self._calls[item.call] = calls.started(self._state.root, item.call, item.name, item.title, item.input)
+                yield self._calls[item.call]
+            case events.FileChangedEvent(call=str(call), new_text=str(text)) if self._calls.pop(call, None):
+                diff = calls.diff(item.path, item.old_text, text)
+                yield schema.ToolCallProgress(tool_call_id=calls.call_id(item.agent, call), content=diff)
+            case events.ToolResultEvent() if item.call in self._rows:
+                self._rows.remove(item.call)
+                content = None
+                if start := self._calls.pop(item.call, None):
+                    is_old_edit = start.kind == "edit" and not (item.is_error or self._state.caught_up)
+                    content = (calls.replayed_edit(start) if is_old_edit else None) or calls.output(item.text)
+                id = calls.call_id(item.agent, item.call)
+                yield schema.ToolCallProgress(tool_call_id=id, status=calls.ending(item.is_error), content=content)
 
-    def _of_worker(self, event: Event) -> Iterator[Update]:
-        path, worker = self._paths[event.agent], self._workers[event.agent]
-        if isinstance(event, events.StateEvent):
-            self._workers[worker.id] = event.info
-            yield calls.worker(event.info, path, new=False)
-        elif isinstance(event, events.SpendEvent):
-            self._workers[worker.id] = replace(worker, steps=event.steps, spent=event.spent)
-        elif isinstance(event, events.ToolCallEvent):
-            yield calls.worker(replace(worker, action=event.title), path, new=False)
-        elif isinstance(event, events.FileChangedEvent) and event.call is not None:
+    def _of_worker(self, item: Event) -> Iterator[Update]:
+        workers = self._state.path_to_worker(item.agent)
+        worker, path = workers[-1], " > ".join(sanitise.one_line(each.name) for each in workers)
+        if isinstance(item, events.StateEvent | events.ToolCallEvent):
+            if worker.id in self._rows or worker.state is not State.ENDED:
+                is_new = worker.id not in self._rows
+                self._rows.add(worker.id)
+                yield calls.worker(worker, path, new=is_new)
+        elif isinstance(item, events.FileChangedEvent) and item.call is not None:
             yield schema.ToolCallStart(
-                tool_call_id=calls.call_id(event.agent, event.call),
-                title=f"{path}: edit {sanitise.exact(event.path)}",
+                tool_call_id=calls.call_id(item.agent, item.call),
+                title=f"{path}: edit {sanitise.exact(item.path)}",
                 kind="edit",
                 status="completed",
-                locations=[schema.ToolCallLocation(path=event.path)],
-                content=None if event.new_text is None else calls.diff(event.path, event.old_text, event.new_text),
+                locations=[schema.ToolCallLocation(path=item.path)],
+                content=None if item.new_text is None else calls.diff(item.path, item.old_text, item.new_text),
             )

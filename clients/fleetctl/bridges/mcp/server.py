@@ -10,6 +10,7 @@ from mcp.server.stdio import stdio_server
 
 from fleetctl.bridges.mcp import tools
 from fleetctl.bridges.mcp.waiting import Waiting
+from fleetctl.session.lease import leased
 from fleetd.protocol import VERSION
 from fleetd.protocol.agents import State
 from fleetd.protocol.errors import FleetError, wrong_state
@@ -48,7 +49,7 @@ class Guest:
 
     async def _call(self, context: Context, name: str, arguments: Json) -> Json:
         # Only the owner's client can start a daemon that is down, and an ended guest has no socket to say so on.
-        if (await self._owner.wait(self._id, timeout=0)).state is State.ENDED:
+        if (await self._owner.get(self._id)).state is State.ENDED:
             raise wrong_state(_CANCELLED)
         if name == "wait":
             steps = itertools.count(1)
@@ -59,7 +60,7 @@ class Guest:
 
 
 def _brief(value: Any) -> Any:
-    """A page can hold megabytes, all of which would land in the caller's context."""
+    """Cut long texts. A page can hold megabytes, all of which would go into the caller's context."""
     if isinstance(value, dict):
         return {key: _brief(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -69,17 +70,18 @@ def _brief(value: Any) -> Any:
     return value
 
 
-async def serve(agent: Json) -> None:
-    """Until the client closes stdin."""
-    async with AsyncClient(patience=_PATIENCE) as owner, AsyncClient(agent["socket"], patience=_PATIENCE) as inside:
+async def serve(id: str, socket: str) -> None:
+    """Serve a guest until the client closes stdin."""
+    async with leased(id), AsyncClient(patience=_PATIENCE) as owner, AsyncClient(socket, patience=_PATIENCE) as inside:
+        agent = await owner.get(id)
         offered = tools.tools_of(await inside.discover())
         instructions = tools.INSTRUCTIONS.format(
-            cwd=agent["cwd"],
-            access=agent["access"],
+            cwd=agent.cwd,
+            access=agent.access,
             how=tools.CAN_SPAWN if "spawn" in offered else tools.CANNOT_SPAWN,
             limits=(await inside.limits()).summary,
         )
-        guest = Guest(agent["id"], owner, inside, offered)
+        guest = Guest(id, owner, inside, offered)
         server: Server[Any] = Server(
             "fleetd",
             version=VERSION,

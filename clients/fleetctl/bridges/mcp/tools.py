@@ -7,8 +7,9 @@ from mcp.types import Tool, ToolAnnotations
 from fleetctl.bridges.mcp.waiting import LONGEST_WAIT
 from fleetd_client.wire import Json
 
-# `watch` answers with notifications, which a tool call cannot carry. `tools/list` stands for `rpc.discover`.
-_NOT_TOOLS = ("watch", "rpc.discover")
+# A tool call cannot carry the notifications of `stream` and `watch`. The `wait` tool does the job of `get`, and
+# `tools/list` that of `rpc.discover`.
+_NOT_TOOLS = ("stream", "watch", "get", "rpc.discover")
 # The client library makes up each `key`. The others mean nothing inside one tree.
 _UNLISTED_PARAMS = ("key", "trunks", "limits.limits", "limits.model", "limits.id")
 _READ_ONLY = ("agents", "wait", "log", "limits", "status")

@@ -1,4 +1,4 @@
-"""The `wait` tool. On the socket a guest's `wait` sleeps through whatever needs the owner, and has no end."""
+"""The `wait` tool. Unlike a guest's `wait` on the socket, it has a time limit, and returns when the user is needed."""
 
 from collections.abc import Awaitable, Callable
 
@@ -6,11 +6,12 @@ import msgspec
 
 from fleetctl.session.racing import first_of
 from fleetctl.term import wording
-from fleetd.protocol.agents import Agent, State, WaitingFor
-from fleetd.protocol.events import ApprovalEvent, StateEvent, ToolCallEvent
+from fleetd.protocol.agents import State
+from fleetd.protocol.events import ToolCallEvent
 from fleetd.protocol.params import Wait
 from fleetd.protocol.validation import checked
 from fleetd_client.async_client import AsyncClient
+from fleetd_client.state import Question, TopUp, TreeState
 from fleetd_client.wire import Json
 
 LONGEST_WAIT = 45.0
@@ -30,44 +31,38 @@ Progress = Callable[[str], Awaitable[None]]
 
 
 class Waiting:
-    """What needs the user ends one wait early. Later waits sit it out, so that a model cannot spin on it."""
+    """A question for the user ends one wait early. Later waits ignore it, so that a model cannot spin on it."""
 
     def __init__(self, guest: AsyncClient) -> None:
         self._guest = guest
-        self._told: set[object] = set()
+        self._told: dict[str, Question] = {}
 
     async def wait(self, arguments: Json, progress: Progress) -> Json:
         params = checked(arguments, Wait)
         timeout = LONGEST_WAIT if params.timeout is None else min(params.timeout, LONGEST_WAIT)
-        agent = await self._guest.wait(params.id, timeout=0)
-        if timeout and agent.state is not State.ENDED:
-            await first_of(self._guest.wait(agent.id, timeout=timeout), self._news(agent.id, progress))
-            agent = await self._guest.wait(agent.id, timeout=0)
+        state = TreeState(agent := await self._guest.get(params.id))
+        if agent.state is not State.ENDED:
+            await first_of(self._until_news(state, timeout), self._report(state, progress))
+            agent = await self._guest.get(agent.id)
         result: Json = msgspec.to_builtins(agent)
         if agent.state is State.ENDED:
             return result
-        needs = await self._needs(agent.id)
-        self._told.update(needs)
-        return {"note": " ".join(needs.values()) or _WORKING} | result
+        self._told |= state.questions
+        return {"note": " ".join(map(_note, state.questions.values())) or _WORKING} | result
 
-    async def _news(self, id: str, progress: Progress) -> Agent | None:
-        """Returns when the user is needed for something new."""
-        async with self._guest.watch(id, text=False) as events:
-            while (await self._needs(id)).keys() <= self._told:
-                async for event in events:
-                    if isinstance(event, ToolCallEvent):
-                        await progress(f"{event.agent}: {event.title}")
-                    elif isinstance(event, ApprovalEvent) or (isinstance(event, StateEvent) and event.info.pause):
-                        break
-        return None
+    async def _until_news(self, state: TreeState, timeout: float) -> None:
+        await state.until(lambda: state.caught_up)
+        has_news = state.until(lambda: any(self._told.get(id) != each for id, each in state.questions.items()))
+        await first_of(self._guest.wait(state.root_id, timeout=timeout), has_news)
 
-    async def _needs(self, id: str) -> dict[object, str]:
-        """Each note, under what tells its occasion from an earlier one."""
-        needs: dict[object, str] = {}
-        for agent in await self._guest.all_agents(id):
-            if agent.pause is not None:
-                command = wording.resume_command(msgspec.to_builtins(agent))
-                needs[agent.limits, agent.pause] = _PAUSED.format(why=agent.pause.message, command=command)
-            elif agent.waiting_for is WaitingFor.APPROVAL:
-                needs[agent.id, agent.steps, agent.action] = _ASKING.format(id=agent.id)
-        return needs
+    async def _report(self, state: TreeState, progress: Progress) -> None:
+        async with self._guest.stream(state.root_id, text=False) as stream:
+            async for item in state.follow(stream):
+                if isinstance(item, ToolCallEvent):
+                    await progress(f"{item.agent}: {item.title}")
+
+
+def _note(question: Question) -> str:
+    if isinstance(question, TopUp):
+        return _PAUSED.format(why=question.pause.message, command=wording.resume_command(question.id, question.pause))
+    return _ASKING.format(id=question.agent)

@@ -59,7 +59,7 @@ local function on_agent(run)
     if not id then
       return wording.tell("which agent? Give its id or name, or put the cursor on it in :Fleet", vim.log.levels.WARN)
     end
-    link.call("wait", { id = id, timeout = 0 }, function(agent)
+    link.call("get", { id = id }, function(agent)
       run(agent, rest, context, named)
     end)
   end

@@ -1,4 +1,4 @@
--- The editor's copy of the agents and the open cards, kept current by `watch`.
+-- The editor's copy of the agents and the open cards, kept current by `stream`.
 local link = require("fleetd.link")
 
 local M = { agents = {}, cards = {}, loaded = false }
@@ -6,8 +6,6 @@ local M = { agents = {}, cards = {}, loaded = false }
 local ENDED_TREES = 20
 local BATCH_MS = 100
 
-local seq
-local held -- events that arrive while the lists load, to be applied on top of them
 local batch
 local listeners = {}
 
@@ -50,7 +48,6 @@ end
 
 local function apply(event)
   local agent, trunk = M.agents[event.agent], M.agents[event.tree]
-  seq = event.seq
   if event.type == "state" then
     M.agents[event.agent] = event.info
   elseif event.type == "approval" then
@@ -74,59 +71,45 @@ local function unless_hung_up(message)
   end
 end
 
-local function each_page(params, agents, done)
-  link.call("agents", params, function(page)
+--- Add agents that ended before the editor connected. Of the trunks, only the newest page is fetched.
+local function fetch_ended(params, done)
+  link.call("agents", vim.tbl_extend("force", params, { ended = true }), function(page)
     for _, agent in ipairs(page.agents) do
-      agents[agent.id] = agents[agent.id] or agent
+      M.agents[agent.id] = M.agents[agent.id] or agent
     end
     if page.cursor and not params.trunks then
-      return each_page(vim.tbl_extend("force", params, { cursor = page.cursor }), agents, done)
+      return fetch_ended({ id = params.id, cursor = page.cursor }, done)
     end
     done()
   end, unless_hung_up)
 end
 
-local function load()
-  local agents = {}
-  each_page({}, agents, function()
-    each_page({ trunks = true, ended = true }, agents, function()
-      link.call("approvals", {}, function(result)
-        local events = held
-        M.agents, M.cards, M.loaded, held = agents, {}, true, nil
-        for _, card in ipairs(result.approvals) do
-          M.cards[card.id] = card
-        end
-        forget_old_trees()
-        vim.tbl_map(apply, events)
-        changed({ type = "loaded" })
-      end, unless_hung_up)
-    end)
-  end)
+function M.fetch_tree(id)
+  fetch_ended({ id = id }, changed)
 end
 
---- Add the agents of a tree that ended before the editor connected.
-function M.fetch_tree(id)
-  each_page({ id = id, ended = true }, M.agents, changed)
+local function loaded()
+  M.loaded = true
+  forget_old_trees()
+  changed({ type = "loaded" })
 end
 
 function M.start()
+  local cursor
   link.listen({
     connected = function()
-      held = {}
-      link.call("watch", { after = seq, text = false }, function(watching)
-        seq = watching.seq
-        load()
-      end, unless_hung_up)
+      link.call("stream", { cursor = cursor, text = false }, function() end, unless_hung_up)
     end,
     disconnected = function()
       M.loaded = false
       changed()
     end,
-    event = function(event)
-      if held then
-        held[#held + 1] = event
+    item = function(params)
+      cursor = params.cursor
+      if params.item.type == "caught_up" then
+        fetch_ended({ trunks = true }, loaded)
       else
-        apply(event)
+        apply(params.item)
       end
     end,
   })

@@ -82,8 +82,8 @@ end
 local function message(value)
   local call = calls[value.id]
   delay = FIRST_DELAY
-  if value.method == "event" then
-    listener.event(value.params)
+  if value.method == "item" then
+    listener.item(value.params)
   elseif call and value.error then
     fail(value.id, value.error.message)
   elseif call then
@@ -130,7 +130,7 @@ function dial(just_started)
   })
 end
 
---- `handlers` has connected(), disconnected() and event(params).
+--- `handlers` has connected(), disconnected() and item(params).
 function M.listen(handlers)
   listener = handlers
   dial()

@@ -5,15 +5,15 @@ local wording = require("fleetd.wording")
 local M = {}
 local WARN = vim.log.levels.WARN
 
---- The agents that this editor gave work to, whose next rest is worth a line.
+--- The agents that this editor gave work to, so that it reports when they finish.
 M.awaited = {}
 local told_cards, told_pauses = {}, {}
 
-local function rests()
+local function finished()
   local lines = {}
   for id, turn in pairs(M.awaited) do
     local agent = fleet.agents[id]
-    if agent and agent.turns >= turn and (agent.state == "ended" or agent.state == "idle") then
+    if agent and agent.turns >= turn and agent.between_turns then
       M.awaited[id] = nil
       local state, spent = wording.state(agent), wording.spend(agent.subtree_spent)
       lines[#lines + 1] = ("%s, %s. :Fleet result %s (%s)"):format(state, spent, id, agent.name)
@@ -49,7 +49,7 @@ end
 
 function M.start()
   fleet.listen(function()
-    for _, line in ipairs(rests()) do
+    for _, line in ipairs(finished()) do
       wording.tell(line)
     end
     for _, line in ipairs(vim.list_extend(pauses(), cards())) do

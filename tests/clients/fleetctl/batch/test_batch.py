@@ -7,7 +7,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support.programs import need
-from tests.support.terminal import finished, in_background, on_terminal, shell
+from tests.support.terminal import finished, in_background, on_terminal, prints, shell
 
 EACH = ("spawn", "--each", "list.txt", "Review {}")
 
@@ -78,12 +78,12 @@ async def test_after_a_signal_only_what_is_unfinished_runs(fleet, model, how, tr
     model.script = lambda request: says("did c", until=release) if request.prompt == "Review c" else echoes(request)
     async with in_background(fleet, *EACH) as process:
         for _ in range(3):
-            await process.stdout.readline()
+            await prints(process.stdout, b"\n")
         assert "already running" in (await fleet.fleetctl(*EACH))[2]
         process.send_signal(how)
         await finished(process)
     async with in_background(fleet, *EACH) as process:
-        await process.stderr.readuntil(b"at most")
+        await prints(process.stderr, b"at most")
         release.set()
         status, out, _ = await finished(process)
     assert (status, results(out)) == (0, ALL)
@@ -121,7 +121,7 @@ async def test_a_detached_batch_is_collected_by_the_same_command(fleet, model):
 async def test_a_batch_carries_on_across_a_restart(fleet, model):
     model.script = lambda request: says("lost", until=asyncio.Event()) if len(model.requests) < 3 else echoes(request)
     async with in_background(fleet, *EACH) as process:
-        await process.stdout.readline()
+        await prints(process.stdout, b"\n")
         await fleet.restart()
         status, out, _ = await finished(process)
     assert (status, [row["outcome"] for row in rows(out)]) == (0, ["done"] * 3)

@@ -3,14 +3,15 @@ import json
 import os
 import signal
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import jsonschema
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
+from fleetd.runtime.leases import RECONNECT_SECONDS
 from fleetd_scripted import calls, says
-from tests.support.daemon import BIN, eventually
+from tests.support.daemon import BIN
+from tests.support.terminal import finished, prints
 
 
 @asynccontextmanager
@@ -18,7 +19,7 @@ async def delegating(fleet, *flags, mode="auto"):
     command = StdioServerParameters(command=str(BIN / "fleetctl"), args=["mcp", *flags], env=fleet.env, cwd=fleet.work)
     async with Client(command, mode=mode) as client:
         yield client
-    await eventually(lambda: not list((fleet.state / "tethers").iterdir()))
+    await fleet.reaches("mcp", state="ended")
 
 
 async def use(client, tool, /, **arguments):
@@ -57,7 +58,7 @@ async def test_the_tools_are_the_guests_view_with_plain_schemas(fleet, fuel):
         tools = (await client.list_tools()).tools
         view = await fleet.call("rpc.discover", socket=(await fleet.agent("mcp"))["socket"])
     names = {tool.name for tool in tools}
-    assert names == {method["name"] for method in view["methods"]} - {"watch", "rpc.discover"}
+    assert names == {method["name"] for method in view["methods"]} - {"stream", "watch", "get", "rpc.discover"}
     assert ("spawn" in names) == bool(fuel)
     for tool in tools:
         jsonschema.Draft202012Validator.check_schema(tool.input_schema)
@@ -148,12 +149,12 @@ async def test_the_tools_work_across_a_crash_of_the_daemon(daemon, model):
 
 async def server_with_a_worker(fleet):
     """The server's process, once it answers, and its worker's id."""
-    pipes = dict.fromkeys(("stdin", "stdout"), asyncio.subprocess.PIPE)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     server = await asyncio.create_subprocess_exec(
         BIN / "fleetctl", "mcp", env=fleet.env, cwd=fleet.work, start_new_session=True, **pipes
     )
     server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
-    await server.stdout.readline()
+    await prints(server.stdout, b"\n")
     return server, (await fleet.call("spawn", socket=(await fleet.agent("mcp"))["socket"], prompt="go"))["id"]
 
 
@@ -162,31 +163,29 @@ async def test_workers_are_cancelled_when_the_servers_process_group_is_killed(fl
     model.script = forever
     server, worker = await server_with_a_worker(fleet)
     os.killpg(server.pid, how)
-    await server.communicate()
+    await finished(server)
     await fleet.reaches(worker, outcome="cancelled")
-    await eventually(lambda: not list((fleet.state / "tethers").iterdir()))
 
 
 async def test_a_guest_is_cancelled_once_a_daemon_that_was_down_is_back(fleet, model):
     model.script = forever
     server, worker = await server_with_a_worker(fleet)
     await fleet.stop()
-    await server.communicate(b"\n")
+    server.stdin.close()
+    await finished(server)
     await fleet.start()
+    fleet.clock.advance(RECONNECT_SECONDS + 1)
     await fleet.reaches(worker, outcome="cancelled")
-    await eventually(lambda: not list((fleet.state / "tethers").iterdir()))
 
 
-async def test_the_next_server_cancels_a_guest_whose_watcher_died_too_and_no_other(fleet, model):
+async def test_one_servers_end_cancels_its_own_guest_and_no_other(fleet, model):
     model.script = forever
     server, worker = await server_with_a_worker(fleet)
     assert (await fleet.fleetctl("mcp", "--name", "second"))[0] == 0
-    assert (await fleet.agent(worker))["outcome"] is None
-    os.kill(int(Path(f"/proc/{server.pid}/task/{server.pid}/children").read_text()), signal.SIGKILL)
+    assert [(await fleet.agent(id))["outcome"] for id in ("second", worker)] == ["cancelled", None]
     server.kill()
-    await server.communicate()
-    assert (await fleet.fleetctl("mcp", "--name", "third"))[0] == 0
-    assert (await fleet.agent(worker))["outcome"] == "cancelled"
+    await finished(server)
+    await fleet.reaches(worker, outcome="cancelled")
 
 
 async def test_without_a_key_the_server_says_how_to_set_one(unstarted):

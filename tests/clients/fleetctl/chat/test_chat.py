@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fleetd_scripted import Fault, Reply, calls, says
-from tests.support.daemon import eventually
 from tests.support.terminal import on_terminal
+from tests.support.waiting import eventually
 
 CTRL_C, CTRL_D, UP, ALT_ENTER = "\x03", "\x04", "\x1b[A", "\x1b\r"
 
@@ -282,3 +282,20 @@ async def test_attach_shows_the_workers_of_a_guest(fleet, model):
 async def test_without_a_terminal_it_says_what_to_use(fleet, command):
     status, _, err = await fleet.fleetctl(*command)
     assert (status, "needs a terminal" in err) == (2, True)
+
+
+async def test_ctrl_c_on_a_draft_clears_it_and_keeps_the_wakeups(fleet, model):
+    model.script = lambda request: echoes(request) if request.step else calls("schedule", note="later", after=3600)
+    async with chatting(fleet, "--allow-schedule", "go") as terminal:
+        await terminal.shows("turn 1")
+        await terminal.shows("talk sleeping")
+        terminal.type(f"a draft{CTRL_C}{CTRL_C}")
+        await terminal.shows("Nothing is running")
+        assert "a draft" not in terminal.text
+    assert (await fleet.agent("talk"))["waiting_for"] == "wakeup"
+
+
+async def test_an_unused_chat_ends_when_its_terminal_is_killed(fleet):
+    async with chatting(fleet) as terminal:
+        terminal.child.kill(signal.SIGKILL)
+        await fleet.reaches("talk", outcome="cancelled")

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetctl.chat.answer import Answer
+from fleetctl.chat.blocks import MarkdownBlocks
 from fleetctl.chat.markdown import render
 from fleetctl.term.layout import cells
 from fleetctl.term.screen import Screen
@@ -46,17 +46,10 @@ def test_a_long_line_of_code_is_wrapped_and_not_cut():
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(DOCUMENTS, st.integers(1, 9))
 def test_however_it_streams_each_character_is_shown_once(text, piece):
-    answer = Answer()
+    answer = MarkdownBlocks()
     blocks = [block for at in range(0, len(text), piece) for block in answer.add(text[at : at + piece])]
     assert "".join(blocks) + answer.unfinished == text
-    assert ("".join(blocks) + answer.rest_of(text)).split() == text.split()
 
 
 def test_a_blank_line_in_a_fence_ends_no_block():
-    assert Answer().add("intro\n\n```py\na\n\nb\n```\n\nnext") == ["intro\n\n", "```py\na\n\nb\n```\n\n"]
-
-
-def test_text_that_was_lost_on_the_way_is_noticed():
-    answer = Answer()
-    answer.add("one three\n\nfour")
-    assert answer.rest_of("one two three\n\nfour") is None
+    assert MarkdownBlocks().add("intro\n\n```py\na\n\nb\n```\n\nnext") == ["intro\n\n", "```py\na\n\nb\n```\n\n"]

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from fleetctl.commands import ALIASES, COMMANDS
-from fleetctl.term.parsing import Parser, load
+from fleetctl.commands import ALIASES, COMMANDS, load
+from fleetctl.term.parsing import Parser
 from fleetd.protocol import VERSION
 from fleetd_scripted import calls, says
 from tests.support.programs import need
-from tests.support.terminal import finished, in_background, on_terminal, shell
+from tests.support.terminal import finished, in_background, on_terminal, prints, shell
 
 
 def delegates(request):
@@ -30,7 +30,8 @@ def test_every_command_has_json_and_examples_in_its_help(name):
 
 async def test_every_method_has_a_command(fleet):
     methods = json.loads((await fleet.fleetctl("discover", "--json"))[1])["methods"]
-    assert {ALIASES.get(method["name"], method["name"]) for method in methods} <= COMMANDS.keys()
+    for_programs = {"get", "stream", "lease", "release"}  # `agents`, `attach` and `mcp` use them
+    assert {ALIASES.get(method["name"], method["name"]) for method in methods} - for_programs <= COMMANDS.keys()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ async def test_log_follows_until_the_agent_ends(fleet, model):
     model.script = lambda request: says("the end", until=release) if request.step else calls("glob", pattern="*.zig")
     await fleet.spawn("the task")
     async with in_background(fleet, "log", "trunk", "--follow") as process:
-        early = (await process.stdout.readuntil(b"*.zig")).decode()
+        early = (await prints(process.stdout, b"*.zig")).decode()
         release.set()
         status, late, _ = await finished(process)
     assert status == 0
@@ -123,9 +124,9 @@ async def test_log_follows_until_the_agent_ends(fleet, model):
 async def test_watch_prints_a_json_line_for_each_event(fleet):
     id = (await fleet.run())["id"]
     async with in_background(fleet, "watch", id, "--after", "0", "--json") as process:
-        assert json.loads(await process.stdout.readline())["info"]["id"] == id
+        assert json.loads(await prints(process.stdout, b"\n"))["info"]["id"] == id
     async with in_background(fleet, "watch", "--after", "0") as process:
-        assert b"step 1: $" in await process.stdout.readuntil(b"trunk: done")
+        assert b"step 1: $" in await prints(process.stdout, b"trunk: done")
 
 
 async def test_diff_gives_a_patch_and_undo_goes_both_ways(fleet, model):

@@ -8,8 +8,9 @@ import signal
 import pytest
 
 from fleetd_scripted import calls, says
-from tests.support.daemon import KEY, eventually
-from tests.support.terminal import finished, in_background, on_terminal, shell
+from tests.support.daemon import KEY
+from tests.support.terminal import finished, in_background, on_terminal, prints, shell
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ async def test_a_daemon_that_cannot_write_why_it_failed_names_its_log(cold):
 async def test_being_turned_away_by_an_activated_daemon_that_failed_means_no_daemon(unstarted):
     async def turn_away(reader, writer):
         await reader.readline()
-        error = {"code": -32003, "message": "the daemon could not start: a bad config"}
+        error = {"code": -32003, "message": "it could not start: a bad config", "data": {"reason": "cannot_start"}}
         writer.write(json.dumps({"jsonrpc": "2.0", "id": None, "error": error}).encode() + b"\n")
         writer.close()
 
@@ -89,7 +90,7 @@ async def test_following_a_log_does_not_undo_a_stop(cold, model):
     await cold.spawn("the task")
     await model.until(lambda: model.in_flight)
     async with in_background(cold, "log", "--follow", "trunk") as follower:
-        await follower.stdout.readuntil(b"the task")
+        await prints(follower.stdout, b"the task")
         # Held still, it reads the daemon's last events only when that has gone.
         follower.send_signal(signal.SIGSTOP)
         await cold.call("message", id="trunk", text="one more thing")
@@ -119,7 +120,7 @@ async def test_wait_shows_the_card_that_holds_it_up_and_no_other(fleet, model):
     for name in ("other", "mine"):
         await fleet.reaches(await fleet.spawn(name=name), waiting_for="approval")
     async with in_background(fleet, "wait", "mine") as waiting:
-        card = (await waiting.stderr.readuntil(b"--deny\n")).decode()
+        card = (await prints(waiting.stderr, b"--deny\n")).decode()
         assert ("$ echo mine" in card, "other" in card.replace(str(fleet.work), "")) == (True, False)
         await fleet.fleetctl(*card.splitlines()[-1].split()[3:])
         assert await finished(waiting) == (0, "over\n", "")

@@ -6,7 +6,7 @@ import pytest
 
 from fleetctl.demo import scenes
 from fleetctl.demo.run import _play
-from fleetctl.exits import Failure
+from fleetctl.exits import CommandError
 from tests.support.terminal import on_terminal
 
 
@@ -72,5 +72,5 @@ async def test_a_demo_that_is_stopped_leaves_nothing(bare, how, status):
 async def test_a_scene_that_does_not_go_as_told_fails_the_demo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(scenes, "SPAWN_FUEL", 1)
-    with pytest.raises(Failure, match="should have shown this: The chain ended after 2 generations"):
+    with pytest.raises(CommandError, match="should have shown this: The chain ended after 2 generations"):
         await _play(as_json=True)

@@ -6,12 +6,12 @@ import pytest
 
 from fleetctl.term.layout import cells
 from fleetctl.term.screen import Screen
-from fleetctl.term.tree_table import frame
+from fleetctl.term.tree_table import tree_table
 from fleetd.protocol.agents import Access, Agent, Kind, Outcome, Spend, State, WaitingFor
-from fleetd_client.state import Tally
+from fleetd_client.state import TreeState
 from fleetd_scripted import Reply, calls, says
-from tests.support.daemon import eventually
-from tests.support.terminal import in_background, on_terminal
+from tests.support.terminal import in_background, on_terminal, prints
+from tests.support.waiting import eventually
 
 NEEDS_APPROVAL = {"state": State.WAITING, "waiting_for": WaitingFor.APPROVAL, "action": "bash npm ci"}
 FAILED = {"state": State.ENDED, "outcome": Outcome.FAILED, "error": "it broke"}
@@ -23,8 +23,9 @@ def agent(id, parent="trunk", **facts):
 
 
 def drawn(agents, width=79, height=21):
-    tally = Tally([agent("trunk", None, subtree_spent=Spend(300_000, 0, 1.5)), *agents])
-    rows = frame(tally.agents, tally.wallets, Screen(-1), width, height)
+    state = TreeState()
+    state.update([agent("trunk", None, subtree_spent=Spend(300_000, 0, 1.5)), *agents])
+    rows = tree_table(state.agents, state.wallets, Screen(-1), width, height)
     assert len(rows) <= height
     assert max(map(cells, rows)) <= width
     return "\n".join(rows)
@@ -129,9 +130,9 @@ async def test_a_piped_watch_prints_the_tree_and_then_a_line_for_each_change(fle
         in_background(fleet, "agents", "--watch") as plain,
         in_background(fleet, "agents", "--watch", "--json") as data,
     ):
-        text = await plain.stdout.readuntil(b"running")
-        assert json.loads(await data.stdout.readline())["id"] == id
+        text = await prints(plain.stdout, b"running")
+        assert json.loads(await prints(data.stdout, b"\n"))["id"] == id
         release.set()
-        text += await plain.stdout.readuntil(f"{id} trunk: done in 1 step\n".encode())
-        assert json.loads(await data.stdout.readline())["outcome"] == "done"
+        text += await prints(plain.stdout, f"{id} trunk: done in 1 step\n".encode())
+        assert json.loads(await prints(data.stdout, b"\n"))["outcome"] == "done"
     assert b"\x1b" not in text

@@ -4,8 +4,9 @@ import json
 import pytest
 
 from fleetd_scripted import calls, says
-from tests.support.daemon import BIN, eventually
-from tests.support.terminal import finished, in_background, on_terminal
+from tests.support.daemon import BIN
+from tests.support.terminal import finished, in_background, on_terminal, prints
+from tests.support.waiting import eventually
 
 ASKED = "Allow?"
 
@@ -113,8 +114,8 @@ async def test_the_terminal_is_asked_even_when_stdin_is_a_pipe(fleet, model):
 async def test_off_a_terminal_a_card_says_how_to_answer_it(fleet, model):
     model.script = asks()
     async with in_background(fleet, "spawn", "go") as process:
-        await process.stderr.readuntil(b"Allow with: fleetctl ")
-        command = (await process.stderr.readline()).decode().split()
+        await prints(process.stderr, b"Allow with: fleetctl ")
+        command = (await prints(process.stderr, b"\n")).decode().split()
         assert "$ echo ran >> ran.txt" in (await fleet.fleetctl("approvals"))[1]
         assert json.loads((await fleet.fleetctl(*command, "--json"))[1]) == {}
         assert (await finished(process))[0] == 0

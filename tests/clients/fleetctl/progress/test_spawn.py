@@ -5,8 +5,9 @@ import signal
 import pytest
 
 from fleetd_scripted import calls, says
-from tests.support.daemon import BIN, eventually
+from tests.support.daemon import BIN
 from tests.support.terminal import REDRAWING, finished, in_background, on_terminal, shell
+from tests.support.waiting import eventually
 
 HOSTILE = "a\x1b]0;title\x07\x1b[2J\u202eb"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetctl.branching import turn_and_message
+from fleetctl.session.slash import turn_and_message
 from fleetd.protocol.errors import FleetError
 
 

@@ -3,7 +3,7 @@ import codecs
 
 import pytest
 
-from fleetctl.exits import Exit, Failure
+from fleetctl.exits import CommandError, Exit
 from fleetctl.term import inputs
 from fleetctl.term.parsing import count, usd
 
@@ -52,13 +52,13 @@ def test_a_schema_reads_the_same_however_it_was_saved(save):
 )
 def test_a_file_that_cannot_be_read_is_refused_with_its_name_and_the_cause(tmp_path, content, cause):
     (tmp_path / "bad.json").write_bytes(content)
-    with pytest.raises(Failure, match=rf"bad\.json.*{cause}") as refusal:
+    with pytest.raises(CommandError, match=rf"bad\.json.*{cause}") as refusal:
         inputs.schema(str(tmp_path / "bad.json"))
     assert refusal.value.status is Exit.USAGE
 
 
 def test_an_endless_file_is_refused():
-    with pytest.raises(Failure, match="/dev/zero"):
+    with pytest.raises(CommandError, match="/dev/zero"):
         inputs.read_text("/dev/zero")
 
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from fleetctl.term import sanitise
 from fleetctl.term.cards import card
-from fleetctl.term.layout import cells
+from fleetctl.term.layout import cells, rows_of
 from fleetctl.term.screen import Screen
+from fleetd_client.link import Record
 
 BIDI = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 TEXT = st.text(st.characters() | st.sampled_from("\x1b\x07\x08\r\n\t\x7f\x85\x9b\u2028" + BIDI))
@@ -47,7 +48,7 @@ class Narrow(Screen):
 
 def rows(**fields):
     approval = {"id": "c1", "path": ["top", "low"], "cwd": "/w", "need": "unsandboxed", "command": "true"}
-    return card(approval | {"reason": "because", "warning": "It has all your power"} | fields, Narrow(2))
+    return card(Record(approval | {"reason": "because", "warning": "It has all your power"} | fields), Narrow(2))
 
 
 @given(TEXT, TEXT, TEXT)
@@ -70,3 +71,9 @@ def test_padding_cannot_push_part_of_a_command_out_of_sight():
 def test_a_long_command_is_shown_whole():
     command = "".join(f"{number}," for number in range(2000))
     assert "".join(row[12:] for row in rows(command=command) if row[10] in "$┆") == command
+
+
+def test_a_joined_emoji_takes_two_columns_and_is_never_split():
+    family = "👨\u200d👩\u200d👧\u200d👦"
+    assert cells(family) == 2
+    assert list(rows_of(f"a{family}日b", 3)) == [f"a{family}", "日b"]

@@ -4,8 +4,8 @@ import pytest
 
 from fleetctl.bridges.acp.session import TOP_UPS_PER_PROMPT
 from fleetd_scripted import calls, says
-from tests.support.daemon import eventually
 from tests.support.editor import editing
+from tests.support.waiting import eventually
 
 
 def asking(command, reason="to test"):

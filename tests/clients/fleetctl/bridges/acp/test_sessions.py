@@ -3,17 +3,19 @@ import asyncio
 import pytest
 from acp import RequestError, schema
 
-from fleetctl.bridges.acp.listing import PAGE
-from fleetd_scripted import calls, says
-from tests.support.daemon import KEY, eventually
-from tests.support.editor import editing
+from fleetctl.bridges.acp.saved_sessions import PAGE
+from fleetctl.session.slash import COMMANDS
+from fleetd_scripted import Fault, calls, says
+from tests.support.daemon import KEY
+from tests.support.editor import editing, editing_through_a_process
+from tests.support.waiting import eventually
 
 
 async def test_without_a_key_the_error_says_how_to_log_in_and_logging_in_mends_it(unstarted):
     del unstarted.env["ANTHROPIC_API_KEY"]
     await unstarted.start()
     capabilities = schema.ClientCapabilities(auth=schema.AuthCapabilities(terminal=True))
-    async with editing(unstarted, capabilities=capabilities) as editor:
+    async with editing_through_a_process(unstarted, capabilities=capabilities) as editor:
         with pytest.raises(RequestError, match="fleetctl login") as refusal:
             await editor.new()
         assert refusal.value.code == -32000
@@ -22,7 +24,7 @@ async def test_without_a_key_the_error_says_how_to_log_in_and_logging_in_mends_i
 
 
 async def test_the_bridge_starts_the_daemon(cold):
-    async with editing(cold) as editor:
+    async with editing_through_a_process(cold) as editor:
         assert await editor.prompt("Hello") == "end_turn"
 
 
@@ -43,7 +45,7 @@ async def test_a_bad_folder_or_session_is_an_error_that_names_it(fleet):
 async def test_closing_the_editor_leaves_the_work_running_and_no_unused_chat(fleet, model):
     release = asyncio.Event()
     model.script = lambda request: says("Finished while you were away.", until=release)
-    async with editing(fleet) as first:
+    async with editing_through_a_process(fleet) as first:
         unused, session = await first.new(), await first.new()
         first.start("Work").add_done_callback(lambda task: task.exception())
         await model.until(lambda: model.requests)
@@ -58,14 +60,13 @@ async def test_closing_the_editor_leaves_the_work_running_and_no_unused_chat(fle
     assert len(model.requests) == 1
 
 
-async def test_the_next_bridge_ends_the_unused_chat_of_one_that_was_killed(fleet):
-    async with editing(fleet) as killed:
+async def test_the_unused_chat_of_a_bridge_that_was_killed_is_ended(fleet):
+    async with editing_through_a_process(fleet) as killed:
         unused, used = await killed.new(), await killed.new()
         await killed.prompt("Hello")
         killed.process.kill()
-    async with editing(fleet) as editor:
-        await editor.new()
-        assert [(await fleet.agent(id))["state"] for id in (unused, used)] == ["ended", "idle"]
+    await fleet.reaches(unused, state="ended")
+    assert (await fleet.agent(used))["state"] == "idle"
 
 
 async def test_loading_replays_every_page_of_the_log_in_order(fleet, model):
@@ -100,6 +101,11 @@ async def test_listing_pages_through_the_chats_of_a_folder(fleet):
     assert (second.sessions[-1].title, second.next_cursor) == ("Question 0", None)
 
 
+async def listed(editor, name):
+    await editor.prompt("/agents")
+    return name in editor.messages()[-1] and await editor.prompt("/switch")
+
+
 async def test_branch_moves_the_thread_to_a_copy_which_is_what_a_load_shows(fleet, model):
     model.script = lambda request: says(f"Heard {request.prompt}")
     async with editing(fleet) as editor:
@@ -111,10 +117,11 @@ async def test_branch_moves_the_thread_to_a_copy_which_is_what_a_load_shows(flee
     async with editing(fleet) as later:
         await later.load(editor.session)
         assert later.messages("user_message_chunk") == ["one", "three"]
-        await later.prompt("/switch")
+        await fleet.call("branch", id=editor.session, name="third")
+        await eventually(lambda: listed(later, "third"))
         assert editor.session in later.messages()[-1]
         await later.prompt(f"/switch {editor.session}")
-        await later.prompt("/four is no command")
+        await later.prompt(" /four is no command")
         branch = (await fleet.tree(editor.session))[1]["id"]
         await fleet.call("message", id=branch, text="aside")
         await fleet.wait(branch)
@@ -130,9 +137,39 @@ async def test_diff_undo_cost_and_compact(fleet, model):
     model.script = script
     async with editing(fleet) as editor:
         await editor.prompt("Write")
-        for command, shown in (("/diff", "+x"), ("/undo", "Put back 1 file"), ("/cost", "$"), ("/compact", "summary")):
+        for command, shown in (
+            ("/diff", "+x"),
+            ("/undo", "undid the change to 1 file"),
+            ("/cost", "$"),
+            ("/compact", "summary"),
+        ):
             assert await editor.prompt(command) == "end_turn"
             assert shown in editor.messages()[-1]
         with pytest.raises(RequestError, match="takes nothing"):
             await editor.prompt("/undo only the second")
     assert not (fleet.work / "a").exists()
+
+
+async def test_no_slash_command_and_no_mistyped_one_becomes_a_paid_request(fleet, model):
+    async with editing(fleet) as editor:
+        for command, shown in (("/help", "/branch"), ("/Cost", "tokens"), ("/quit", "close"), ("/cancel", "1 agent")):
+            assert await editor.prompt(command) == "end_turn"
+            assert shown in editor.messages()[-1]
+        for command, refusal in (("/UNDO", "nothing to undo"), ("/cots", "Did you mean /cost")):
+            with pytest.raises(RequestError, match=refusal):
+                await editor.prompt(command)
+        advertised = editor.of("available_commands_update")[0]["availableCommands"]
+    assert [f"/{command['name']}" for command in advertised] == list(COMMANDS)
+    assert model.requests == []
+
+
+async def test_loading_in_the_middle_of_a_response_shows_it_once_from_its_start(fleet, model):
+    model.script = lambda request: says("word " * 20, fault=Fault.STALL)
+    id = await fleet.spawn(kind="chat", prompt=None)
+    async with fleet.watching(id=id) as wire:
+        await fleet.call("message", id=id, text="Begin")
+        await wire.event(type="text")
+    async with editing(fleet) as editor:
+        await editor.load(id)
+        assert editor.messages()[0].startswith("word")
+        assert editor.messages("user_message_chunk") == ["Begin"]

@@ -9,9 +9,11 @@ from acp import RequestError, schema
 
 from fleetd_scripted import Fault, Reply, calls, says
 from tests.support import mcp_server
-from tests.support.daemon import BIN, eventually
+from tests.support.daemon import BIN
 from tests.support.editor import editing
 from tests.support.programs import need
+from tests.support.terminal import finished
+from tests.support.waiting import eventually
 
 ACPX = Path(__file__).parents[4] / "interop/node_modules/.bin/acpx"
 
@@ -209,8 +211,9 @@ async def test_acpx_runs_a_turn_with_an_approval(fleet, model):
         cwd=fleet.work,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
     )
-    out = (await process.communicate())[0].decode()
+    out = (await finished(process))[1]
     assert process.returncode == 0, out
     assert "The file is made." in out
     assert "end_turn" in out

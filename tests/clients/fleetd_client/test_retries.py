@@ -1,9 +1,9 @@
 import pytest
 
-from fleetd_client import ConnectionLost, NoDaemon, attempts
-from fleetd_client.attempts import Attempts
+from fleetd_client import ConnectionLost, NoDaemon, retries
 from fleetd_client.endpoint import Endpoint
 from fleetd_client.errors import NotListening
+from fleetd_client.retries import Retries
 
 LOST, CRASHED, STOPPED = ConnectionLost(), NotListening("s", stale=True), NotListening("s", stale=False)
 
@@ -17,8 +17,8 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(attempts, "time", Clock())
-    return attempts.time
+    monkeypatch.setattr(retries, "time", Clock())
+    return retries.time
 
 
 @pytest.fixture
@@ -30,27 +30,27 @@ def endpoint(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("method", ["spawn", "guest", "message", "resume"])
 def test_a_call_that_changes_something_is_repeated_with_the_same_key(endpoint, method):
-    tries = Attempts(endpoint, method, {"key": None})
+    tries = Retries(endpoint, method, {"key": None})
     key = tries.params["key"]
     tries.should_start(LOST)
-    assert tries.params["key"] == key != Attempts(endpoint, method, {}).params["key"]
+    assert tries.params["key"] == key != Retries(endpoint, method, {}).params["key"]
 
 
 @pytest.mark.parametrize("method", ["undo", "branch", "approve", "inbox", "compact", "a_future_method"])
 def test_a_call_that_is_not_safe_to_repeat_is_not(endpoint, method):
     with pytest.raises(ConnectionLost, match="not safe to repeat"):
-        Attempts(endpoint, method, {}).should_start(LOST)
+        Retries(endpoint, method, {}).should_start(LOST)
 
 
 def test_a_repeated_wait_has_only_the_time_that_is_left(endpoint, clock):
-    tries = Attempts(endpoint, "wait", {"timeout": 10})
+    tries = Retries(endpoint, "wait", {"timeout": 10})
     clock.now = 7
     tries.should_start(LOST)
     assert tries.params == {"timeout": 3}
 
 
 def test_a_daemon_that_crashed_is_started_after_its_supervisor_has_had_a_chance(endpoint, clock):
-    tries, endpoint.answered = Attempts(endpoint, "wait", {}), True
+    tries, endpoint.answered = Retries(endpoint, "wait", {}), True
     assert not tries.should_start(LOST)
     assert not tries.should_start(CRASHED)
     clock.now = 3
@@ -58,7 +58,7 @@ def test_a_daemon_that_crashed_is_started_after_its_supervisor_has_had_a_chance(
 
 
 def test_a_daemon_that_was_stopped_is_waited_for_and_never_started(endpoint, clock):
-    tries = Attempts(endpoint, "wait", {})
+    tries = Retries(endpoint, "wait", {})
     tries.should_start(LOST)
     clock.now = 7
     assert not tries.should_start(STOPPED)
@@ -68,7 +68,7 @@ def test_a_daemon_that_was_stopped_is_waited_for_and_never_started(endpoint, clo
 
 
 def test_a_long_wait_outlives_any_number_of_restarts(endpoint, clock):
-    tries = Attempts(endpoint, "wait", {})
+    tries = Retries(endpoint, "wait", {})
     for day in range(5):
         clock.now = day * 86_400
         assert not tries.should_start(LOST)

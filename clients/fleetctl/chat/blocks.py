@@ -6,11 +6,8 @@ _FENCE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}(?!.*`)|~{3,})")
 _TAIL_CHARS = 4_000
 
 
-class Answer:
-    """Unless it is seen `from_start`, no block counts as finished before the whole text comes."""
-
-    def __init__(self, *, from_start: bool = True) -> None:
-        self._from_start = from_start
+class MarkdownBlocks:
+    def __init__(self) -> None:
         self._finished: list[str] = []
         self._lines: list[str] = []
         self._partial = ""
@@ -44,15 +41,10 @@ class Answer:
             return f"{self._lines[self._fence[1]].lstrip()}\n{text[-_TAIL_CHARS:]}"
         return text[-_TAIL_CHARS:]
 
-    def rest_of(self, whole: str) -> str | None:
-        """What is still to be shown of the whole text, or None if what was shown is not its beginning."""
-        shown, whole = "".join(self._finished).strip(), whole.lstrip()
-        return whole.removeprefix(shown) if whole.startswith(shown) else None
-
     def _cut_before(self, line: str) -> None:
         """A block ends at a blank line outside a fence, unless what follows is indented."""
         after_blank = len(self._lines) > 1 and not self._lines[-1].strip()
-        if self._from_start and after_blank and self._fence is None and line[:1].strip():
+        if after_blank and self._fence is None and line[:1].strip():
             self._finished.append("\n".join([*self._lines, ""]))
             self._lines = []
 

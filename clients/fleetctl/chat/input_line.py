@@ -1,6 +1,7 @@
 """The line that the person types on. It stays open while the agent works, and all output goes above it."""
 
 import asyncio
+import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
@@ -10,6 +11,7 @@ from enum import Enum, auto
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.application import in_terminal
 from prompt_toolkit.completion import Completer
+from prompt_toolkit.data_structures import Size
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import Condition, has_focus
@@ -29,24 +31,30 @@ _MENU_ROWS = 6
 _QUIET_SECONDS = 1.5
 
 
-class Key(Enum):
+class Keypress(Enum):
     INTERRUPT = auto()
 
 
-class Prompt:
+def _window_size() -> Size:
+    columns, lines = STDERR.size or (80, 24)
+    return Size(lines, columns)
+
+
+class InputLine:
     """`picture` gives the rows above the line. `typed` gets each line, and Ctrl-C unless that only clears a draft."""
 
     def __init__(self, picture: Picture, completer: Completer, is_busy: Callable[[], bool]) -> None:
-        self.typed: asyncio.Queue[str | Key] = asyncio.Queue()
+        self.typed: asyncio.Queue[str | Keypress] = asyncio.Queue()
         self._picture, self._is_busy = picture, is_busy
         self._unprinted: list[str] = []
         self._above: ANSI | None = None
         self._size = STDERR.size
         self._last_edit = 0.0
         depth = ColorDepth.DEPTH_4_BIT if STDERR.has_colour else ColorDepth.DEPTH_1_BIT
-        output = Vt100_Output.from_pty(sys.stderr, default_color_depth=depth, enable_bell=False)
-        # The terminal's report of its cursor would arrive as the answer to a question.
-        output.enable_cpr = False
+        # The cursor's position is never requested, because the terminal's report would be read as a person's answer.
+        output = Vt100_Output(
+            sys.stderr, _window_size, os.environ.get("TERM"), depth, enable_bell=False, enable_cpr=False
+        )
         self._session: PromptSession[str] = PromptSession(
             self._message,
             multiline=True,
@@ -80,12 +88,12 @@ class Prompt:
         self._app.invalidate()
 
     def give_back(self, text: str) -> None:
-        """For a line that was refused, unless the person is already typing another."""
+        """Put a refused line back, unless the person is already typing another."""
         if not self._buffer.text:
             self._buffer.document = Document(text)
 
     @asynccontextmanager
-    async def aside(self) -> AsyncIterator[None]:
+    async def suspended(self) -> AsyncIterator[None]:
         while self._buffer.text and (wait := self._last_edit + _QUIET_SECONDS - time.monotonic()) > 0:
             await asyncio.sleep(wait)
         async with in_terminal():
@@ -93,14 +101,14 @@ class Prompt:
             yield
 
     def flush(self) -> None:
-        """Only while the line is off the screen."""
+        """Print the notes that are waiting. Call this only while the line is off the screen."""
         if self._unprinted:
             screen.err("\n".join(self._unprinted))
             self._unprinted.clear()
 
     def _print(self) -> None:
         if self._unprinted:
-            self._app.renderer.erase()
+            self._app.renderer.erase()  # pyproject.toml caps prompt-toolkit's version for the sake of this call
             self.flush()
 
     def _edited(self) -> None:
@@ -137,6 +145,6 @@ class Prompt:
             if self._buffer.text and not self._is_busy():
                 self._buffer.reset()
             else:
-                self.typed.put_nowait(Key.INTERRUPT)
+                self.typed.put_nowait(Keypress.INTERRUPT)
 
         return keys

@@ -11,16 +11,17 @@ DELAY = 0.1
 
 _KEYED = frozenset(("spawn", "guest", "message", "resume"))
 _REPEATABLE = _KEYED | {
-    "agents", "agent_cancel", "approvals", "diff", "limits", "log", "rpc.discover", "status", "usage", "wait", "watch",
+    "agents", "agent_cancel", "approvals", "diff", "get", "lease", "limits", "log", "release", "rpc.discover", "status",
+    "usage", "wait", "watch",
 }  # fmt: skip
 # Whoever supervises the daemon gets this long to bring it back, before a client does.
-_GRACE = 2.0
-# A connection that lasted this long ended an outage.
-_CALM = 10.0
+_GRACE_SECONDS = 2.0
+# A failure that comes this long after the one before it starts a new outage.
+_NEW_OUTAGE_SECONDS = 10.0
 
 
-class Attempts:
-    """The tries of one call."""
+class Retries:
+    """Decides whether one call is tried again, and whether to start the daemon first."""
 
     def __init__(self, endpoint: Endpoint, method: str, params: Json) -> None:
         self._endpoint, self._method = endpoint, method
@@ -42,15 +43,15 @@ class Attempts:
         A daemon that crashed under a call is started again. One that was stopped on purpose is only waited for.
         """
         endpoint, now, first = self._endpoint, time.monotonic(), self._outage is None
-        if self._outage is None or now - self._failed > _CALM:
+        if self._outage is None or now - self._failed > _NEW_OUTAGE_SECONDS:
             self._outage = now
         self._failed = now
         if isinstance(error, ConnectionLost) and self._method not in _REPEATABLE:
             raise ConnectionLost(
                 f"the daemon hung up during `{self._method}`, which is not safe to repeat: check whether it took effect"
             ) from error
-        # A daemon that hangs up on a new client at once was on its way out, and counts as not having been there.
-        new = not endpoint.answered and now - self._began < _GRACE
+        # A daemon that hangs up on a new client at once was shutting down, so treat it as if none had been running.
+        new = not endpoint.answered and now - self._began < _GRACE_SECONDS
         if (first or new) and isinstance(error, NotListening) and not endpoint.following:
             if endpoint.may_start:
                 return True
@@ -60,4 +61,9 @@ class Attempts:
             raise NoDaemon(
                 f"the daemon on {endpoint.path} went away and has not come back. Its trees go on when it next starts"
             ) from error
-        return endpoint.may_start and isinstance(error, NotListening) and error.stale and now - self._outage > _GRACE
+        return (
+            endpoint.may_start
+            and isinstance(error, NotListening)
+            and error.stale
+            and now - self._outage > _GRACE_SECONDS
+        )

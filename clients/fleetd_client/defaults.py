@@ -1,4 +1,4 @@
-"""What a new tree takes from the process that starts it."""
+"""The defaults that a new tree takes from the process that starts it: its folder and its toolchain."""
 
 import os
 
@@ -9,7 +9,7 @@ from fleetd_client.wire import Json
 OPENS_A_TREE = ("spawn", "guest")
 
 
-def with_workplace(params: Json, *, owner: bool) -> Json:
+def with_local_defaults(params: Json, *, owner: bool) -> Json:
     """The owner's tree gets this process's folder and toolchain. A child gets its parent's, so it sends neither."""
     filled = dict(params)
     if owner or params.get("cwd"):

@@ -1,15 +1,19 @@
-"""`session/list`: the chats that have had a turn, newest first, wherever they were started."""
+"""Finding a session again: listing the chats that have had a turn, and which branch each session is on."""
 
 import os
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from acp import schema
 
+from fleetctl.private_file import write_private
 from fleetctl.term import sanitise
 from fleetctl.term.layout import clip
+from fleetd.protocol import places
 from fleetd.protocol.agents import Agent, Kind
-from fleetd.protocol.errors import invalid
+from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.results import Source
 from fleetd_client.async_client import AsyncClient
 
@@ -21,8 +25,8 @@ def title_of(prompt: str) -> str:
     return clip(sanitise.one_line(prompt.lstrip()[: 4 * _TITLE_CHARS].partition("\n")[0]), _TITLE_CHARS)
 
 
-async def page(fleet: AsyncClient, cwd: str | None, cursor: str | None) -> schema.ListSessionsResponse:
-    """A cursor is the daemon's cursor of a page, and the last id that was listed from it."""
+async def list_page(fleet: AsyncClient, cwd: str | None, cursor: str | None) -> schema.ListSessionsResponse:
+    """Newest first. A cursor is the daemon's cursor of a page, and the last id that was listed from it."""
     if cwd is not None and not os.path.isabs(cwd):
         raise invalid("cwd must be an absolute path")
     start, colon, after = (cursor or ":").partition(":")
@@ -62,3 +66,20 @@ async def _describe(fleet: AsyncClient, chat: Agent, cwd: str) -> schema.Session
     opening = next((line.text for line in lines if line.source is Source.OWNER), chat.name)
     updated = datetime.fromtimestamp(lines[-1].at if lines else chat.created, UTC)
     return schema.SessionInfo(session_id=chat.id, cwd=cwd, title=title_of(opening), updated_at=updated.isoformat())
+
+
+def _branch_file(session: str) -> Path:
+    return Path(places.state_dir(), "acp", session)
+
+
+def remember_branch(session: str, chat: Agent) -> None:
+    """An editor keeps only the session's first id, and expects a load to show the branch that it last showed."""
+    write_private(_branch_file(session), chat.id.encode())
+
+
+async def current_branch(fleet: AsyncClient, first: Agent) -> Agent:
+    with suppress(FileNotFoundError, FleetError):
+        chat = await fleet.get(_branch_file(first.id).read_text())
+        if chat.tree == first.tree:  # After a prune, a new tree can get an old id.
+            return chat
+    return first
