@@ -75,7 +75,7 @@ def _dispatch(words: list[str]) -> Exit:
     if name not in COMMANDS:
         raise CommandError(f"{_no_command(words)} See `fleetctl --help`.", Exit.USAGE)
     parser = Parser(f"fleetctl {name}")
-    return load(name, parser).run(parser.read(words[1:]))
+    return load(name, parser).run(parser.read(words[1:])) or Exit.DONE
 
 
 def _no_command(words: list[str]) -> str:
@@ -90,7 +90,9 @@ def _no_command(words: list[str]) -> str:
 
 def _overview() -> str:
     groups = [
-        "\n".join([screen.STDOUT.bold(f"{title}:"), *(f"  {name:<13}{summary}" for name, summary in group.items())])
+        "\n".join(
+            [screen.STDOUT.bold(f"{title}:"), *(f"  {name:<13}{summary}" for name, (_, summary) in group.items())]
+        )
         for title, group in GROUPS.items()
     ]
     return "\n\n".join([_INTRO, *groups, _OUTRO])

@@ -1,5 +1,6 @@
 """Each method of the socket, written once. On a `Client` it blocks, and on an `AsyncClient` it is a coroutine."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
@@ -52,10 +53,15 @@ def plain(params: Mapping[str, object]) -> Json:
 
 
 class Method(Generic[P, R]):
-    def __init__(self, name: str, result: type[R], params: Callable[Concatenate[Any, P], Mapping[str, object]]) -> None:
-        @wraps(params)
+    def __init__(self, name: str, result: type[R], declared: Callable[Concatenate[Any, P], None]) -> None:
+        signature = inspect.signature(declared)
+
+        @wraps(declared)
         def call(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            return client.call(name, result, params(client, *args, **kwargs))
+            _, *given = signature.bind(client, *args, **kwargs).arguments.items()
+            params = dict(given)
+            options = params.pop("options", {})
+            return client.call(name, result, params | options)
 
         self._call = call
 
@@ -67,9 +73,9 @@ class Method(Generic[P, R]):
         return self._call.__get__(client, owner)
 
 
-def method(result: type[R], name: str = "") -> Callable[[Callable[Concatenate[Any, P], Json]], Method[P, R]]:
-    """Turns a function that builds a call's params into the call."""
-    return lambda params: Method(name or params.__name__, result, params)
+def method(result: type[R], name: str = "") -> Callable[[Callable[Concatenate[Any, P], None]], Method[P, R]]:
+    """Turns a signature into a call that sends the arguments as params of the same names, and returns a `result`."""
+    return lambda declared: Method(name or declared.__name__, result, declared)
 
 
 class ClientMethods(ABC, Generic[E]):
@@ -101,108 +107,88 @@ class ClientMethods(ABC, Generic[E]):
         kind: Literal["worker", "chat"] | None = None,
         schema: Json | None = None,
         **options: Unpack[TreeOptions],
-    ) -> Json:
+    ) -> None:
         """Start a tree or, on an agent's or a guest's socket, a child. It returns at once."""
-        return {"prompt": prompt, "kind": kind, "schema": schema, **options}
 
     @method(Agent)
-    def guest(self, **options: Unpack[TreeOptions]) -> Json:
+    def guest(self, **options: Unpack[TreeOptions]) -> None:
         """Open a tree with no model. A client on its `socket` acts as its trunk."""
-        return {**options}
 
     @method(Agent)
-    def message(self, id: str, text: str, *, key: str | None = None) -> Json:
+    def message(self, id: str, text: str, *, key: str | None = None) -> None:
         """Write to an agent. The owner's message revives one that has ended."""
-        return {"id": id, "text": text, "key": key}
 
     @method(results.AgentPage)
     def agents(
         self, id: str | None = None, *, ended: bool = False, trunks: bool = False, cursor: str | None = None
-    ) -> Json:
+    ) -> None:
         """One page of agents. `all_agents` reads every page."""
-        return {"id": id, "ended": ended, "trunks": trunks, "cursor": cursor}
 
     @method(results.Cancelled, "agent_cancel")
-    def cancel(self, id: str) -> Json:
+    def cancel(self, id: str) -> None:
         """Stop an agent and all below it. It returns once their requests and processes are gone."""
-        return {"id": id}
 
     @method(Agent)
-    def get(self, id: str) -> Json:
+    def get(self, id: str) -> None:
         """One agent, as it is now."""
-        return {"id": id}
 
     @method(Agent)
-    def lease(self, id: str) -> Json:
+    def lease(self, id: str) -> None:
         """Tie a guest or an unused chat to this call: it is cancelled if this program dies before the call returns."""
-        return {"id": id}
 
     @method(Agent)
-    def release(self, id: str) -> Json:
+    def release(self, id: str) -> None:
         """End a lease now."""
-        return {"id": id}
 
     @method(Agent)
-    def wait(self, id: str, *, timeout: float | None = None) -> Json:
+    def wait(self, id: str, *, timeout: float | None = None) -> None:
         """The agent, once it is ended, paused or idle, or as it is at the timeout."""
-        return {"id": id, "timeout": timeout}
 
     @method(Agent)
-    def branch(self, id: str, prompt: str | None = None, *, name: str | None = None, turn: int | None = None) -> Json:
+    def branch(self, id: str, prompt: str | None = None, *, name: str | None = None, turn: int | None = None) -> None:
         """Fork a conversation into a new chat on the same wallet."""
-        return {"id": id, "prompt": prompt, "name": name, "turn": turn}
 
     @method(Agent)
-    def interrupt(self, id: str) -> Json:
+    def interrupt(self, id: str) -> None:
         """Stop a chat's turn, and leave it idle."""
-        return {"id": id}
 
     @method(Agent)
-    def compact(self, id: str) -> Json:
+    def compact(self, id: str) -> None:
         """Replace a conversation by a summary of it."""
-        return {"id": id}
 
     @method(Agent)
     def resume(
         self, id: str, *, add_tokens: int = 0, add_usd: float = 0.0, add_spawns: int = 0, key: str | None = None
-    ) -> Json:
+    ) -> None:
         """Top up a tree, and go on."""
-        return {"id": id, "add_tokens": add_tokens, "add_usd": add_usd, "add_spawns": add_spawns, "key": key}
 
     @method(results.Approvals)
-    def approvals(self) -> Json:
+    def approvals(self) -> None:
         """The commands that wait for the owner, in every tree."""
-        return {}
 
     @method(results.Empty)
-    def approve(self, id: str, *, allow: bool, text: str | None = None, always: bool = False) -> Json:
+    def approve(self, id: str, *, allow: bool, text: str | None = None, always: bool = False) -> None:
         """Answer a card. `always` allows that exact command in that tree from now on."""
-        return {"id": id, "allow": allow, "text": text, "always": always}
 
     @method(results.Inbox)
-    def inbox(self) -> Json:
+    def inbox(self) -> None:
         """Take a guest's mail."""
-        return {}
 
     @method(results.WorstCase)
-    def limits(self, id: str | None = None, *, limits: Limits | None = None, model: str | None = None) -> Json:
+    def limits(self, id: str | None = None, *, limits: Limits | None = None, model: str | None = None) -> None:
         """The worst case of a new tree, or of the tree of `id`."""
-        return {"id": id, "limits": limits, "model": model}
 
     @method(results.LogPage)
-    def log(self, id: str, *, cursor: str | None = None) -> Json:
+    def log(self, id: str, *, cursor: str | None = None) -> None:
         """One page of a conversation."""
-        return {"id": id, "cursor": cursor}
 
     @method(results.UsageReport)
-    def usage(self, *, by: UsageBy | Literal["day", "tree", "model"] | None = None, days: int | None = None) -> Json:
+    def usage(self, *, by: UsageBy | Literal["day", "tree", "model"] | None = None, days: int | None = None) -> None:
         """What was spent."""
-        return {"by": by, "days": days}
 
     @method(results.Changes)
-    def diff(self, id: str, *, checkpoint: int | None = None, patch: bool = True) -> Json:
+    def diff(self, id: str, *, checkpoint: int | None = None, patch: bool = True) -> None:
         """What a run changed."""
-        return {"id": id, "checkpoint": checkpoint, "patch": patch}
 
     @method(results.Changes)
     def undo(
@@ -213,26 +199,21 @@ class ClientMethods(ABC, Generic[E]):
         paths: list[str] | None = None,
         uncertain: bool | None = None,
         keep_later: bool | None = None,
-    ) -> Json:
+    ) -> None:
         """Put back what a run changed, or exactly these paths. A second undo redoes it."""
-        return {"id": id, "checkpoint": checkpoint, "paths": paths, "uncertain": uncertain, "keep_later": keep_later}
 
     @method(results.Pruned)
-    def prune(self, *, older_than: float | None = None) -> Json:
+    def prune(self, *, older_than: float | None = None) -> None:
         """Forget trees that ended more than `older_than` seconds ago."""
-        return {"older_than": older_than}
 
     @method(results.Status)
-    def status(self) -> Json:
+    def status(self) -> None:
         """The daemon's version and health, and whose socket this is."""
-        return {}
 
     @method(Json, "rpc.discover")
-    def discover(self) -> Json:
+    def discover(self) -> None:
         """An OpenRPC document of this caller's view."""
-        return {}
 
     @method(results.Empty)
-    def shutdown(self) -> Json:
+    def shutdown(self) -> None:
         """Stop the daemon. Its trees go on when it next starts."""
-        return {}

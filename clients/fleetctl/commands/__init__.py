@@ -1,61 +1,59 @@
 """The table of commands.
 
-A command is a line here and a module of the same name in this folder, which is imported only when it is needed. The
-module has `declare(parser)`, `run(args) -> Exit` and `EXAMPLES`, and its docstring is its description in `--help`.
+Each line has a command's name, the module in this folder that holds it, and its summary. The command `cancel` is the
+class `CancelCommand` there. A module is imported only when one of its commands runs, so keep slow imports out of it.
 """
 
 from importlib import import_module
-from typing import Protocol, cast
 
-from fleetctl.exits import Exit
-from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.parsing import Parser, Subcommand
 
 GROUPS = {
     "Run agents": {
-        "spawn": "Give a task to a new tree of agents",
-        "chat": "Talk with an agent",
-        "attach": "Return to any agent",
-        "wait": "Wait for an agent, and print its result",
-        "message": "Write to an agent, or revive one that has ended",
-        "resume": "Top up a paused tree",
-        "cancel": "Stop an agent and all below it",
-        "interrupt": "Stop a chat's turn",
-        "branch": "Fork a conversation into a new chat",
-        "compact": "Replace a conversation by a summary of it",
+        "spawn": ("spawn", "Give a task to a new tree of agents"),
+        "chat": ("chat", "Talk with an agent"),
+        "attach": ("chat", "Return to any agent"),
+        "wait": ("wait", "Wait for an agent, and print its result"),
+        "message": ("control", "Write to an agent, or revive one that has ended"),
+        "resume": ("control", "Top up a paused tree"),
+        "cancel": ("control", "Stop an agent and all below it"),
+        "interrupt": ("control", "Stop a chat's turn"),
+        "branch": ("control", "Fork a conversation into a new chat"),
+        "compact": ("control", "Replace a conversation by a summary of it"),
     },
     "See what they do": {
-        "agents": "List agents as a tree",
-        "log": "Show an agent's conversation",
-        "watch": "Print events as they happen",
-        "limits": "Show the most that a run can use",
-        "usage": "Show what was spent",
+        "agents": ("agents", "List agents as a tree"),
+        "log": ("log", "Show an agent's conversation"),
+        "watch": ("watch", "Print events as they happen"),
+        "limits": ("spending", "Show the most that a run can use"),
+        "usage": ("spending", "Show what was spent"),
     },
     "Review their work": {
-        "approvals": "List the commands that wait for you",
-        "approve": "Allow or refuse one of them",
-        "diff": "Show what a run changed",
-        "undo": "Put back what a run changed",
+        "approvals": ("approvals", "List the commands that wait for you"),
+        "approve": ("approvals", "Allow or refuse one of them"),
+        "diff": ("changes", "Show what a run changed"),
+        "undo": ("changes", "Put back what a run changed"),
     },
     "Connect programs": {
-        "acp": "Serve an editor over the Agent Client Protocol",
-        "mcp": "Let another agent delegate to fleetd over MCP",
-        "guest": "Open a tree for a program to drive",
-        "inbox": "Take a guest's mail",
-        "discover": "List the methods of the socket",
+        "acp": ("bridges", "Serve an editor over the Agent Client Protocol"),
+        "mcp": ("bridges", "Let another agent delegate to fleetd over MCP"),
+        "guest": ("guests", "Open a tree for a program to drive"),
+        "inbox": ("guests", "Take a guest's mail"),
+        "discover": ("guests", "List the methods of the socket"),
     },
     "Set up and maintain": {
-        "demo": "Show the seatbelts at work, with no key",
-        "login": "Store your API key",
-        "service": "Install fleetd as a systemd user service",
-        "doctor": "Check the set-up, and say how to fix it",
-        "status": "Show whether the daemon runs",
-        "stop": "Stop the daemon",
-        "restart": "Restart the daemon",
-        "prune": "Forget old trees",
-        "completions": "Print the completion script for a shell",
+        "demo": ("first_steps", "Show the seatbelts at work, with no key"),
+        "login": ("first_steps", "Store your API key"),
+        "service": ("service", "Install fleetd as a systemd user service"),
+        "doctor": ("daemon", "Check the set-up, and say how to fix it"),
+        "status": ("daemon", "Show whether the daemon runs"),
+        "stop": ("daemon", "Stop the daemon"),
+        "restart": ("daemon", "Restart the daemon"),
+        "prune": ("log", "Forget old trees"),
+        "completions": ("completions", "Print the completion script for a shell"),
     },
 }
-COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+COMMANDS = {name: line for group in GROUPS.values() for name, line in group.items()}
 
 ALIASES = {"agent_cancel": "cancel", "rpc.discover": "discover", "shutdown": "stop", "ls": "agents", "logs": "log"}
 # What other tools call the same thing. These are suggested, never run.
@@ -63,19 +61,12 @@ SYNONYMS = {"run": "spawn", "start": "spawn", "add": "spawn", "kill": "cancel", 
             "tree": "agents", "send": "message", "cost": "usage", "deny": "approve", "auth": "login"}  # fmt: skip
 
 
-class CommandModule(Protocol):
-    EXAMPLES: str
-
-    def declare(self, parser: Parser) -> None: ...
-    def run(self, args: Args) -> Exit: ...
-
-
-def load(name: str, parser: Parser) -> CommandModule:
+def load(name: str, parser: Parser) -> Subcommand:
     """Import a command, and let it declare its arguments."""
-    module = import_module(f"fleetctl.commands.{name}")
-    command = cast(CommandModule, module)
-    parser.description = module.__doc__
-    parser.epilog = "examples:\n" + "\n".join(f"  {line}" for line in command.EXAMPLES.splitlines())
+    module = import_module(f"{__name__}.{COMMANDS[name][0]}")
+    command: Subcommand = getattr(module, f"{name.capitalize()}Command")()
+    parser.description = (command.__doc__ or "").replace("\n    ", "\n")
+    parser.epilog = "\n  ".join(["examples:", *map(str.strip, command.examples.strip().splitlines())])
     command.declare(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return command

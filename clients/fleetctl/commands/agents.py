@@ -1,4 +1,4 @@
-"""List the live agents as a tree. Each row's spend includes the agents below it."""
+"""`fleetctl agents`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fleetctl.exits import Exit
 from fleetctl.term import layout, sanitise, screen, wording
-from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetctl.term.screen import DIM
 from fleetd.protocol.durations import format_duration
 from fleetd.protocol.figures import dollars
@@ -15,49 +15,51 @@ from fleetd_client.link import Link
 
 if TYPE_CHECKING:
     from fleetd.protocol.agents import Agent
-
-EXAMPLES = """\
-fleetctl agents
-fleetctl agents --watch
-fleetctl agents --all --trunks
-fleetctl agents k3x9
-fleetctl agents --json | jq -r '.agents[].id'
-"""
-
-
 _HEADER = ("ID", "NAME", "STATE", "FUEL", "STEPS", "TOKENS", "COST", "AGE", "DOING")
 
 
-def declare(parser: Parser) -> None:
-    parser.add_id("list this agent and all below it, ended or not", optional=True)
-    parser.add_argument("-a", "--all", "--ended", dest="ended", action="store_true", help="include ended agents")
-    parser.add_argument("--trunks", action="store_true", help="one row for each tree, newest first")
-    form = parser.add_mutually_exclusive_group()
-    form.add_argument("-q", "--quiet", action="store_true", help="print only the ids")
-    form.add_argument("-w", "--watch", action="store_true", help="show the live tree until Ctrl-C, and ask in place")
+class AgentsCommand(Subcommand):
+    """List the live agents as a tree. Each row's spend includes the agents below it."""
 
+    examples = """
+        fleetctl agents
+        fleetctl agents --watch
+        fleetctl agents --all --trunks
+        fleetctl agents k3x9
+        fleetctl agents --json | jq -r '.agents[].id'
+    """
 
-def run(args: Args) -> Exit:
-    ended = args.ended or args.id is not None
-    if args.watch:
-        from fleetctl.progress.watch import watch_agents
+    def declare(self, parser: Parser) -> None:
+        parser.add_id("list this agent and all below it, ended or not", optional=True)
+        parser.add_argument("-a", "--all", "--ended", dest="ended", action="store_true", help="include ended agents")
+        parser.add_argument("--trunks", action="store_true", help="one row for each tree, newest first")
+        form = parser.add_mutually_exclusive_group()
+        form.add_argument("-q", "--quiet", action="store_true", help="print only the ids")
+        form.add_argument(
+            "-w", "--watch", action="store_true", help="show the live tree until Ctrl-C, and ask in place"
+        )
 
-        return watch_agents(args.id, ended=ended, trunks=args.trunks, as_json=args.json)
-    agents = list(Link().agents(id=args.id, ended=ended, trunks=args.trunks))
-    if args.json:
-        screen.out_json({"agents": agents, "cursor": None})
-    elif not agents:
-        if not args.quiet:
-            screen.err("No agents yet." if args.ended else "No live agents. Add --all for those that have ended.")
-    elif args.quiet:
-        screen.out("\n".join(agent.id for agent in agents))
-    else:
-        by_id = {agent.id: agent for agent in agents}
-        order = layout.as_tree({agent.id: agent.parent for agent in agents})
-        rows = [_row(by_id[id], branches) for id, branches in order]
-        spare = ("AGE", "FUEL", "TOKENS", "STEPS", "DOING")
-        screen.out(layout.table(_HEADER, rows, right=_HEADER[3:8], spare=spare, flexible="NAME"))
-    return Exit.DONE
+    def run(self, args: Args) -> Exit:
+        ended = args.ended or args.id is not None
+        if args.watch:
+            from fleetctl.progress.watch import watch_agents
+
+            return watch_agents(args.id, ended=ended, trunks=args.trunks, as_json=args.json)
+        agents = list(Link().agents(id=args.id, ended=ended, trunks=args.trunks))
+        if args.json:
+            screen.out_json({"agents": agents, "cursor": None})
+        elif not agents:
+            if not args.quiet:
+                screen.err("No agents yet." if args.ended else "No live agents. Add --all for those that have ended.")
+        elif args.quiet:
+            screen.out("\n".join(agent.id for agent in agents))
+        else:
+            by_id = {agent.id: agent for agent in agents}
+            order = layout.as_tree({agent.id: agent.parent for agent in agents})
+            rows = [_row(by_id[id], branches) for id, branches in order]
+            spare = ("AGE", "FUEL", "TOKENS", "STEPS", "DOING")
+            screen.out(layout.table(_HEADER, rows, right=_HEADER[3:8], spare=spare, flexible="NAME"))
+        return Exit.DONE
 
 
 def _row(agent: Agent, branches: str) -> list[layout.Cell]:

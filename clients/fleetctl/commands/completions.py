@@ -1,4 +1,4 @@
-"""Print the script that completes commands, options and ids in a shell."""
+"""`fleetctl completions`."""
 
 import argparse
 import os
@@ -8,40 +8,40 @@ from contextlib import suppress
 from fleetctl.commands import COMMANDS, load
 from fleetctl.exits import CommandError, Exit
 from fleetctl.term import screen
-from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
-
-EXAMPLES = """\
-fleetctl completions bash > ~/.local/share/bash-completion/completions/fleetctl
-fleetctl completions zsh > "${fpath[1]}/_fleetctl"
-fleetctl completions fish > ~/.config/fish/completions/fleetctl.fish
-"""
-
 
 _MOST_TRUNKS = 50
 
 
-def declare(parser: Parser) -> None:
-    parser.add_argument("shell", nargs="?", choices=("bash", "zsh", "fish"), help="default: the one in $SHELL")
-    parser.add_argument("--ids", choices=("agents", "cards"), help=argparse.SUPPRESS)
+class CompletionsCommand(Subcommand):
+    """Print the script that completes commands, options and ids in a shell."""
 
+    examples = """
+        fleetctl completions bash > ~/.local/share/bash-completion/completions/fleetctl
+        fleetctl completions zsh > "${fpath[1]}/_fleetctl"
+        fleetctl completions fish > ~/.config/fish/completions/fleetctl.fish
+    """
 
-def run(args: Args) -> Exit:
-    if args.ids:
-        # A Tab must neither start a daemon nor print an error.
-        with suppress(FleetError, OSError):
-            screen.out("\n".join(_words(args.ids)))
-        return Exit.DONE
-    shell = args.shell or os.path.basename(os.environ.get("SHELL", ""))
-    if shell not in ("bash", "zsh", "fish"):
-        raise CommandError("name a shell: bash, zsh or fish", Exit.USAGE)
-    script = _script(shell)
-    if args.json:
-        screen.out_json({"shell": shell, "script": script})
-    else:
-        screen.out(script)
-    return Exit.DONE
+    def declare(self, parser: Parser) -> None:
+        parser.add_argument("shell", nargs="?", choices=("bash", "zsh", "fish"), help="default: the one in $SHELL")
+        parser.add_argument("--ids", choices=("agents", "cards"), help=argparse.SUPPRESS)
+
+    def run(self, args: Args) -> None:
+        if args.ids:
+            # A Tab must neither start a daemon nor print an error.
+            with suppress(FleetError, OSError):
+                screen.out("\n".join(_words(args.ids)))
+            return
+        shell = args.shell or os.path.basename(os.environ.get("SHELL", ""))
+        if shell not in ("bash", "zsh", "fish"):
+            raise CommandError("name a shell: bash, zsh or fish", Exit.USAGE)
+        script = _script(shell)
+        if args.json:
+            screen.out_json({"shell": shell, "script": script})
+        else:
+            screen.out(script)
 
 
 def _script(shell: str) -> str:
@@ -50,7 +50,7 @@ def _script(shell: str) -> str:
     root = Parser("fleetctl")
     root.add_argument("--version", action="store_true", help="print the version")
     commands = root.add_subparsers(parser_class=Parser)
-    for name, summary in COMMANDS.items():
+    for name, (_, summary) in COMMANDS.items():
         parser = commands.add_parser(name, help=summary)
         load(name, parser)
         parser.description = summary

@@ -1,44 +1,45 @@
-"""Show an agent's conversation, with each tool call and each step's cost."""
+"""Commands that read and forget what the journal holds."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from fleetctl.exits import Exit
 from fleetctl.term import sanitise, screen
-from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.parsing import Args, Parser, Subcommand, duration
 from fleetctl.term.transcript import Transcript
+from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 
-EXAMPLES = """\
-fleetctl log k3x9
-fleetctl log k3x9 --follow
-fleetctl log k3x9 --full | less
-"""
 
+class LogCommand(Subcommand):
+    """Show an agent's conversation, with each tool call and each step's cost."""
 
-def declare(parser: Parser) -> None:
-    parser.add_id()
-    parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the agent ends")
-    parser.add_argument("--full", action="store_true", help="show thinking, and tool inputs and results whole")
+    examples = """
+        fleetctl log k3x9
+        fleetctl log k3x9 --follow
+        fleetctl log k3x9 --full | less
+    """
 
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the agent ends")
+        parser.add_argument("--full", action="store_true", help="show thinking, and tool inputs and results whole")
 
-def run(args: Args) -> Exit:
-    link = Link()
-    # From here on the id is exact, whatever takes the name meanwhile.
-    id = link.read("get", id=args.id).id
-    if args.json and not args.follow:
-        pages = list(_pages(link, id, None))
-        screen.out_json(pages[-1] | {"lines": [line for page in pages for line in page.lines]})
-        return Exit.DONE
-    link.endpoint.following = args.follow
-    transcript, cursor = Transcript(full=args.full), None
-    for _ in _changes_to(id) if args.follow else [None]:
-        for page in _pages(link, id, cursor):
-            cursor = page.cursor
-            render = (lambda line: [sanitise.as_json(line)]) if args.json else transcript.rows
-            if rows := [row for line in page.lines for row in render(line)]:
-                screen.out("\n".join(rows))
-    return Exit.DONE
+    def run(self, args: Args) -> None:
+        link = Link()
+        # From here on the id is exact, whatever takes the name meanwhile.
+        id = link.read("get", id=args.id).id
+        if args.json and not args.follow:
+            pages = list(_pages(link, id, None))
+            screen.out_json(pages[-1] | {"lines": [line for page in pages for line in page.lines]})
+            return
+        link.endpoint.following = args.follow
+        transcript, cursor = Transcript(full=args.full), None
+        for _ in _changes_to(id) if args.follow else [None]:
+            for page in _pages(link, id, cursor):
+                cursor = page.cursor
+                render = (lambda line: [sanitise.as_json(line)]) if args.json else transcript.rows
+                if rows := [row for line in page.lines for row in render(line)]:
+                    screen.out("\n".join(rows))
 
 
 def _pages(link: Link, id: str, cursor: str | None) -> Iterator[Any]:
@@ -63,3 +64,30 @@ def _changes_to(id: str) -> Iterator[None]:
             if (event := next(events)).agent == id:
                 ended = isinstance(event, StateEvent) and event.state is State.ENDED
                 yield
+
+
+class PruneCommand(Subcommand):
+    """Forget trees that ended long ago, with their logs and snapshots.
+
+    A worktree that still holds work is kept.
+    """
+
+    examples = """
+        fleetctl prune
+        fleetctl prune --older-than 7d
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_argument(
+            "--older-than", type=duration, metavar="TIME", help="default: the config's `retention`, else 30d"
+        )
+
+    def run(self, args: Args) -> None:
+        pruned = Link().call("prune", older_than=args.older_than)
+        if args.json:
+            screen.out_json(pruned)
+            return
+        counts = f"{plural(pruned['trees'], 'tree')} and {plural(pruned['agents'], 'agent')}"
+        screen.out(f"forgot {counts}, and freed {pruned['bytes_freed'] / 1e6:,.1f} MB")
+        for worktree in pruned["kept"]:
+            screen.out(f"kept, as it holds work: {sanitise.exact(worktree)}")

@@ -1,32 +1,34 @@
-"""Run fleetd as a systemd user service, so that it starts at login and comes
-back after a crash.
-
-install takes over from a running daemon, and is safe to repeat. It records this
-terminal's places, PATH, proxies and ANTHROPIC_BASE_URL, but never the key.
-status exits 3 unless the service is running. uninstall keeps the state.
-"""
+"""`fleetctl service`."""
 
 from fleetctl.exits import Exit
 from fleetctl.service import checks, daemon_control, setup, unit_files, user_manager
 from fleetctl.term import layout, sanitise, screen
-from fleetctl.term.parsing import Args, Parser
+from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetd.protocol import places
 from fleetd_client import launch
 
-EXAMPLES = """\
-fleetctl service install
-fleetctl service status
-fleetctl service uninstall
-"""
 
+class ServiceCommand(Subcommand):
+    """Run fleetd as a systemd user service, so that it starts at login and comes
+    back after a crash.
 
-def declare(parser: Parser) -> None:
-    parser.add_argument("action", nargs="?", choices=tuple(_ACTIONS), default="status", help="default: status")
+    install takes over from a running daemon, and is safe to repeat. It records this
+    terminal's places, PATH, proxies and ANTHROPIC_BASE_URL, but never the key.
+    status exits 3 unless the service is running. uninstall keeps the state.
+    """
 
+    examples = """
+        fleetctl service install
+        fleetctl service status
+        fleetctl service uninstall
+    """
 
-def run(args: Args) -> Exit:
-    user_manager.require_manager()
-    return _ACTIONS[args.action](args)
+    def declare(self, parser: Parser) -> None:
+        parser.add_argument("action", nargs="?", choices=tuple(_ACTIONS), default="status", help="default: status")
+
+    def run(self, args: Args) -> Exit:
+        user_manager.require_manager()
+        return _ACTIONS[args.action](args)
 
 
 def _install(args: Args) -> Exit:

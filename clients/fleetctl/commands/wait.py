@@ -1,47 +1,49 @@
-"""Wait until an agent ends, pauses or goes idle, and print its result.
-
-The exit status tells the outcome. Ctrl-C and --timeout leave the agent running.
-A command that needs your approval meanwhile is shown on stderr.
-"""
+"""`fleetctl wait`."""
 
 import threading
 from contextlib import suppress
 
 from fleetctl.exits import Exit, status_of_agent
 from fleetctl.term import report, screen, wording
-from fleetctl.term.parsing import Args, Parser, duration
+from fleetctl.term.parsing import Args, Parser, Subcommand, duration
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
-
-EXAMPLES = """\
-fleetctl wait k3x9
-fleetctl wait nightly --timeout 10m --json | jq .subtree_spent
-"""
 
 _LOOK_SECONDS = 1.0
 
 
-def declare(parser: Parser) -> None:
-    parser.add_id()
-    parser.add_argument("--timeout", type=duration, metavar="TIME", help="give up after this long, and exit 124")
+class WaitCommand(Subcommand):
+    """Wait until an agent ends, pauses or goes idle, and print its result.
 
+    The exit status tells the outcome. Ctrl-C and --timeout leave the agent running.
+    A command that needs your approval meanwhile is shown on stderr.
+    """
 
-def run(args: Args) -> Exit:
-    over = threading.Event()
-    watcher = threading.Thread(target=_show_cards, args=(args.id, over), daemon=True)
-    watcher.start()
-    try:
-        agent = Link().read("wait", id=args.id, timeout=args.timeout)
-    finally:
-        over.set()
-        watcher.join(_LOOK_SECONDS)
-    status = status_of_agent(agent)
-    if status is Exit.TIMED_OUT:
-        screen.err(f"timed out: {wording.who(agent)} has not finished ({wording.state(agent)[0]})")
-    if args.json or status is not Exit.TIMED_OUT:
-        report.result(agent, as_json=args.json)
-    report.cause(agent)
-    return status
+    examples = """
+        fleetctl wait k3x9
+        fleetctl wait nightly --timeout 10m --json | jq .subtree_spent
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_argument("--timeout", type=duration, metavar="TIME", help="give up after this long, and exit 124")
+
+    def run(self, args: Args) -> Exit:
+        over = threading.Event()
+        watcher = threading.Thread(target=_show_cards, args=(args.id, over), daemon=True)
+        watcher.start()
+        try:
+            agent = Link().read("wait", id=args.id, timeout=args.timeout)
+        finally:
+            over.set()
+            watcher.join(_LOOK_SECONDS)
+        status = status_of_agent(agent)
+        if status is Exit.TIMED_OUT:
+            screen.err(f"timed out: {wording.who(agent)} has not finished ({wording.state(agent)[0]})")
+        if args.json or status is not Exit.TIMED_OUT:
+            report.result(agent, as_json=args.json)
+        report.cause(agent)
+        return status
 
 
 def _show_cards(id: str, over: threading.Event) -> None:

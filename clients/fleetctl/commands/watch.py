@@ -1,43 +1,43 @@
-"""Print events as they happen, of one subtree or of every tree, until Ctrl-C.
-
-With --json each event is one line, and streamed text is included.
-"""
+"""`fleetctl watch`."""
 
 import msgspec
 
-from fleetctl.exits import Exit
 from fleetctl.term import layout, sanitise, screen, wording
-from fleetctl.term.parsing import Args, Parser, count
+from fleetctl.term.parsing import Args, Parser, Subcommand, count
 from fleetctl.term.screen import STDOUT
 from fleetd.protocol import events
 from fleetd_client.client import Client
 from fleetd_client.feed import Event, UnknownEvent
 from fleetd_client.wire import Json
 
-EXAMPLES = """\
-fleetctl watch
-fleetctl watch k3x9 --after 0 --json | jq -c 'select(.type == "spend")'
-"""
-
 _ANSWERS = {True: "allowed", False: "refused", None: "withdrawn"}
 
 
-def declare(parser: Parser) -> None:
-    parser.add_id("watch this agent and all below it", optional=True)
-    parser.add_argument("--after", type=count(0), metavar="SEQ", help="first replay what came after this; 0 is all")
+class WatchCommand(Subcommand):
+    """Print events as they happen, of one subtree or of every tree, until Ctrl-C.
 
+    With --json each event is one line, and streamed text is included.
+    """
 
-def run(args: Args) -> Exit:
-    with Client().watch(args.id, after=args.after, text=args.json) as stream:
-        for event in stream:
-            fields = event.fields if isinstance(event, UnknownEvent) else msgspec.to_builtins(event)
-            if args.json:
-                screen.out(sanitise.as_json(fields))
-            else:
-                head = f"{event.seq:>6} {event.agent} {fields['type']:<15} "
-                room = (STDOUT.width or 200) - len(head)
-                screen.out(STDOUT.dim(head) + layout.clip(sanitise.one_line(_summary(event, fields)[:1000]), room))
-    return Exit.DONE
+    examples = """
+        fleetctl watch
+        fleetctl watch k3x9 --after 0 --json | jq -c 'select(.type == "spend")'
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id("watch this agent and all below it", optional=True)
+        parser.add_argument("--after", type=count(0), metavar="SEQ", help="first replay what came after this; 0 is all")
+
+    def run(self, args: Args) -> None:
+        with Client().watch(args.id, after=args.after, text=args.json) as stream:
+            for event in stream:
+                fields = event.fields if isinstance(event, UnknownEvent) else msgspec.to_builtins(event)
+                if args.json:
+                    screen.out(sanitise.as_json(fields))
+                else:
+                    head = f"{event.seq:>6} {event.agent} {fields['type']:<15} "
+                    room = (STDOUT.width or 200) - len(head)
+                    screen.out(STDOUT.dim(head) + layout.clip(sanitise.one_line(_summary(event, fields)[:1000]), room))
 
 
 def _summary(event: Event, fields: Json) -> str:

@@ -49,6 +49,19 @@ class Parser(argparse.ArgumentParser):
         raise CommandError(f"{message}\nSee `{self.prog} --help`.", Exit.USAGE)
 
 
+class Subcommand:
+    """One command of fleetctl. The docstring of a subclass is its description in `--help`."""
+
+    examples: str
+
+    def declare(self, parser: Parser) -> None:
+        """Add the command's arguments, if it has any."""
+
+    def run(self, args: Args) -> Exit | None:
+        """Returns the exit status, or None for success."""
+        raise NotImplementedError
+
+
 def _id(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("it is empty. `fleetctl agents --all` lists the ids")

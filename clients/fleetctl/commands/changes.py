@@ -1,0 +1,123 @@
+"""Commands that show and take back what a run changed."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from fleetctl.term import sanitise, screen
+from fleetctl.term.changes import (
+    after_undo,
+    diff_rows,
+    gaps,
+    has_changes,
+    listed,
+    notes,
+    undo_rows,
+    warnings,
+    why_empty,
+)
+from fleetctl.term.parsing import Args, Parser, Subcommand, count
+from fleetctl.term.screen import STDERR, STDOUT
+from fleetd_client.link import Link
+
+if TYPE_CHECKING:
+    from fleetd.protocol.results import Changes
+
+
+class DiffCommand(Subcommand):
+    """Show what a run changed in its workspace, by tools or by commands."""
+
+    examples = """
+        fleetctl diff k3x9
+        fleetctl diff k3x9 --files
+        fleetctl diff k3x9 > change.patch
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_argument("--files", "--name-only", action="store_true", help="list the files, without the patch")
+        parser.add_argument(
+            "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
+        )
+
+    def run(self, args: Args) -> None:
+        changes = Link().read("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
+        if args.json:
+            screen.out_json(changes)
+            return
+        is_shown_here = STDOUT.is_terminal or not changes.patch
+        for row in warnings(changes, STDERR):
+            screen.err(row)
+        if changes.files:
+            screen.out("\n".join(diff_rows(changes, STDOUT)) if is_shown_here else changes.patch.removesuffix("\n"))
+        elif not has_changes(changes):
+            screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(args.id)}"))
+        for row in (*notes(changes), *map(STDERR.dim, gaps(changes))):
+            screen.err(row)
+
+
+class UndoCommand(Subcommand):
+    """Put back what a run changed, and nothing that you or others did. A second undo redoes it.
+
+    It refuses if one of the files was changed after the run. With PATHs, it takes
+    back exactly those, whoever changed them, and first saves what it overwrites.
+    """
+
+    examples = """
+        fleetctl undo k3x9
+        fleetctl undo k3x9 src/app.py docs
+        fleetctl undo k3x9 --keep-later
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_argument(
+            "paths", nargs="*", metavar="PATH", help="a file or folder, or a ref such as refs/heads/main"
+        )
+        parser.add_argument(
+            "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
+        )
+        parser.add_argument(
+            "--keep-later", action="store_true", help="leave files changed after the run; undo the rest"
+        )
+
+    def run(self, args: Args) -> None:
+        link, paths, uncertain = Link(), args.paths, False
+        can_ask = not args.json and STDERR.is_terminal and os.isatty(0)
+        if paths or can_ask:
+            found = link.read("diff", id=args.id, checkpoint=args.checkpoint, patch=False)
+            paths = [_from_root(path, found.root) for path in paths]
+            uncertain = not paths and not found.undone and _wants_uncertain(found)
+        changes = link.read(
+            "undo", id=args.id, checkpoint=args.checkpoint, paths=paths, uncertain=uncertain, keep_later=args.keep_later
+        )
+        if args.json:
+            screen.out_json(changes)
+            return
+        for row in warnings(changes, STDERR):
+            screen.err(row)
+        for row in undo_rows(changes, STDOUT):
+            screen.out(row)
+        for row in (*notes(changes, is_undo=True), *map(STDERR.dim, after_undo(changes))):
+            screen.err(row)
+
+
+def _from_root(path: str, root: str) -> str:
+    """Inside the workspace a path starts from the current folder. Elsewhere it is read as `diff` shows it."""
+    parent, name = os.path.split(os.path.abspath(path))
+    whole = os.path.join(os.path.realpath(parent), name)
+    is_ref = path.startswith(("refs/", "stash ")) or path in ("HEAD", "index")
+    return whole if f"{whole}/".startswith(f"{root}/") and (not is_ref or os.path.lexists(whole)) else path
+
+
+def _wants_uncertain(changes: Changes) -> bool:
+    names = [item.path for item in changes.left_alone if item.reason == "uncertain"]
+    if not names:
+        return False
+    screen.err(f"The run may have changed these, or someone else may have: {listed(names)}")
+    screen.err("Undo them too? [y/N] ", end="")
+    try:
+        return input().strip().lower() in ("y", "yes")
+    except EOFError:
+        return False

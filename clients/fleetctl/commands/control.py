@@ -1,0 +1,115 @@
+"""Commands that act on one agent, and return at once."""
+
+from fleetctl.exits import CommandError, Exit
+from fleetctl.term import inputs, report, screen
+from fleetctl.term.parsing import Args, Parser, Subcommand, count, usd
+from fleetd.protocol.figures import plural
+from fleetd_client.link import Link
+
+
+class MessageCommand(Subcommand):
+    """Write to an agent. It reads the message before its next step.
+
+    A message to an idle chat starts a turn, and one to an ended agent revives it.
+    """
+
+    examples = """
+        fleetctl message k3x9 "Leave the docs alone"
+        pytest 2>&1 | fleetctl message k3x9 - && fleetctl wait k3x9
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_argument("text", metavar="TEXT", help="the message, or - to read it from stdin")
+        parser.add_key()
+
+    def run(self, args: Args) -> Exit:
+        text = inputs.read_text(inputs.STDIN, errors="replace") if args.text == inputs.STDIN else args.text
+        if not text.strip():
+            raise CommandError("the message is empty", Exit.USAGE)
+        return report.state_line(Link().read("message", id=args.id, text=text, key=args.key), as_json=args.json)
+
+
+class ResumeCommand(Subcommand):
+    """Top up a tree. A paused one goes on from the step where it stopped."""
+
+    examples = """
+        fleetctl resume k3x9 --add-tokens 300k && fleetctl wait k3x9
+        fleetctl resume k3x9 --add-usd 5
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id("any agent of the tree")
+        parser.add_argument("--add-tokens", type=count(0), metavar="N", help="raise the token limit by this much")
+        parser.add_argument("--add-usd", type=usd, metavar="USD", help="raise the dollar limit by this much")
+        parser.add_argument("--add-spawns", type=count(0), metavar="N", help="allow this many more workers")
+        parser.add_key()
+
+    def run(self, args: Args) -> Exit:
+        top_up = {"add_tokens": args.add_tokens, "add_usd": args.add_usd, "add_spawns": args.add_spawns}
+        agent = Link().read("resume", id=args.id, key=args.key, **top_up)
+        report.state_line(agent, as_json=args.json)
+        return Exit.LIMIT if agent.state == "paused" else Exit.DONE
+
+
+class CancelCommand(Subcommand):
+    """Stop an agent and all below it. This returns once their processes are gone."""
+
+    examples = "fleetctl cancel k3x9"
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+
+    def run(self, args: Args) -> None:
+        result = Link().call("agent_cancel", id=args.id)
+        if args.json:
+            screen.out_json(result)
+        elif cancelled := result["cancelled"]:
+            screen.out(f"cancelled {plural(len(cancelled), 'agent')}")
+        else:
+            screen.out("it had already ended")
+
+
+class InterruptCommand(Subcommand):
+    """Stop a chat's turn and its workers, and leave the chat idle."""
+
+    examples = "fleetctl interrupt k3x9"
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+
+    def run(self, args: Args) -> Exit:
+        return report.state_line(Link().read("interrupt", id=args.id), as_json=args.json)
+
+
+class BranchCommand(Subcommand):
+    """Fork a conversation into a new chat on the same wallet, and print its id."""
+
+    examples = """
+        fleetctl wait $(fleetctl branch k3x9 "Why did you drop the index?")
+        fleetctl branch k3x9 --turn 2 --name second-try
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="its first message; without one it starts idle")
+        parser.add_argument(
+            "--turn", type=count(1), metavar="N", help="keep the conversation up to the end of this turn"
+        )
+        parser.add_argument("--name", help="a name to use in place of the id")
+
+    def run(self, args: Args) -> Exit:
+        agent = Link().read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn)
+        return report.new_id(agent, as_json=args.json)
+
+
+class CompactCommand(Subcommand):
+    """Replace an agent's conversation by a summary of it, paid from its wallet."""
+
+    examples = "fleetctl compact k3x9"
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+
+    def run(self, args: Args) -> Exit:
+        return report.state_line(Link().read("compact", id=args.id), as_json=args.json)

@@ -1,0 +1,119 @@
+"""Commands about the daemon itself."""
+
+from fleetctl.exits import CommandError, Exit
+from fleetctl.service import daemon_control
+from fleetctl.service.checks import Check, Verdict, examine
+from fleetctl.term import layout, sanitise, screen
+from fleetctl.term.parsing import Args, Subcommand
+from fleetctl.term.screen import GREEN, RED, STDOUT, YELLOW
+from fleetd.protocol import places
+from fleetd.protocol.figures import plural
+from fleetd_client import launch
+from fleetd_client.link import Link
+from fleetd_client.versions import restart_advice
+
+_COLOURS = {Verdict.OK: GREEN, Verdict.NOTE: YELLOW, Verdict.FAIL: RED}
+_INDENT = 15
+
+
+class StatusCommand(Subcommand):
+    """Show whether the daemon runs, without starting it. It exits 3 if not."""
+
+    examples = """
+        fleetctl status
+        fleetctl status --json | jq .pid
+    """
+
+    def run(self, args: Args) -> None:
+        if (status := daemon_control.running()) is None:
+            failure = launch.service_failure() if launch.uses_systemd() else None
+            raise CommandError(
+                f"no daemon runs on {places.socket_path()}. The next command that needs one starts it"
+                + (f"\nThe service last failed with: {failure}" if failure else ""),
+                Exit.NO_DAEMON,
+            )
+        if args.json:
+            screen.out_json(status)
+            return
+        rows = [("daemon", f"running, version {status['version']}"), ("socket", places.socket_path())]
+        if status.get("caller") is not None:
+            rows.append(("caller", f"agent {status['caller']}"))
+        else:
+            rows += [
+                ("pid", f"{status['pid']}{', run by systemd' if daemon_control.is_the_service(status) else ''}"),
+                ("agents", f"{status['live_agents']:,} live"),
+                ("key", status["key_source"] or status.get("key_note") or "none: run `fleetctl login`"),
+                ("api", status["base_url"] or "the default"),
+                ("sandbox", "not working: see `fleetctl doctor`" if status["sandbox_problem"] else "working"),
+                ("config", status["config_problem"] or status["config_file"]),
+                ("state", status["state_dir"]),
+            ]
+        screen.out(layout.pairs([(label, sanitise.one_line(value)) for label, value in rows]))
+        if advice := restart_advice(status["version"]):
+            screen.complain(advice)
+
+
+class StopCommand(Subcommand):
+    """Stop the daemon. Live trees stand still, and go on when it next starts.
+
+    Under systemd it closes the socket too, until the next command or login.
+    """
+
+    examples = "fleetctl stop"
+
+    def run(self, args: Args) -> None:
+        status = daemon_control.stop()
+        if args.json:
+            screen.out_json({})
+        elif status is None:
+            screen.out("no daemon was running")
+        elif live := status.get("live_agents"):
+            screen.out(f"stopped; {plural(live, 'live agent')} will go on when it next starts")
+        else:
+            screen.out("stopped")
+
+
+class RestartCommand(Subcommand):
+    """Restart the daemon, as after an upgrade. Live trees carry on.
+
+    Outside systemd, the new daemon takes ANTHROPIC_API_KEY from this terminal.
+    While the config file has a mistake, the old daemon is left running.
+    """
+
+    examples = "fleetctl restart"
+
+    def run(self, args: Args) -> None:
+        before = daemon_control.restart()
+        status = Link().status
+        if args.json:
+            screen.out_json(status)
+        else:
+            screen.out(f"{'restarted' if before else 'started'}: version {status['version']}, pid {status['pid']}")
+        if status["key_source"] is None and not status.get("key_note"):
+            screen.complain("the daemon has no API key: run `fleetctl login`")
+
+
+class DoctorCommand(Subcommand):
+    """Check the daemon, its socket, the config file, the key, the sandbox and the
+    service, and say how to fix each. It exits 1 if something needs fixing.
+    """
+
+    examples = "fleetctl doctor"
+
+    def run(self, args: Args) -> Exit:
+        checks = list(examine())
+        if args.json:
+            screen.out_json({"checks": [check._asdict() for check in checks]})
+        else:
+            screen.out("\n".join(map(_shown, checks)))
+        return Exit.FAILED if any(check.verdict is Verdict.FAIL for check in checks) else Exit.DONE
+
+
+def _shown(check: Check) -> str:
+    """An indented line is a command to copy, so it is never broken."""
+    room = max((STDOUT.width or 1000) - _INDENT, 20)
+    advice = f"\n{'Fix' if check.verdict is Verdict.FAIL else 'Tip'}: {check.fix}" if check.fix else ""
+    lines = sanitise.prose(check.found + advice).splitlines()
+    rows = [row for line in lines for row in ([line] if line.startswith(" ") else layout.wrap(line, room))]
+    head = f"{STDOUT.paint(_COLOURS[check.verdict], check.verdict.ljust(4))}  {STDOUT.bold(check.name.ljust(9))}"
+    return head + f"\n{' ' * _INDENT}".join(rows)
