@@ -14,9 +14,10 @@ from fleetd.ops.agents import page_of_agents
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Kind
 from fleetd.protocol.errors import FleetError, invalid
-from fleetd.protocol.events import ApprovalEvent, Event, MailEvent, StateEvent, TextEvent, TurnEndedEvent
+from fleetd.protocol.events import ApprovalEvent, Event, StateEvent, TextEvent, TurnEndedEvent
 from fleetd.protocol.params import Agents, Stream, Watch
 from fleetd.protocol.results import Empty, Watching
+from fleetd.runtime.announcer import mail_event
 from fleetd.runtime.events import Watcher
 from fleetd.runtime.transcript import items_of
 from fleetd.store.journal import JournalError
@@ -127,7 +128,7 @@ class _Replay:
         """Unread mail, the response in flight, and the cards that wait for an answer."""
         if self._speaker is not None:
             tree, agent = self._runtime.roster.get(self._speaker)
-            yield from (MailEvent(agent=agent.id, tree=tree.id, mail=letter.mail) for letter in mail.inbox(tree, agent))
+            yield from (mail_event(tree, letter) for letter in mail.inbox(tree, agent))
             session = self._request.supervisor.sessions.get(agent.id)
             if agent.kind is Kind.CHAT and agent.turns and between_turns(tree, agent):
                 yield TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fleetd.fleet import approvals
 from fleetd.fleet.findings import clip
-from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Changes, Tree
 from fleetd.protocol.agents import Kind, Limits, Outcome, Pause, State, WaitingFor
@@ -17,6 +17,11 @@ from fleetd.runtime.notify import Notifier, Occasion
 
 _MAIL_CHARS = 4_000
 log = structlog.get_logger()
+
+
+def mail_event(tree: Tree, letter: Letter) -> MailEvent:
+    """The event for mail that has not been read yet. A long text is cut."""
+    return MailEvent(agent=letter.to, tree=tree.id, mail=replace(letter.mail, text=clip(letter.mail.text, _MAIL_CHARS)))
 
 
 class _Shown(Struct, frozen=True, gc=False):
@@ -47,8 +52,7 @@ class Announcer:
             if agent.card is not None or agent.id in self._cards:
                 self._announce_card(tree, agent)
         for letter in changes.posted:
-            mail = replace(letter.mail, text=clip(letter.mail.text, _MAIL_CHARS))
-            self._runtime.events.emit(tree.agents[letter.to], MailEvent(agent=letter.to, tree=tree.id, mail=mail))
+            self._runtime.events.emit(tree.agents[letter.to], mail_event(tree, letter))
 
     def forgotten(self, agent: AgentRecord) -> None:
         self._shown.pop(agent.id, None)

@@ -133,3 +133,14 @@ async def test_a_refusal_has_data_for_programs(fleet):
     assert (await fleet.refusal("get", id="nobody")).data["reason"] == "unknown_agent"
     refusal = await fleet.refusal("limits", limits={"fuel": 99})
     assert refusal.data == {"reason": "bad_param", "param": "limits.fuel", "problem": "must be at most 32"}
+
+
+async def test_a_replay_masks_the_secrets_in_tool_results_and_in_mail_that_was_read(fleet, model):
+    secret = "sk_live_4f9a1c07be52d81e"
+    (fleet.work / ".env").write_text(f"STRIPE_KEY={secret}\n")
+    model.script = by_name(trunk=[calls("read", file_path=".env"), says("Read.")])
+    id = await fleet.spawn(None, kind="chat")
+    await say(fleet, id, f"Is it {secret}?")
+    items = await replay(fleet, id)
+    assert [kind for kind, text in story(items) if "[secret:STRIPE_KEY:" in str(text)] == ["mail", "tool_result"]
+    assert secret not in str(items)

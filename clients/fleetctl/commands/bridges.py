@@ -41,11 +41,12 @@ class AcpCommand(Subcommand):
         )
         tree_flags.add_tree_flags(parser)
 
-    def run(self, args: Args) -> Exit:
+    def run(self, args: Args) -> None:
         if args.login:
             from fleetctl.commands import first_steps
 
-            return first_steps.LoginCommand().run(Args(forget=False, pasted=[], json=args.json))
+            first_steps.LoginCommand().run(Args(forget=False, pasted=[], json=args.json))
+            return
         if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
             raise CommandError(_FOR_AN_EDITOR, Exit.USAGE)
         start_daemon_meanwhile()
@@ -54,7 +55,6 @@ class AcpCommand(Subcommand):
         from fleetctl.bridges.acp.bridge import serve
 
         asyncio.run(serve(args))
-        return Exit.DONE
 
 
 class McpCommand(Subcommand):

@@ -2,17 +2,14 @@
 
 import json
 import os
-import select
 import stat
-import sys
 
 from fleetctl.exits import CommandError, Exit
-from fleetctl.term import screen
+from fleetctl.term import piped
 from fleetd.protocol import sizes
 from fleetd_client.wire import Json
 
 STDIN = "-"
-_SILENT_SECONDS = 1.5
 _MOST_BYTES = 4 * sizes.PROMPT_CHARS
 
 
@@ -40,7 +37,7 @@ def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
     parts = [read_text(STDIN) if given == STDIN else given, None if file is None else read_text(file)]
     if file not in (None, STDIN) and not (parts[1] or "").strip():
         raise CommandError(f"{file} is empty: write the task in it", Exit.USAGE)
-    if use_stdin and STDIN not in (given, file) and _stdin_has_input():
+    if use_stdin and STDIN not in (given, file) and piped.has_input():
         # Logs and diffs hold stray bytes, which are no reason to refuse them.
         parts.append(read_text(STDIN, errors="replace"))
     text = "\n\n".join(part.strip("\n").rstrip() for part in parts if part and not part.isspace())
@@ -53,20 +50,6 @@ def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
             Exit.USAGE,
         )
     return text
-
-
-def _stdin_has_input() -> bool:
-    """A pipe is waited for, as `cat` would. A silent socket is not, because editors give one to all that they start."""
-    mode = 0 if sys.stdin is None else os.fstat(0).st_mode
-    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
-        return stat.S_ISREG(mode)
-    if select.select([0], [], [], _SILENT_SECONDS)[0]:
-        return True
-    if stat.S_ISFIFO(mode):
-        screen.err(screen.STDERR.dim("waiting for the piped input (--no-stdin goes on without it)"))
-    else:
-        screen.err(screen.STDERR.dim("nothing came on stdin, so it is left out (`--file -` waits for it)"))
-    return stat.S_ISFIFO(mode)
 
 
 def lines(path: str) -> list[tuple[int, str]]:

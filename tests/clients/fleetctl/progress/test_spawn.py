@@ -1,7 +1,6 @@
 import asyncio
 import json
 import signal
-import socket
 
 import pytest
 
@@ -159,21 +158,19 @@ async def test_a_slow_command_in_the_pipeline_is_waited_for(fleet, model):
     assert model.requests[0].prompt == "go\n\nlate"
 
 
-async def test_an_inherited_socket_that_nobody_writes_to_is_left_out(fleet):
-    pipes = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        process = await asyncio.create_subprocess_exec(
-            BIN / "fleetctl", "spawn", "go", env=fleet.env, cwd=fleet.work, stdin=theirs.fileno(), **pipes
-        )
-        _, out, err = await finished(process)
-    assert out == "ok\n"
-    assert "left out" in err
+async def test_an_inherited_pipe_that_nobody_writes_to_is_left_out(fleet):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        BIN / "fleetctl", "spawn", "go", env=fleet.env, cwd=fleet.work, **pipes
+    )
+    assert await process.stdout.read() == b"ok\n"
+    assert "left out" in (await finished(process))[2]
+    process.stdin.close()
 
 
 async def test_on_a_guests_socket_spawn_makes_a_child_and_refuses_the_owners_flags(fleet):
-    path = (await fleet.fleetctl("guest", "--name", "host"))[1].strip()
-    inside = {"FLEETD_SOCKET": path}
+    socket = (await fleet.fleetctl("guest", "--name", "host"))[1].strip()
+    inside = {"FLEETD_SOCKET": socket}
     child = json.loads((await fleet.fleetctl("spawn", "--json", "go", env=inside))[1])
     assert (child["fuel"], child["result"]) == (2, "ok")
     assert "(done)\n  ok" in (await fleet.fleetctl("inbox", env=inside))[1]
