@@ -1,6 +1,6 @@
 import pytest
 
-from fleetd.ops import logs
+from fleetd.runtime import history
 from fleetd_scripted import calls, says
 from tests.support.scripts import by_name, spawns
 
@@ -13,7 +13,7 @@ async def test_the_log_has_the_conversation_and_each_steps_cost_however_it_is_pa
     assert [line["type"] for line in lines] == types
     assert (lines[1]["source"], lines[1]["text"], lines[4]["is_error"]) == ("owner", "the task", True)
     assert sum(line["cost"]["tokens"] for line in lines if "cost" in line) == model.tokens
-    monkeypatch.setattr(logs, "_PAGE", 2)
+    monkeypatch.setattr(history, "_PAGE", 2)
     page, paged = {"cursor": None, "more": True}, []
     while page["more"]:
         page = await fleet.call("log", id=id, cursor=page["cursor"])

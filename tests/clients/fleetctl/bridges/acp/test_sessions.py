@@ -146,7 +146,9 @@ async def test_diff_undo_cost_and_compact(fleet, model):
             assert await editor.prompt(command) == "end_turn"
             assert shown in editor.messages()[-1]
         with pytest.raises(RequestError, match="takes nothing"):
-            await editor.prompt("/undo only the second")
+            await editor.prompt("/cost so far")
+        with pytest.raises(RequestError, match="did not change other"):
+            await editor.prompt("/undo other")
     assert not (fleet.work / "a").exists()
 
 
