@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace.keeper import descendants
+from fleetd.workspace.process.subreaper import descendants
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually

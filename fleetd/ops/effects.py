@@ -10,8 +10,8 @@ from fleetd.fleet.records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.gitpaths import git_folders, project_top
-from fleetd.workspace.processes import despite_cancellation
+from fleetd.workspace.paths.gitpaths import git_folders, project_top
+from fleetd.workspace.process.programs import despite_cancellation
 
 _COMMAND_CHARS = 2_000
 log = structlog.get_logger()

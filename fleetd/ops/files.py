@@ -1,7 +1,6 @@
 """The file tools."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -14,10 +13,9 @@ from fleetd.protocol.errors import over_limit
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
 from fleetd.runtime.session import ToolResult
-from fleetd.workspace import files, reading, search
-from fleetd.workspace.confine import Workspace, locate_writable
-from fleetd.workspace.processes import despite_cancellation
-from fleetd.workspace.quick import is_quick
+from fleetd.workspace.files import reading, search, writing
+from fleetd.workspace.paths.confine import Workspace, locate_writable
+from fleetd.workspace.process.programs import despite_cancellation
 
 SEARCH_TIMEOUT = 20.0
 _EVENT_CHARS = 100_000
@@ -62,13 +60,8 @@ def _workspace(request: Request) -> Workspace:
 
 
 async def read(request: Request, params: Read) -> ToolResult:
-    workspace = _workspace(request)
-    arguments = (workspace, params.file_path, params.offset, params.limit, request.session.secrets.now)
-    # The loop waits for the journal's disk at every step anyway.
-    if is_quick(os.path.join(workspace.root, params.file_path), request.runtime.journal.device):
-        found = reading.read(*arguments)
-    else:
-        found = await asyncio.to_thread(reading.read, *arguments)
+    arguments = (params.file_path, params.offset, params.limit, request.session.secrets.now)
+    found = await asyncio.to_thread(reading.read, _workspace(request), *arguments)
     image = (found.image.media_type, found.image.data) if found.image else None
     await request.session.secrets.note(found.path)
     return ToolResult(found.text, image=image, saw=(found.path, found.stamp), masked=True)
@@ -91,7 +84,7 @@ async def grep(request: Request, params: Grep) -> ToolResult:
     return ToolResult(found, masked=True)
 
 
-async def _change(request: Request, function: Callable[..., files.Written], path: str, *args: Any) -> ToolResult:
+async def _change(request: Request, function: Callable[..., writing.Written], path: str, *args: Any) -> ToolResult:
     workspace, session = _workspace(request), request.session
     real = await asyncio.to_thread(locate_writable, workspace, path)
     await session.secrets.note(real)
@@ -107,12 +100,12 @@ async def _change(request: Request, function: Callable[..., files.Written], path
 
 
 async def write(request: Request, params: Write) -> ToolResult:
-    return await _change(request, files.write, params.file_path, params.content)
+    return await _change(request, writing.write, params.file_path, params.content)
 
 
 async def edit(request: Request, params: Edit) -> ToolResult:
     return await _change(
-        request, files.edit, params.file_path, params.old_string, params.new_string, params.replace_all
+        request, writing.edit, params.file_path, params.old_string, params.new_string, params.replace_all
     )
 
 

@@ -11,7 +11,7 @@ from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import AskLimits, Params, Prune
 from fleetd.protocol.results import Empty, Pruned, Status, WorstCase
 from fleetd.runtime.pruning import DEFAULT_AGE
-from fleetd.workspace.bubblewrap import sandbox_problem
+from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 
 
 async def status(request: Request, params: Params) -> Status:

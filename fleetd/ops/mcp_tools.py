@@ -11,6 +11,7 @@ from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import McpToolRecord
 from fleetd.fleet.tree import Tree
 from fleetd.ops.effects import begin_effects
+from fleetd.ops.json_schemas import tool_schema_problems
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
@@ -19,7 +20,6 @@ from fleetd.runtime.core import Runtime
 from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.session import ToolResult
 from fleetd.runtime.supervisor import Supervisor
-from fleetd.workspace.validating import tool_schema_problems
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from fleetd.fleet import findings, lifecycle
 from fleetd.fleet.gates import Gate
-from fleetd.ops import result_schemas
+from fleetd.ops import json_schemas
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.params import Params
@@ -20,7 +20,7 @@ class Reply(Params, kw_only=True):
 async def reply(request: Request, params: Reply) -> str:
     tree, agent = request.me()
     if agent.schema is not None and not params.unfinished:
-        result = await result_schemas.check_result(request.runtime.pool, agent.schema, params.result)
+        result = await json_schemas.check_result(request.runtime.pool, agent.schema, params.result)
     elif params.result is None or not (result := findings.as_text(params.result)).strip():
         raise invalid("result: it is empty, so say what you found or did")
     lifecycle.reply(tree, agent, result, unfinished=params.unfinished)

@@ -13,7 +13,7 @@ from fleetd.fleet.limits import choose
 from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
-from fleetd.ops import result_schemas
+from fleetd.ops import json_schemas
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
@@ -21,8 +21,8 @@ from fleetd.protocol.params import OpenTree, SpawnChild
 from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.own_commands import in_sandbox
-from fleetd.workspace import worktrees
-from fleetd.workspace.confine import Workspace, check_workspace, locate
+from fleetd.workspace.git import worktrees
+from fleetd.workspace.paths.confine import Workspace, check_workspace, locate
 
 _NAME_CHARS = 24
 _FILLER = {"a", "an", "the", "please", "of", "to", "in", "this", "that", "and", "is", "each", "all", "you", "are"}
@@ -119,7 +119,7 @@ def _check_folder(parent: Workspace, path: str, access: Access) -> None:
 
 async def _completed(runtime: Runtime, seed: Seed, grants: Grants, *, worktree: bool) -> Seed:
     if seed.schema is not None:
-        await result_schemas.check_schema(runtime.pool, seed.schema)
+        await json_schemas.check_schema(runtime.pool, seed.schema)
     seed.id = runtime.roster.new_id()
     if worktree:
         label = f"{name_from(seed.name)}-{seed.id}".lstrip("-")

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from fleetd.fleet import approvals
+from fleetd.fleet.allow_rules import allows
 from fleetd.fleet.gates import Gate
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
@@ -13,12 +14,11 @@ from fleetd.protocol.agents import Access, ApprovalPolicy, Need
 from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import Params
 from fleetd.runtime.session import ToolResult
-from fleetd.workspace import shell
-from fleetd.workspace.bubblewrap import sandbox_problem
-from fleetd.workspace.command import Command
-from fleetd.workspace.masking import Secrets
-from fleetd.workspace.rules import allows
-from fleetd.workspace.secret_values import in_printed_env_file
+from fleetd.workspace.sandbox import shell
+from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.secrets.masking import Secrets
+from fleetd.workspace.secrets.values import in_printed_env_file
 
 
 class Bash(Params, kw_only=True):

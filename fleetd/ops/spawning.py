@@ -18,7 +18,7 @@ from fleetd.protocol.agents import Access, Agent, Kind
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.params import Branch, ModelName, Name, OpenTree, Params, Schema, Spawn, SpawnChild, Text
 from fleetd.runtime.own_commands import in_sandbox
-from fleetd.workspace import worktrees
+from fleetd.workspace.git import worktrees
 
 
 class Delegate(Params, kw_only=True):

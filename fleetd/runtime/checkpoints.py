@@ -17,7 +17,8 @@ from fleetd.protocol.results import Changes, FileChange
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.recorder import Recorder
 from fleetd.store.history_rows import CheckpointRow
-from fleetd.workspace import caches, worktrees
+from fleetd.workspace.git import worktrees
+from fleetd.workspace.sandbox import caches
 from fleetd.workspace.snapshots import cleanup, format1, recording, report, undo
 from fleetd.workspace.snapshots.watching import Watches
 
@@ -158,8 +159,8 @@ class Checkpoints:
         if row.record is None:
             record = await self._call(format1.convert, root, row.before, row.after, row.undone)
         elif row.activities is not None:
-            workspace, occasion = self._runtime.workspace(root), recording.Occasion(row.activities)
-            record, _ = await self._call(recording.observe, workspace, row.record, Watches(), occasion)
+            workspace, context = self._runtime.workspace(root), recording.ScanContext(row.activities)
+            record, _ = await self._call(recording.observe, workspace, row.record, Watches(), context)
             record, _ = await self._call(recording.finish, record)
         else:
             return row.number, row.record

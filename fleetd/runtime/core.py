@@ -30,8 +30,8 @@ from fleetd.store.counters import Counter
 from fleetd.store.fleet_rows import FleetRows
 from fleetd.store.history_rows import HistoryRows
 from fleetd.store.journal import Journal
-from fleetd.workspace.confine import Workspace
-from fleetd.workspace.pool import Pool
+from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.process.pool import Pool
 
 log = structlog.get_logger()
 

@@ -6,13 +6,13 @@ import os
 import structlog
 
 from fleetd.runtime.core import Runtime
-from fleetd.workspace import shell
-from fleetd.workspace.bubblewrap import sandbox_problem
-from fleetd.workspace.command import Command
-from fleetd.workspace.filters import InSandbox
-from fleetd.workspace.git import CHECKOUT_SECONDS
-from fleetd.workspace.processes import despite_cancellation
-from fleetd.workspace.scratch import discard_scratch
+from fleetd.workspace.git.filters import InSandbox
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS
+from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.sandbox import shell
+from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
+from fleetd.workspace.sandbox.command import Command
 
 log = structlog.get_logger()
 
@@ -42,7 +42,7 @@ def in_sandbox(runtime: Runtime, env: dict[str, str]) -> InSandbox:
         try:
             finished = await shell.run(command)
         finally:
-            await despite_cancellation(asyncio.to_thread(discard_scratch, command.scratch))
+            await despite_cancellation(asyncio.to_thread(remove_tree, command.scratch))
         if finished.failed:
             log.info("git did not succeed in the sandbox", folder=folder, output=finished.text[-500:])
         return not finished.failed

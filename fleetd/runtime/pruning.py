@@ -11,7 +11,7 @@ from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.store import pruning
-from fleetd.workspace import worktrees
+from fleetd.workspace.git import worktrees
 
 DEFAULT_AGE = 30 * 86_400.0
 _PAGE = 100

@@ -9,10 +9,10 @@ from msgspec import Struct
 from fleetd.fleet.records import Activity
 from fleetd.fleet.tree import Tree
 from fleetd.runtime.core import Runtime
-from fleetd.workspace.names import within
+from fleetd.workspace.paths.names import within
 from fleetd.workspace.snapshots import recording
-from fleetd.workspace.snapshots.recording import Occasion
-from fleetd.workspace.snapshots.watching import Watcher
+from fleetd.workspace.snapshots.recording import ScanContext
+from fleetd.workspace.snapshots.watching import FolderWatcher
 
 _SECOND = 10**9
 
@@ -31,7 +31,7 @@ class Recorder:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.state_path("snapshots")
-        self._watcher = Watcher()
+        self._watcher = FolderWatcher()
         self._pending: dict[int, _Pending] = {}
         if self._watcher.queue is not None:
             runtime.pool.shared.append(self._watcher.queue)
@@ -79,7 +79,7 @@ class Recorder:
         watches, added = self._watcher.begin_scan(key), dict[str, int | None]()
         if watches.changed != set() or file:
             rivals = {id(rival): rival for activity in ours for rival in self._pending[id(activity)].rivals}
-            arguments = (record.snapshots.get(root), watches, Occasion(ours, list(rivals.values()), file))
+            arguments = (record.snapshots.get(root), watches, ScanContext(ours, list(rivals.values()), file))
             try:
                 record.snapshots[root], added = await self._runtime.pool.call(
                     recording.observe, self._store, self._runtime.workspace(root), *arguments, timeout=None

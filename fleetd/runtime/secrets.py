@@ -8,10 +8,10 @@ from functools import cache, lru_cache
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.runtime.core import Runtime
-from fleetd.workspace.gitpaths import project_top
-from fleetd.workspace.masking import Secrets
-from fleetd.workspace.secret_files import SCAN_SECONDS, SecretFiles, load_salt
-from fleetd.workspace.secret_values import Secret, in_urls, in_variables, is_env_file
+from fleetd.workspace.paths.gitpaths import project_top
+from fleetd.workspace.secrets.env_files import SCAN_SECONDS, SecretFiles, load_salt
+from fleetd.workspace.secrets.masking import Secrets
+from fleetd.workspace.secrets.values import Secret, in_urls, in_variables, is_env_file
 
 # Agents that work in one folder share its scans, and the values that its files once held.
 _files_of = lru_cache(maxsize=256)(SecretFiles)

@@ -19,7 +19,7 @@ from fleetd.protocol.events import DiscardedEvent
 from fleetd.runtime import briefing
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.secrets import AgentSecrets
-from fleetd.workspace.instructions import load_instructions
+from fleetd.workspace.files.instructions import load_instructions
 
 
 class ToolResult(Struct):

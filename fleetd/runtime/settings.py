@@ -5,11 +5,11 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from fleetd.fleet.allow_rules import Rule, parse_rule
 from fleetd.model.prices import ModelSettings
 from fleetd.protocol import places
 from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
 from fleetd.protocol.params import McpServer, ModelName, Span
-from fleetd.workspace.rules import Rule, parse_rule
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 

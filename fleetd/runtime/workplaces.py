@@ -16,9 +16,11 @@ from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.core import Runtime
 from fleetd.runtime.own_commands import in_sandbox
-from fleetd.workspace import tracked_hooks, worktrees
-from fleetd.workspace.mcp_servers import McpServers
-from fleetd.workspace.scratch import discard_scratch, put_right_after_crash
+from fleetd.workspace.git import worktrees
+from fleetd.workspace.mcp.servers import McpServers
+from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.sandbox import tracked_hooks
+from fleetd.workspace.sandbox.scratch import restore_after_crash
 
 log = structlog.get_logger()
 
@@ -138,7 +140,7 @@ class Workplaces:
         with suppress(FileNotFoundError):
             for id in os.listdir(self._runtime.state_path("scratch")):
                 self._scratch.add(id)
-                put_right_after_crash(self._runtime.state_path("scratch", id))
+                restore_after_crash(self._runtime.state_path("scratch", id))
                 tracked_hooks.settle_after_crash(self._runtime.state_path("scratch", id))
                 if not ((agent := self._runtime.registry.agents.get(id)) and agent.live):
                     self._discard_scratch(id)
@@ -149,7 +151,7 @@ class Workplaces:
         path = self._runtime.state_path("scratch", id)
         with suppress(OSError):
             os.rename(path, doomed := self._runtime.state_path("scratch", f"old-{os.urandom(8).hex()}"))
-            self._runtime.background.start(asyncio.to_thread(discard_scratch, doomed))
+            self._runtime.background.start(asyncio.to_thread(remove_tree, doomed))
 
     async def close(self) -> None:
         await asyncio.gather(*(servers.close() for servers in self._servers.values()))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fleetd.workspace.mcp_servers import McpServers, McpTool
+from fleetd.workspace.mcp.servers import McpServers, McpTool
 from fleetd_scripted import calls, says
 from tests.support import mcp_server
 from tests.support.commands import is_locked

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from fleetd.protocol.sizes import TOOL_RESULT_CHARS
-from fleetd.workspace.output import HEAD_BYTES, TAIL_BYTES
+from fleetd.workspace.sandbox.output import HEAD_BYTES, TAIL_BYTES
 from fleetd_scripted import calls, says
 from tests.support import mcp_server
 from tests.support.daemon import KEY

@@ -46,22 +46,22 @@ async def test_the_reaper_takes_a_hiding_process(fleet, model, clock):
     assert ((await fleet.wait(trunk))["outcome"], is_locked(fleet.work / "lock")) == ("reaped", False)
 
 
-@pytest.mark.parametrize("with_keeper", [False, True])
-async def test_a_killed_daemon_leaves_no_process_and_no_protected_path(daemon, model, with_keeper):
+@pytest.mark.parametrize("with_subreaper", [False, True])
+async def test_a_killed_daemon_leaves_no_process_and_no_protected_path(daemon, model, with_subreaper):
     commit(daemon.work, {"a": ""})
     git(daemon.work, "config", "core.hooksPath", "checks")
     made = [daemon.work / ".git/commondir", daemon.work / "checks"]
     cast(model, trunk=[bash(f"echo x > .git/commondir; mkdir checks; {HIDE}")])
     await daemon.spawn()
     await eventually((daemon.work / "hidden").exists)
-    if with_keeper:  # as when a service manager kills the whole unit
+    if with_subreaper:  # as when a service manager kills the whole unit
         pid = daemon.process.pid
         os.kill(pid, signal.SIGSTOP)
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
             os.kill(int(child), signal.SIGKILL)
     await daemon.stop()
     await eventually(lambda: not is_locked(daemon.work / "lock"))
-    if with_keeper:
+    if with_subreaper:
         assert all(path.exists() for path in made)
         await daemon.start()
     await eventually(lambda: not any(path.exists() for path in made))

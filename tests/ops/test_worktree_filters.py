@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace import bubblewrap
+from fleetd.workspace.sandbox import bubblewrap
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.folders import commit, git, lay_out

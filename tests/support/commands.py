@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace.bubblewrap import sandbox_problem
-from fleetd.workspace.command import Command
-from fleetd.workspace.confine import Workspace
-from fleetd.workspace.scratch import discard_scratch
-from fleetd.workspace.shell import run
+from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.shell import run
 from tests.support.programs import need
 
 
@@ -69,7 +69,7 @@ def open_bench(monkeypatch, under="/var/tmp"):
     try:
         yield Bench(root)
     finally:
-        discard_scratch(str(root))
+        remove_tree(str(root))
 
 
 async def need_sandbox():

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.confine import Workspace
+from fleetd.workspace.paths.confine import Workspace
 from tests.support.programs import need
 
 

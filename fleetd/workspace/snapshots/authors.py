@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from fleetd.fleet.records import Activity
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.git import Git
-from fleetd.workspace.names import within
+from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths.names import within
 from fleetd.workspace.snapshots.git_state import checkouts
 from fleetd.workspace.snapshots.records import INDEX, STASH, Author, Change, Zone, same
 

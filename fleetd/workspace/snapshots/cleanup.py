@@ -7,7 +7,7 @@ from msgspec import ValidationError
 
 from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.recording import files_of, steps_of
-from fleetd.workspace.snapshots.records import Checkpoint, Entry, Recording, State, is_folder
+from fleetd.workspace.snapshots.records import Checkpoint, Node, Recording, State, is_folder
 from fleetd.workspace.snapshots.store import Store, opened
 
 GROWTH_BYTES = 512 << 20
@@ -83,7 +83,7 @@ class _Reachable:
             self._add_states(files_of(step.changes))
 
     def _add_states(self, states: Iterable[State]) -> None:
-        for entry in (state for state in states if isinstance(state, Entry)):
+        for entry in (state for state in states if isinstance(state, Node)):
             (self.links if entry.stamp else self.objects).add(entry.digest)
             if is_folder(entry) and entry.digest not in self._listings:
                 self._listings.add(entry.digest)

@@ -8,9 +8,9 @@ import tempfile
 import time
 from contextlib import suppress
 
-from fleetd.workspace.atomic import fill, version
-from fleetd.workspace.confine import open_folder
-from fleetd.workspace.snapshots.records import Entry, Gap, State, Zone, file_in, same
+from fleetd.workspace.paths.atomic import fill, version
+from fleetd.workspace.paths.confine import open_folder
+from fleetd.workspace.snapshots.records import Gap, Node, State, Zone, file_in, same
 from fleetd.workspace.snapshots.store import SMALL_BYTES, Store, digest_of
 
 COPY_BYTES = 256 << 20
@@ -25,7 +25,7 @@ SETTLED_NANOSECONDS = 2_000_000_000
 _FICLONE = 0x40049409
 
 
-class Keeper:
+class ContentSaver:
     """Turns the files of one scan into entries."""
 
     def __init__(self, store: Store, *, is_first: bool = False) -> None:
@@ -39,10 +39,10 @@ class Keeper:
         if stat.S_ISREG(status.st_mode):
             may_copy = self._may_copy(status.st_size, zone)
             if known and known.version == version(status) and not known.stamp:
-                return known if known.zone is zone else Entry(known.mode, known.digest, None, known.version, zone)
+                return known if known.zone is zone else Node(known.mode, known.digest, None, known.version, zone)
             # Within a turn a file stays with the method that it was kept by, or it would seem to have changed.
             if known and known.stamp == _stamp(status) and not self._is_first:
-                return Entry(status.st_mode, known.digest, known.stamp, (), zone)
+                return Node(status.st_mode, known.digest, known.stamp, (), zone)
             was_read = bool(known and not known.stamp and not self._is_first and status.st_size <= COPY_BYTES)
             return self._keep_file(folder, name, status, zone, may_copy or was_read, was_read)
         if not stat.S_ISLNK(status.st_mode):
@@ -51,7 +51,7 @@ class Keeper:
             target = os.readlink(name, dir_fd=folder)
         except OSError:
             return None
-        return Entry(status.st_mode, self._store.put(target), zone=zone)
+        return Node(status.st_mode, self._store.put(target), zone=zone)
 
     def keep_path(self, path: bytes) -> State:
         """Keep whatever is at a path. A folder's entry has no listing."""
@@ -59,7 +59,7 @@ class Keeper:
             if place.status is None:
                 return None
             if stat.S_ISDIR(place.status.st_mode):
-                return Entry(place.status.st_mode)
+                return Node(place.status.st_mode)
             return self.keep(place.folder, place.name, place.status, Zone.SOURCE)
 
     def _may_copy(self, size: int, zone: Zone) -> bool:
@@ -78,7 +78,7 @@ class Keeper:
         except FileNotFoundError:
             return None
         except OSError:
-            return Entry(status.st_mode, self._hard_link(folder, name, status), _stamp(status), (), zone)
+            return Node(status.st_mode, self._hard_link(folder, name, status), _stamp(status), (), zone)
         try:
             status = os.fstat(fd)  # An editor may have replaced the file since.
             if not stat.S_ISREG(status.st_mode):
@@ -92,10 +92,10 @@ class Keeper:
                 if not link and (zone is Zone.GIT or not may_copy):
                     link = self._hard_link(folder, name, status)
             if link or not may_copy:
-                return Entry(status.st_mode, link, _stamp(status), (), zone)
+                return Node(status.st_mode, link, _stamp(status), (), zone)
             with open(fd, "rb", closefd=False) as file:
                 digest = self._store.put(file.read(status.st_size))
-            return Entry(status.st_mode, digest, None, version(status) * (status.st_ctime_ns < self._settled), zone)
+            return Node(status.st_mode, digest, None, version(status) * (status.st_ctime_ns < self._settled), zone)
         finally:
             os.close(fd)
 
@@ -132,14 +132,14 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 def is_kept(store: Store, state: State) -> bool:
     """Whether this state can be brought back. A hard link loses its content when the file is overwritten in place."""
-    if not isinstance(state, Entry) or not state.stamp:
+    if not isinstance(state, Node) or not state.stamp:
         return not isinstance(state, Gap)
     with suppress(OSError):
         return bool(state.digest) and _stamp(os.lstat(store.link_path(state.digest))) == state.stamp
     return False
 
 
-def write_out(store: Store, entry: Entry, folder: int, name: str, replaces: str | None) -> None:
+def write_out(store: Store, entry: Node, folder: int, name: str, replaces: str | None) -> None:
     """Create `name` in a folder from a kept file. It gets the owner and attributes of the file that it replaces."""
     if stat.S_ISLNK(entry.mode):
         os.symlink(store.get(entry.digest), name, dir_fd=folder)
@@ -170,10 +170,10 @@ class Present:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
 
     def matches(self, state: State) -> bool:
-        if self.status is None or not isinstance(state, Entry):
+        if self.status is None or not isinstance(state, Node):
             return self.status is None and state is None
         if self.is_folder or state.stamp or self.status.st_mode != state.mode:
-            return same(Entry(self.status.st_mode, stamp=_stamp(self.status) if state.stamp else None), state)
+            return same(Node(self.status.st_mode, stamp=_stamp(self.status) if state.stamp else None), state)
         if self._digest is None:
             self._digest = b""
             with suppress(OSError), _Place(self._path) as place:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleetd.workspace.snapshots.contents import Keeper, Present
+from fleetd.workspace.snapshots.contents import ContentSaver, Present
 from fleetd.workspace.snapshots.records import (
     Change,
     Checkpoint,
-    Entry,
     Gap,
     Listing,
+    Node,
     Recording,
     State,
     is_folder,
@@ -45,7 +45,7 @@ class Snapshot:
             path = path.rpartition(b"/")[0]
         else:
             found = self.manifest.pinned[path]
-        if path == asked or not isinstance(found, Entry):
+        if path == asked or not isinstance(found, Node):
             return found
         return _IGNORED if is_folder(found) else None
 
@@ -55,7 +55,7 @@ class Snapshot:
 
     def objects(self) -> Iterator[bytes]:
         yield from self.manifest.listings.values()
-        yield from (state.digest for state in map(self.state, self.paths()) if isinstance(state, Entry))
+        yield from (state.digest for state in map(self.state, self.paths()) if isinstance(state, Node))
 
 
 def convert(folder: str, root: str, before: str, after: str, undone: bool) -> str:
@@ -74,11 +74,11 @@ def convert(folder: str, root: str, before: str, after: str, undone: bool) -> st
 
 def changes_since(store: Store, id: str, recording: Recording) -> list[Change]:
     """The differences between a turn's opening snapshot and the workspace as a new recording has found it."""
-    old, root, keeper = Snapshot(store, id), recording.root, Keeper(store)
+    old, root, saver = Snapshot(store, id), recording.root, ContentSaver(store)
     found = (change for change in differences(store, root, None, recording.tops[root]) if not change.zone)
     changes = []
     for name in sorted(old.paths() | {os.path.relpath(change.path, root) for change in found if change.path != root}):
         was, path = old.state(name), os.path.join(root, name)
         if not isinstance(was, Gap) and not Present(path).matches(was):
-            changes.append(Change(path, was, keeper.keep_path(path)))
+            changes.append(Change(path, was, saver.keep_path(path)))
     return changes

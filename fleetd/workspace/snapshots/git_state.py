@@ -12,15 +12,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.git import Git
-from fleetd.workspace.gitpaths import git_folders, repositories_above
+from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths.gitpaths import git_folders, repositories_above
 from fleetd.workspace.snapshots.contents import COPY_BYTES
-from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Change, Entry, Repository, Zone, same
+from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Change, Node, Repository, Zone, same
 from fleetd.workspace.snapshots.store import Store
 
 SYMBOLIC = b"ref: "
 MOST_SAVED_OBJECTS = 50_000
-Values = dict[bytes, Entry]
+Values = dict[bytes, Node]
 
 
 def fields(output: str, separator: bytes = b"\n") -> list[bytes]:
@@ -32,21 +32,21 @@ def read_refs(git: Git) -> Values:
     refs = {}
     for line in fields(git("for-each-ref", "--format=%(refname) %(objectname) %(symref)")):
         name, commit, target = line.split(b" ")
-        refs[name] = Entry(0, SYMBOLIC + target if target else commit)
+        refs[name] = Node(0, SYMBOLIC + target if target else commit)
     if refs.pop(b"refs/stash", None):
         stashes = fields(git("log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "refs/stash", "--"))
         for place, line in enumerate(reversed(stashes)):
             commit, _, message = line.partition(b" ")
-            refs[STASH + commit] = Entry(0, message, None, (place,))
+            refs[STASH + commit] = Node(0, message, None, (place,))
     branch = os.fsencode(git("branch", "--show-current"))
-    refs[HEAD] = Entry(0, SYMBOLIC + b"refs/heads/" + branch if branch else os.fsencode(git("rev-parse", "HEAD")))
+    refs[HEAD] = Node(0, SYMBOLIC + b"refs/heads/" + branch if branch else os.fsencode(git("rev-parse", "HEAD")))
     return refs
 
 
 def commit_of_head(refs: Values) -> bytes:
     """Empty on a branch that has no commit yet."""
     head = refs[HEAD].digest
-    return refs.get(head.removeprefix(SYMBOLIC), Entry(0)).digest if head.startswith(SYMBOLIC) else head
+    return refs.get(head.removeprefix(SYMBOLIC), Node(0)).digest if head.startswith(SYMBOLIC) else head
 
 
 def read_index(git: Git) -> Values:
@@ -55,10 +55,10 @@ def read_index(git: Git) -> Values:
     for line in fields(git("ls-files", "--stage", "-v", "-z"), b"\0"):
         about, _, path = line.partition(b"\t")
         lines[path] = lines[path] + b"\n" + about if path in lines else about
-    return {INDEX + path: Entry(0, about) for path, about in lines.items()}
+    return {INDEX + path: Node(0, about) for path, about in lines.items()}
 
 
-def _read_kept_index(store: Store, folder: str, index: Entry | None) -> Values:
+def _read_kept_index(store: Store, folder: str, index: Node | None) -> Values:
     if index is None:
         return {}
     with tempfile.NamedTemporaryFile(dir=store.files) as copy:
@@ -69,7 +69,7 @@ def _read_kept_index(store: Store, folder: str, index: Entry | None) -> Values:
 
 
 def reread(
-    store: Store, folder: bytes, old: Repository | None, index: Entry | None, *, refs_too: bool
+    store: Store, folder: bytes, old: Repository | None, index: Node | None, *, refs_too: bool
 ) -> tuple[Repository, list[Change]] | None:
     """A repository as it is now, and its changes. None if git cannot read it."""
     name, changes = os.fsdecode(folder), list[Change]()
@@ -105,7 +105,7 @@ def _changes(old: Values, new: Values, own: bytes, common: bytes) -> Iterator[Ch
 
 def commit_in(name: bytes, value: object) -> bytes | None:
     """The object that a ref or a stash points at."""
-    if not isinstance(value, Entry) or name.startswith(INDEX) or value.digest.startswith(SYMBOLIC):
+    if not isinstance(value, Node) or name.startswith(INDEX) or value.digest.startswith(SYMBOLIC):
         return None
     return name.removeprefix(STASH) if name.startswith(STASH) else value.digest
 
@@ -122,7 +122,7 @@ def save_dropped_commits(store: Store, changes: Iterable[Change]) -> Iterator[Ch
     for folder, commits in dropped.items():
         with suppress(FleetError, ValueError):
             for name, data in _unreachable(Git(os.fsdecode(folder)), commits):
-                kept = Entry(stat.S_IFREG | 0o444, store.put(zlib.compress(data, 1)))
+                kept = Node(stat.S_IFREG | 0o444, store.put(zlib.compress(data, 1)))
                 path = b"%s/objects/%s/%s" % (folder, name[:2], name[2:])
                 yield Change(path, kept, None, git_folder=folder, zone=Zone.GIT)
 

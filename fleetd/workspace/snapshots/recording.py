@@ -9,22 +9,22 @@ from msgspec.structs import replace
 
 from fleetd.fleet.records import Activity
 from fleetd.protocol.errors import wrong_state
-from fleetd.workspace.confine import Workspace
+from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.authors import Attribution, net_change
-from fleetd.workspace.snapshots.contents import Keeper
+from fleetd.workspace.snapshots.contents import ContentSaver
 from fleetd.workspace.snapshots.git_state import Values, reread, save_dropped_commits, tracked_in
 from fleetd.workspace.snapshots.records import (
     STASH,
     Author,
     Change,
     Checkpoint,
-    Entry,
     Gap,
     Head,
+    Node,
     Recording,
+    ScanChanges,
     State,
-    Step,
     Zone,
     file_in,
     is_folder,
@@ -37,7 +37,7 @@ from fleetd.workspace.snapshots.watching import Watches
 _MOST_GAPS = 100
 
 
-class Occasion(Struct):
+class ScanContext(Struct):
     """Why a scan is made. `file` is about to be written by a file tool, so it must be covered wherever it is."""
 
     ours: list[Activity] = []
@@ -46,7 +46,7 @@ class Occasion(Struct):
 
 
 def observe(
-    folder: str, ws: Workspace, id: str | None, watches: Watches, occasion: Occasion
+    folder: str, ws: Workspace, id: str | None, watches: Watches, context: ScanContext
 ) -> tuple[str, dict[str, int | None]]:
     """Scan the workspace, to begin a recording or to add to one. Returns its new id, and the new watches."""
     with opened(folder) as store:
@@ -56,9 +56,9 @@ def observe(
             if id:  # The turn began under format 1, which took all that changed in a turn for the run's.
                 _add_step(store, recording, format1.changes_since(store, id, recording))
         else:
-            _continue(store, ws, recording, watches, occasion)
-        if occasion.file:
-            _pin(store, recording, os.fsencode(occasion.file))
+            _continue(store, ws, recording, watches, context)
+        if context.file:
+            _pin(store, recording, os.fsencode(context.file))
         for path, state in recording.pinned.items():
             if not is_folder(state):
                 watches.add(os.fsdecode(path))
@@ -85,17 +85,17 @@ def save(store: Store, checkpoint: Checkpoint) -> str:
     return digest.hex()
 
 
-def files_of(changes: Iterable[Change]) -> list[Entry]:
+def files_of(changes: Iterable[Change]) -> list[Node]:
     """Every version of a file that these changes refer to."""
     states = (state for c in changes if not c.name for state in (c.before, c.after, *c.earliest))
     return [entry for entry in map(file_in, states) if entry]
 
 
-def steps_of(store: Store, recording: Recording) -> dict[bytes, Step]:
+def steps_of(store: Store, recording: Recording) -> dict[bytes, ScanChanges]:
     """By digest, the newest first."""
     steps, digest = {}, recording.last_step
     while digest:
-        steps[digest] = store.load(digest, Step)
+        steps[digest] = store.load(digest, ScanChanges)
         digest = steps[digest].previous
     return steps
 
@@ -125,14 +125,14 @@ def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
     return recording
 
 
-def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watches, occasion: Occasion) -> None:
-    attribution = Attribution(ws.root, occasion.ours, occasion.theirs)
+def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watches, context: ScanContext) -> None:
+    attribution = Attribution(ws.root, context.ours, context.theirs)
     scan = Scan(store, ws, watches, is_first=False)
     old, recording.tops = recording.tops, scan.run(recording.tops)
     changes = [change for top in old for change in differences(store, top, old[top], recording.tops[top])]
     for path, was in list(recording.pinned.items()):
         if isinstance(_state_at(store, old, path), Gap):
-            recording.pinned[path] = scan.keeper.keep_path(path)
+            recording.pinned[path] = scan.saver.keep_path(path)
             changes += differences(store, path, was, recording.pinned[path])
         else:
             del recording.pinned[path]
@@ -152,7 +152,7 @@ def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watche
 
 def _add_step(store: Store, recording: Recording, changes: list[Change]) -> None:
     if changes:
-        recording.last_step = store.save(Step(recording.last_step, changes))
+        recording.last_step = store.save(ScanChanges(recording.last_step, changes))
 
 
 def _read_repositories(store: Store, recording: Recording, scan: Scan, changes: list[Change]) -> list[Change]:
@@ -190,16 +190,16 @@ def _state_at(store: Store, tops: dict[bytes, State], path: bytes) -> State:
     top = max((top for top in tops if (path + b"/").startswith(top.rstrip(b"/") + b"/")), key=len, default=None)
     state = tops[top] if top else None
     for name in filter(None, path[len(top or path) :].split(b"/")):
-        if isinstance(state, Entry):
+        if isinstance(state, Node):
             state = store.listing(state).get(name) if is_folder(state) else None
     return state
 
 
 def _pin(store: Store, recording: Recording, path: bytes) -> None:
     """Cover a file in a folder that is not scanned, and the folders on the way, so that undo removes new ones."""
-    keeper = Keeper(store)
+    saver = ContentSaver(store)
     while path not in recording.pinned and isinstance(_state_at(store, recording.tops, path), Gap):
-        recording.pinned[path] = keeper.keep_path(path)
+        recording.pinned[path] = saver.keep_path(path)
         path = os.path.dirname(path)
 
 

@@ -25,7 +25,7 @@ class Zone(IntEnum):
     GIT = 3
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class Node(Struct, frozen=True, array_like=True, gc=False):
     """A file, a symbolic link or a folder. It also holds the value of a ref, a stash or an entry of git's index.
 
     `digest` names the stored content, or the listing of a folder. A file that was too large to read is known by its
@@ -40,24 +40,24 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     zone: Zone = Zone.SOURCE
 
 
-State = Entry | Gap | None
+State = Node | Gap | None
 """None means that the path is known not to exist."""
 
-Listing = dict[bytes, Entry | Gap]
+Listing = dict[bytes, Node | Gap]
 
 
 def is_folder(state: State) -> bool:
-    return isinstance(state, Entry) and stat.S_ISDIR(state.mode)
+    return isinstance(state, Node) and stat.S_ISDIR(state.mode)
 
 
-def file_in(state: State) -> Entry | None:
+def file_in(state: State) -> Node | None:
     """The entry, if it is a file or a symbolic link."""
-    return state if isinstance(state, Entry) and not stat.S_ISDIR(state.mode) else None
+    return state if isinstance(state, Node) and not stat.S_ISDIR(state.mode) else None
 
 
 def same(one: State, other: State) -> bool:
     """Whether nothing differs that undo would put back. A folder is compared without what it holds."""
-    if not (isinstance(one, Entry) and isinstance(other, Entry)):
+    if not (isinstance(one, Node) and isinstance(other, Node)):
         return one == other
     if one.mode != other.mode or one.stamp != other.stamp:
         return False
@@ -103,7 +103,7 @@ class Change(Struct, omit_defaults=True):
         return self.before is None and self.zone in (Zone.IGNORED, Zone.IN_IGNORED)
 
 
-class Step(Struct):
+class ScanChanges(Struct):
     """The changes that one scan found. `previous` is the digest of the step before it."""
 
     previous: bytes
@@ -115,7 +115,7 @@ class Repository(Struct):
 
     common: bytes
     refs: bytes
-    index: Entry | None
+    index: Node | None
     head: bytes
     commit: bytes
 

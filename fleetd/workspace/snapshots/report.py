@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fleetd.protocol.figures import plural
 from fleetd.protocol.results import ChangeKind, Changes, FileChange, LeftAlone, Reason
 from fleetd.workspace.encoding import decode
-from fleetd.workspace.names import one_line, printable, some
+from fleetd.workspace.paths.names import one_line, printable, some
 from fleetd.workspace.snapshots.contents import is_kept
 from fleetd.workspace.snapshots.records import (
     INDEX,
@@ -15,8 +15,8 @@ from fleetd.workspace.snapshots.records import (
     Author,
     Change,
     Checkpoint,
-    Entry,
     Gap,
+    Node,
     Zone,
     file_in,
     is_folder,
@@ -187,7 +187,7 @@ def _patch(store: Store, checkpoint: Checkpoint, files: list[Change]) -> str:
 
 
 def _side(store: Store, state: object) -> Side | None:
-    if not isinstance(state, Entry) or is_folder(state):
+    if not isinstance(state, Node) or is_folder(state):
         return None
     if state.stamp or store.is_large(state.digest) or len(data := store.get(state.digest)) > PATCH_FILE_BYTES:
         raise ValueError("the file is too large")

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from fleetd.protocol.errors import wrong_state
-from fleetd.workspace.atomic import staging
-from fleetd.workspace.confine import open_folder
-from fleetd.workspace.names import one_line
+from fleetd.workspace.paths.atomic import staging
+from fleetd.workspace.paths.confine import open_folder
+from fleetd.workspace.paths.names import one_line
 from fleetd.workspace.snapshots.contents import Present, write_out
-from fleetd.workspace.snapshots.records import Change, Entry, State, file_in, is_folder
+from fleetd.workspace.snapshots.records import Change, Node, State, file_in, is_folder
 from fleetd.workspace.snapshots.store import Store
 
 
@@ -102,7 +102,7 @@ def _remove(_store: Store, move: Move) -> None:
 
 def _make(store: Store, move: Move) -> None:
     entry: State = move.target
-    if not isinstance(entry, Entry) or (is_folder(entry) and move.present.is_folder):
+    if not isinstance(entry, Node) or (is_folder(entry) and move.present.is_folder):
         return
     with _parent(move.path) as (folder, name), staging(folder) as staged:
         if is_folder(entry):
@@ -115,7 +115,7 @@ def _make(store: Store, move: Move) -> None:
 def _set_folder_mode(_store: Store, move: Move) -> None:
     entry = move.target
     if (
-        isinstance(entry, Entry)
+        isinstance(entry, Node)
         and is_folder(entry)
         and (move.present.matches(move.source) or not move.present.is_folder)
     ):

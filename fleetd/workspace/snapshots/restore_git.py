@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fleetd.protocol.errors import FleetError, wrong_state
-from fleetd.workspace.git import Git
-from fleetd.workspace.gitconfig import Config
-from fleetd.workspace.gitpaths import checkout_of
+from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths.gitconfig import Config
+from fleetd.workspace.paths.gitpaths import checkout_of
 from fleetd.workspace.snapshots.git_state import (
     SYMBOLIC,
     Values,
@@ -21,7 +21,7 @@ from fleetd.workspace.snapshots.git_state import (
     read_index,
     read_refs,
 )
-from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Author, Change, Checkpoint, Entry, file_in, same
+from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Author, Change, Checkpoint, Node, file_in, same
 from fleetd.workspace.snapshots.restore_files import Move, everything_in
 from fleetd.workspace.snapshots.store import Store
 
@@ -71,7 +71,7 @@ class GitUndo:
         moves = [Move(change) for change in changes if change.name.startswith(b"refs/heads/")]
         moves += (move for move in self._moves if move.name == HEAD)
         values = refs | {move.name: move.target for move in moves if same(refs.get(move.name), move.source)}
-        return commit_of_head({name: value for name, value in values.items() if isinstance(value, Entry)})
+        return commit_of_head({name: value for name, value in values.items() if isinstance(value, Node)})
 
     def _is_back(self, refs: Values) -> bool:
         """Whether HEAD is already where this undo would put it, as after one that broke off."""
@@ -105,7 +105,7 @@ class GitUndo:
     def _should_move(self, move: Move) -> bool:
         inside = move.path.removeprefix(self._folder)
         is_lacking = move.target is not None and move.is_missing
-        if move.is_as_left and isinstance(move.source, Entry) and stat.S_ISLNK(move.source.mode):
+        if move.is_as_left and isinstance(move.source, Node) and stat.S_ISLNK(move.source.mode):
             return True  # Git must not be led out of its folder when it is run below.
         if _TEMPORARY.match(inside):
             return move.target is None and move.is_as_left
@@ -189,7 +189,7 @@ class GitUndo:
             if move.name in stack:
                 self._drop_stash(stack, stack.index(move.name))
         wanted = list(stack)
-        returning = [(move.target, move.name) for move in moves if isinstance(move.target, Entry)]
+        returning = [(move.target, move.name) for move in moves if isinstance(move.target, Node)]
         for entry, name in sorted(returning, key=lambda pair: pair[0].version):
             wanted.insert(entry.version[0], name)
             messages[name] = entry.digest
@@ -216,7 +216,7 @@ class GitUndo:
         commands = {HEAD: b"", b"delete": b"", b"update": b""}
         for move in moves:
             old = commit_in(move.name, move.source) or b""
-            if not isinstance(move.target, Entry):
+            if not isinstance(move.target, Node):
                 commands[b"delete"] += b"delete %s\0%s\0" % (move.name, old)
             elif move.target.digest.startswith(SYMBOLIC):
                 target = os.fsdecode(move.target.digest.removeprefix(SYMBOLIC))
@@ -240,7 +240,7 @@ class GitUndo:
 
 
 def _stages(value: object) -> list[list[bytes]]:
-    return [line.split() for line in value.digest.split(b"\n")] if isinstance(value, Entry) else []
+    return [line.split() for line in value.digest.split(b"\n")] if isinstance(value, Node) else []
 
 
 def _objects_of(move: Move) -> list[bytes]:

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fleetd.protocol.errors import wrong_state
-from fleetd.workspace.atomic import STAGED_PREFIX
-from fleetd.workspace.confine import Workspace, hidden_within, open_folder
-from fleetd.workspace.gitconfig import small_text
-from fleetd.workspace.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, project_top
-from fleetd.workspace.ignore import Rules, rules_of_repository
-from fleetd.workspace.names import within
-from fleetd.workspace.snapshots.contents import Keeper
+from fleetd.workspace.paths.atomic import STAGED_PREFIX
+from fleetd.workspace.paths.confine import Workspace, hidden_within, open_folder
+from fleetd.workspace.paths.gitconfig import small_text
+from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, project_top
+from fleetd.workspace.paths.ignore import Rules, rules_of_repository
+from fleetd.workspace.paths.names import within
+from fleetd.workspace.paths.walk import rules_above
+from fleetd.workspace.snapshots.contents import ContentSaver
 from fleetd.workspace.snapshots.git_state import tracked_in
-from fleetd.workspace.snapshots.records import Change, Entry, Gap, Listing, State, Zone, is_folder, same
+from fleetd.workspace.snapshots.records import Change, Gap, Listing, Node, State, Zone, is_folder, same
 from fleetd.workspace.snapshots.store import Store
 from fleetd.workspace.snapshots.watching import Watches
-from fleetd.workspace.walk import rules_above
 
 MOST_FILES = 500_000  # For each of source, ignored files and git's own.
 MOST_DEPTH = 200
@@ -36,7 +36,7 @@ class Scan:
     """
 
     def __init__(self, store: Store, ws: Workspace, watches: Watches, *, is_first: bool) -> None:
-        self.keeper = Keeper(store, is_first=is_first)
+        self.saver = ContentSaver(store, is_first=is_first)
         self.git_folders: set[str] = set()
         self.gaps: dict[Gap, list[bytes]] = defaultdict(list)
         self._store, self._ws, self._watches, self._is_first = store, ws, watches, is_first
@@ -64,12 +64,12 @@ class Scan:
         return found
 
     def _folder(self, path: str, old: State, zone: Zone, rules: Rules, depth: int) -> State:
-        known = old if isinstance(old, Entry) and is_folder(old) else None
+        known = old if isinstance(old, Node) and is_folder(old) else None
         try:
             status = os.lstat(path)
         except OSError:
             return None
-        unchanged = Entry(status.st_mode, known.digest if known else b"", None, (status.st_ino,), zone)
+        unchanged = Node(status.st_mode, known.digest if known else b"", None, (status.st_ino,), zone)
         was_replaced = known is None or known.version != unchanged.version
         if not was_replaced and not self._watches.may_have_changed(path):
             return unchanged
@@ -83,7 +83,7 @@ class Scan:
         try:
             listing = self._store.listing(known) if known else {}
             if was_replaced:  # Its subfolders are not the ones that are watched either.
-                listing = {name: replace(e, version=()) if isinstance(e, Entry) else e for name, e in listing.items()}
+                listing = {name: replace(e, version=()) if isinstance(e, Node) else e for name, e in listing.items()}
             return replace(unchanged, digest=self._store.save(self._listing(path, fd, listing, zone, rules, depth)))
         finally:
             os.close(fd)
@@ -116,7 +116,7 @@ class Scan:
             elif zone is Zone.SOURCE and rules.ignore(base, name, holds_more):
                 own_zone = Zone.IGNORED
             if not holds_more:
-                state = self.keeper.keep(fd, key, status, own_zone, was)
+                state = self.saver.keep(fd, key, status, own_zone, was)
             elif gap := self._reason_to_skip(base + name, was, own_zone):
                 state = self._gap(base + name, gap)
             else:
@@ -176,7 +176,7 @@ def differences(store: Store, path: bytes, old: State, new: State) -> Iterator[C
         old, new = None if isinstance(old, Gap) else old, None if isinstance(new, Gap) else new
     if not same(old, new) and (either := new or old):
         yield Change(path, _without_listing(old), _without_listing(new), zone=either.zone)
-    before, after = (folder if folder and is_folder(folder) else Entry(0) for folder in (old, new))
+    before, after = (folder if folder and is_folder(folder) else Node(0) for folder in (old, new))
     if before.digest != after.digest:
         was, now = store.listing(before), store.listing(after)
         for name in sorted(was.keys() | now.keys()):
@@ -184,5 +184,5 @@ def differences(store: Store, path: bytes, old: State, new: State) -> Iterator[C
                 yield from differences(store, b"%s/%s" % (path.rstrip(b"/"), name), was.get(name), now.get(name))
 
 
-def _without_listing(entry: Entry | None) -> Entry | None:
-    return Entry(entry.mode) if entry and is_folder(entry) else entry
+def _without_listing(entry: Node | None) -> Node | None:
+    return Node(entry.mode) if entry and is_folder(entry) else entry

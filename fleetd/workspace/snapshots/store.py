@@ -16,7 +16,7 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from fleetd.protocol.errors import wrong_state
-from fleetd.workspace.snapshots.records import Entry, Listing
+from fleetd.workspace.snapshots.records import Listing, Node
 
 T = TypeVar("T")
 
@@ -101,7 +101,7 @@ class Store:
     def load(self, digest: bytes, kind: type[T]) -> T:
         return msgpack.decode(self.get(digest), type=kind)
 
-    def listing(self, folder: Entry) -> Listing:
+    def listing(self, folder: Node) -> Listing:
         return _LISTING.decode(self.get(folder.digest)) if folder.digest else {}
 
     def link_path(self, name: bytes) -> str:

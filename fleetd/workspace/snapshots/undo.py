@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.results import Changes, Reason
-from fleetd.workspace.confine import check_in_place
-from fleetd.workspace.names import some, within
-from fleetd.workspace.snapshots.contents import Keeper, is_kept
+from fleetd.workspace.paths.confine import check_in_place
+from fleetd.workspace.paths.names import some, within
+from fleetd.workspace.snapshots.contents import ContentSaver, is_kept
 from fleetd.workspace.snapshots.git_state import SYMBOLIC
 from fleetd.workspace.snapshots.recording import save
 from fleetd.workspace.snapshots.records import Author, Change, Checkpoint, Zone, file_in
@@ -36,7 +36,7 @@ def save_named(folder: str, id: str, paths: list[str]) -> str:
     """
     with opened(folder) as store:
         checkpoint = store.load(bytes.fromhex(id), Checkpoint)
-        named, keeper = _named(checkpoint, paths), Keeper(store)
+        named, saver = _named(checkpoint, paths), ContentSaver(store)
         for change in named:
             change.author, change.changed_again, change.was_reverted = Author.RUN, False, False
             if change.name:
@@ -46,7 +46,7 @@ def save_named(folder: str, id: str, paths: list[str]) -> str:
         for move in map(Move, _in_one_direction(named)):
             if move.name or move.is_as_left or move.is_done:
                 continue
-            present = keeper.keep_path(move.path)
+            present = saver.keep_path(move.path)
             if not is_kept(store, present):
                 shown = label(checkpoint, move.change)
                 raise wrong_state(f"Nothing was undone, because {shown} cannot be saved first. Move it aside.")

@@ -11,7 +11,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from fleetd.workspace import inotify
+from fleetd.workspace.paths import inotify
 
 # Another machine can change the files of these without this kernel hearing of it.
 _REMOTE = re.compile(r"nfs|cifs|smb|fuse|9p|virtiofs|ceph|afs|lustre|gpfs|vboxsf|prl_fs|drvfs")
@@ -42,7 +42,7 @@ class _Watched(Struct):
     is_complete: bool = False  # The last scan finished, and no notification has been lost since.
 
 
-class Watcher:
+class FolderWatcher:
     """The daemon's side. A key names one tree's turn in one workspace."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace.confine import Workspace
+from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.snapshots import contents
 from tests.support.folders import commit, git, lay_out, picture, refused
 from tests.support.turns import files_of, kinds, reasons, shell

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace import inotify
+from fleetd.workspace.paths import inotify
 from fleetd.workspace.snapshots import cleanup, contents, scan, watching
-from fleetd.workspace.snapshots.recording import Occasion, observe
+from fleetd.workspace.snapshots.recording import ScanContext, observe
 from fleetd.workspace.snapshots.store import Store
 from tests.support.folders import lay_out, picture, refused
 from tests.support.turns import kinds, shell
@@ -18,7 +18,7 @@ LARGE = random.Random(1).randbytes(5 << 20)
 
 @pytest.fixture
 def no_reflinks(monkeypatch):
-    monkeypatch.setattr(contents.Keeper, "_reflink", lambda *_: b"")
+    monkeypatch.setattr(contents.ContentSaver, "_reflink", lambda *_: b"")
 
 
 @pytest.fixture
@@ -142,4 +142,4 @@ def test_collecting_frees_the_rest_and_keeps_what_is_wanted(ws, begin, store, no
 def test_a_damaged_store_is_named(store, ws):
     lay_out(store, {"snapshots.db": "rubbish" * 1000})
     with refused("move that folder aside"):
-        observe(store, ws, None, watching.Watches(), Occasion())
+        observe(store, ws, None, watching.Watches(), ScanContext())

@@ -1,0 +1,153 @@
+"""The `read` tool."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from itertools import islice
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import invalid, over_limit
+from fleetd.protocol.figures import plural
+from fleetd.workspace.encoding import BOM, UNDECODED, UTF_8, decode, decode_blocks
+from fleetd.workspace.files.images import SIGNATURE, Image, prepare
+from fleetd.workspace.paths.confine import Workspace, is_hidden, pin, refusal, reopen
+from fleetd.workspace.paths.names import one_line, printable
+from fleetd.workspace.secrets.masking import NO_SECRETS, Secrets
+
+MOST_LINES = 2000
+MOST_CHARS = 50_000
+# A file up to this size is held in memory whole, and can be changed by the file tools.
+WHOLE_BYTES = 20 << 20
+SKIP_CHARS = 1 << 30
+FOLDER_ENTRIES = 200
+_WINDOW_CHARS = 2 * MOST_CHARS
+
+
+class Reading(Struct, frozen=True):
+    path: str
+    text: str
+    stamp: str
+    image: Image | None = None
+
+
+def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None, secrets: Secrets = NO_SECRETS) -> Reading:
+    """Numbered lines from line `offset` on, an image, or a word on why the file is neither."""
+    if offset < 0 or (limit is not None and limit < 1):
+        raise invalid("offset is a line number and limit is a count of lines. Make both 1 or more.")
+    offset, limit = max(offset, 1), min(limit or MOST_LINES, MOST_LINES)
+    pinned, real, status = pin(ws, path)
+    try:
+        fd = reopen(pinned)
+        try:
+            if stat.S_ISDIR(status.st_mode):
+                return Reading(printable(real), secrets.mask(_listing(ws, path, real, fd)), "folder")
+            if status.st_size > WHOLE_BYTES:
+                return Reading(printable(real), _from_large(path, fd, status.st_size, offset, limit, secrets), "large")
+            data = contents(fd, status.st_size)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        raise refusal(path, error) from None
+    finally:
+        os.close(pinned)
+    if SIGNATURE.match(data):
+        image, about = prepare(path, data)
+        return Reading(printable(real), about, stamp_of(data), image)
+    if (decoded := decode(data)) is None:
+        return Reading(printable(real), _about_binary(path, len(data)), stamp_of(data))
+    text = _numbered(path, [decoded.text], offset, limit, secrets.for_file(real, decoded), decoded.text)
+    if decoded.encoding != UTF_8:
+        text += f"\n[The file seems to be in {decoded.encoding}. write and edit keep its encoding.]"
+    if UNDECODED in text and decoded.has_stray_bytes():
+        text += f"\n[{UNDECODED} stands for a byte that is not {decoded.encoding}.]"
+    return Reading(printable(real), text, stamp_of(data))
+
+
+def contents(fd: int, size: int) -> bytes:
+    """The first `size` bytes, in one call where the file system allows it."""
+    data = os.read(fd, size)
+    while len(data) < size and (more := os.read(fd, size - len(data))):
+        data += more
+    return data
+
+
+def stamp_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def is_binary(data: bytes) -> bool:
+    return data.find(b"\0", 0, 8000) >= 0
+
+
+def _from_large(path: str, fd: int, size: int, offset: int, limit: int, secrets: Secrets) -> str:
+    if SIGNATURE.match(os.pread(fd, 32, 0)):
+        raise over_limit(f"{path} is an image of more than {WHOLE_BYTES >> 20} MiB. Make a smaller copy to read.")
+    with open(fd, "rb", closefd=False) as file:
+        if (blocks := decode_blocks(file)) is None:
+            return _about_binary(path, size)
+        return _numbered(path, blocks, offset, limit, secrets, None)
+
+
+def _window(path: str, blocks: Iterable[str], offset: int, size: int) -> str:
+    """Up to `size` characters, from the start of line `offset`."""
+    ahead, skipped, last, window = offset - 1, 0, "\n", ""
+    for block in blocks:
+        if ahead and (count := block.count("\n")) < ahead:
+            ahead, skipped, last = ahead - count, skipped + len(block), block[-1:] or last
+            if skipped > SKIP_CHARS:
+                raise over_limit(f"Line {offset:,} is more than 1 GiB into {path}. Use tail or sed in bash.")
+            continue
+        window += block.split("\n", ahead)[-1][: size - len(window)]
+        ahead, last = 0, "\n"
+        if len(window) == size:
+            break
+    if not window and offset > 1:
+        total = offset - 1 - ahead + (last != "\n")
+        raise invalid(f"{path} has {plural(total, 'line')}, so offset {offset:,} is past its end. Use a smaller one.")
+    return window
+
+
+def _numbered(path: str, blocks: Iterable[str], offset: int, limit: int, secrets: Secrets, whole: str | None) -> str:
+    window = _window(path, blocks, offset, _WINDOW_CHARS + secrets.reach)
+    text, goes_on = secrets.mask(window, 0, _WINDOW_CHARS).removeprefix(BOM), len(window) > _WINDOW_CHARS
+    if goes_on and "\n" in text:
+        text = text[: text.rindex("\n") + 1]
+    if not text:
+        return "[The file is empty.]"
+    if "\r" in text:
+        text = text.replace("\r\n", "\n")
+    lines = text.removesuffix("\n").split("\n", limit)
+    more = len(lines) > limit or goes_on
+    shown = "\n".join([f"{number}\t{line}" for number, line in enumerate(lines[:limit], offset)])
+    if len(shown) > MOST_CHARS or (goes_on and "\n" not in text):
+        end = shown.rfind("\n", 0, MOST_CHARS + 1)
+        if end < 0:
+            more = len(lines) > 1 or whole is None or _lines_in(whole) > offset
+            shown = f"{shown[:MOST_CHARS]} [This line is cut here. Use cut or grep -o in bash for the rest of it.]"
+        else:
+            shown, more = shown[:end], True
+    if more:
+        last = offset + shown.count("\n")
+        total = "" if whole is None else f" of {_lines_in(whole):,}"
+        shown += f"\n[Lines {offset:,} to {last:,}{total}. For more, read again with offset {last + 1}.]"
+    return shown
+
+
+def _lines_in(text: str) -> int:
+    return text.count("\n") + (not text.endswith("\n"))
+
+
+def _about_binary(path: str, size: int) -> str:
+    return f"[{path} is a binary file of {size:,} bytes. Look at it in bash, with file, xxd or a tool for its format.]"
+
+
+def _listing(ws: Workspace, path: str, real: str, fd: int) -> str:
+    with os.scandir(fd) as entries:
+        visible = (entry for entry in entries if not is_hidden(ws, os.path.join(real, entry.name)))
+        names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in islice(visible, 20_000))
+    if not names:
+        return f"[{path} is an empty folder.]"
+    cut = ["[There are more. Use glob to find a file.]"] if len(names) > FOLDER_ENTRIES else []
+    return "\n".join([f"[{path} is a folder. It holds:]", *map(one_line, names[:FOLDER_ENTRIES]), *cut])

@@ -1,0 +1,195 @@
+"""The `write` and `edit` tools. They block, so call them in a thread."""
+
+import os
+import stat
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import FleetError, invalid, over_limit, wrong_state
+from fleetd.protocol.figures import plural
+from fleetd.workspace.encoding import BOM, UTF_8, Decoded, Replacement, decode, spliced
+from fleetd.workspace.files import line_ends
+from fleetd.workspace.files.reading import WHOLE_BYTES, contents, stamp_of
+from fleetd.workspace.paths.atomic import fill, staging, version
+from fleetd.workspace.paths.confine import Workspace, locate_writable, open_folder, refusal, reopen
+from fleetd.workspace.paths.names import printable
+from fleetd.workspace.secrets.masking import NO_SECRETS, FileSecrets, Secrets
+
+_LOCKS = [threading.Lock() for _ in range(64)]
+
+
+class Written(Struct, frozen=True):
+    """`old_text` is None for a new file. `summary` is for the model. The texts are not masked."""
+
+    path: str
+    stamp: str
+    old_text: str | None
+    new_text: str
+    summary: str
+    has_secrets: bool
+
+
+def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str], secrets: Secrets = NO_SECRETS) -> Written:
+    """Create a file, or replace one that this agent has seen as it is now. `seen` maps real paths to stamps."""
+    _check_text(content)
+    if path.endswith("/"):
+        raise invalid(f"{printable(path)} names a folder. Name a file: its folders are made as needed.")
+
+    def rewrite(old: str | None, was_seen: bool, held: FileSecrets) -> tuple[list[Replacement], str]:
+        lines = plural(content.count("\n") + (content[-1:] not in ("", "\n")), "line")
+        if old is None:
+            return [(0, 0, held.restore(content))], f"Created {path} ({lines})."
+        if not was_seen:
+            raise wrong_state(f"{path} exists, and you have not read it. Read it first, so that nothing is lost.")
+        bom = BOM if old.startswith(BOM) else ""
+        new = bom + line_ends.ending_like(old, held.restore(content).removeprefix(bom))
+        return [(0, len(old), new)], f"Wrote {path} ({lines})."
+
+    return _change(ws, path, seen, secrets, rewrite, create=True)
+
+
+def edit(
+    ws: Workspace,
+    path: str,
+    old: str,
+    new: str,
+    replace_all: bool,
+    seen: Mapping[str, str],
+    secrets: Secrets = NO_SECRETS,
+) -> Written:
+    """Replace text that occurs once, or everywhere. The match shows that the agent knows the file, read or not."""
+    _check_text(old + new)
+    if not old.removeprefix(BOM):
+        raise invalid("old_string is empty. Give the text to replace, or use write for a whole file.")
+    if old == new:
+        raise invalid("old_string and new_string are the same, so nothing would change. Give the new text.")
+
+    def rewrite(text: str | None, _was_seen: bool, held: FileSecrets) -> tuple[list[Replacement], str]:
+        if text is None:
+            raise invalid(f"{path} does not exist. Use write to create it.")
+        wanted = line_ends.plain(held.restore(old)).removeprefix(BOM)
+        put = held.restore(new.removeprefix(BOM) if old.startswith(BOM) else new)
+        flat, by_placeholder = line_ends.plain(text), held.restore(old) != old
+        _check_size(len(text) + flat.count(wanted) * (len(put) - len(wanted)) * replace_all)
+        places = list(line_ends.replacements(text, wanted, put))
+        if held.places:
+            places = [place for place in places if _is_shown(place, held.places, by_placeholder)]
+        if not places:
+            raise _not_found(path, line_ends.plain(spliced(text, held.places)), old)
+        count, line = len(places), text.count("\n", 0, places[0][0]) + 1
+        overlaps = flat.count(wanted) == 1 and flat.find(wanted) != flat.rfind(wanted)
+        if not replace_all and (count > 1 or overlaps):
+            raise invalid(
+                f"old_string occurs {max(count, 2):,} times in {path}, first on line {line}. "
+                "Add the lines around it to single one out, or set replace_all."
+            )
+        where = f"line {line}" if count == 1 else f"{count:,} places, the first on line {line}"
+        return places, f"Edited {path} at {where}."
+
+    return _change(ws, path, seen, secrets, rewrite, create=False)
+
+
+def _is_shown(place: Replacement, secrets: list[Replacement], by_placeholder: bool) -> bool:
+    """Whether the model can have meant this match. It cannot have meant one that lies within a secret, or cuts one."""
+    start, end, _ = place
+    for edge in (start, end):
+        index = bisect_right(secrets, edge, key=lambda secret: secret[0]) - 1
+        first, last, _ = secrets[max(index, 0)]
+        if first < edge < last or ((first, last) == (start, end) and not by_placeholder):
+            return False
+    return True
+
+
+def _change(
+    ws: Workspace,
+    path: str,
+    seen: Mapping[str, str],
+    secrets: Secrets,
+    rewrite: Callable[[str | None, bool, FileSecrets], tuple[list[Replacement], str]],
+    *,
+    create: bool,
+) -> Written:
+    real = locate_writable(ws, path)
+    if real == ws.root:
+        raise invalid(f"{path!r} is the workspace's own folder. Name a file.")
+    parent, name = os.path.split(real)
+    key = printable(real)
+    try:
+        with _LOCKS[hash(real) % len(_LOCKS)], ExitStack() as stack:
+            folder = open_folder(parent, create=create)
+            stack.callback(os.close, folder)
+            status, before = _present(path, folder, name)
+            if before is not None and key in seen and seen[key] != stamp_of(before.data):
+                raise _stale(path)
+            held = FileSecrets(secrets.for_file(real, before), path, before.text if before else "")
+            replacements, summary = rewrite(before.text if before else None, key in seen, held)
+            after = (before or Decoded("", UTF_8, b"")).replaced(replacements)
+            _check_size(len(after.data))
+            held.check(after.text)
+            if after != before:
+                _put(path, folder, name, after.data, status)
+    except OSError as error:
+        raise refusal(path, error) from None
+    has_secrets = bool(held.places or secrets.for_file(real, after).find(after.text))
+    return Written(key, stamp_of(after.data), before.text if before else None, after.text, summary, has_secrets)
+
+
+def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, Decoded | None]:
+    try:
+        pinned = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    except FileNotFoundError:
+        return None, None
+    with ExitStack() as stack:
+        stack.callback(os.close, pinned)
+        status = os.fstat(pinned)
+        if not stat.S_ISREG(status.st_mode):
+            raise invalid(f"{path} is a folder, or something else that is no regular file. Name a file.")
+        if not status.st_mode & 0o222 or not os.access(name, os.W_OK, dir_fd=folder):
+            raise wrong_state(f"{path} is read-only. If it is meant to change, run chmod u+w on it first.")
+        _check_size(status.st_size)
+        stack.callback(os.close, fd := reopen(pinned))
+        decoded = decode(contents(fd, status.st_size))
+    if decoded is None:
+        raise invalid(f"{path} is a binary file, which this would corrupt. Use bash to change or remove it.")
+    return status, decoded
+
+
+def _put(path: str, folder: int, name: str, data: bytes, old: os.stat_result | None) -> None:
+    with staging(folder) as staged:
+        fill(folder, staged, data, old.st_mode if old else None, copy_metadata_from=name if old else None)
+        # The lock keeps out other agents' tools. A person or a command may have written during the sync.
+        try:
+            now = version(os.lstat(name, dir_fd=folder))
+        except FileNotFoundError:
+            now = None
+        if now != (version(old) if old else None):
+            raise _stale(path)
+        os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
+    os.fsync(folder)
+
+
+def _stale(path: str) -> FleetError:
+    return wrong_state(f"{path} has changed since you last read it. Read it again, then redo your change.")
+
+
+def _not_found(path: str, text: str, wanted: str) -> FleetError:
+    if wanted in text:
+        return invalid(f"old_string holds part of a placeholder in {path}. Take in the whole of it, or none of it.")
+    if "".join(wanted.split()) in "".join(text.split()):
+        return invalid(f"old_string is in {path} only with other whitespace. Copy its tabs, spaces and lines exactly.")
+    return invalid(f"old_string is not in {path}. Read the file, and copy the text without the line numbers.")
+
+
+def _check_text(text: str) -> None:
+    _check_size(len(text))
+    if printable(text) != text:
+        raise invalid("The text holds half of a surrogate pair, which is not Unicode. Remove it.")
+
+
+def _check_size(size: int) -> None:
+    if size > WHOLE_BYTES:
+        raise over_limit(f"write and edit handle files of up to {WHOLE_BYTES >> 20} MiB. Use bash for this one.")

@@ -1,0 +1,99 @@
+"""Running git outside the sandbox on a repository that an agent could write to, so that it runs nothing else."""
+
+import os
+import shutil
+import subprocess
+
+from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.paths.names import printable
+
+CHECKOUT_SECONDS = 600
+_QUERY_SECONDS = 60
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.untrackedCache": "false",
+    "core.splitIndex": "false",
+    "submodule.recurse": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+# Filters and hooks in the configuration have names of their own, so each is found and then switched off.
+_SWITCHES = {
+    "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
+    "hook": {"enabled": "false"},
+}
+
+
+class Git:
+    """Git in one place: a git folder, with or without a working tree. It looks for neither by itself. Calls block.
+
+    `lock` is a descriptor that git keeps open for as long as it runs.
+    """
+
+    def __init__(
+        self, git_folder: str, tree: str | None = None, *, index: str | None = None, lock: int | None = None
+    ) -> None:
+        self._inherited = () if lock is None else (lock,)
+        self._place = [f"--git-dir={git_folder}", *([f"--work-tree={tree}"] if tree else [])]
+        self._cwd = tree or "/"
+        self._env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        # With no protocol allowed, a partial clone cannot start ssh or a remote helper.
+        self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
+        self._env |= {"GIT_NO_REPLACE_OBJECTS": "1"}  # An agent can write the refs that swap one object for another.
+        self._env |= {"GIT_INDEX_FILE": index} if index else {}
+        self._settings: dict[str, str] | None = None
+
+    def __call__(self, *arguments: str, stdin: str = "", timeout: float = _QUERY_SECONDS) -> str:
+        """Its output. A failure is a refusal in git's own words."""
+        return self._run(arguments, self._safe_settings(timeout), stdin, timeout)
+
+    def filters(self) -> set[str]:
+        """The names of the filters that are configured, none of which this git runs."""
+        keys = self._safe_settings(_QUERY_SECONDS)
+        return {key.removeprefix("filter.").rpartition(".")[0] for key in keys if key.startswith("filter.")}
+
+    def _safe_settings(self, timeout: float) -> dict[str, str]:
+        if self._settings is None:
+            settings = dict(_SETTINGS)
+            for key in self._run(("config", "--list", "--name-only", "-z"), _SETTINGS, "", timeout).split("\0"):
+                driver = key.rpartition(".")[0]
+                if "." in driver:
+                    switches = _SWITCHES.get(key.partition(".")[0], {})
+                    settings.update({f"{driver}.{name}": value for name, value in switches.items()})
+            self._settings = settings
+        return self._settings
+
+    def _run(self, arguments: tuple[str, ...], settings: dict[str, str], stdin: str, timeout: float) -> str:
+        env = self._env | {"GIT_CONFIG_COUNT": str(len(settings))}
+        for index, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        # A git older than 2.31 would overlook those variables. It refuses this option, which came with them.
+        command = [program(), "--config-env=core.hooksPath=GIT_CONFIG_VALUE_0", *self._place, *arguments]
+        try:
+            done = subprocess.run(
+                command,
+                input=os.fsencode(stdin),
+                capture_output=True,
+                cwd=self._cwd,
+                env=env,
+                timeout=timeout,
+                start_new_session=True,
+                pass_fds=self._inherited,
+            )
+        except subprocess.TimeoutExpired:
+            raise wrong_state(f"git {arguments[0]} took over {timeout:g} seconds. Check the repository.") from None
+        if done.stderr.startswith(b"unknown option: --config-env"):
+            raise wrong_state("This needs git 2.31 or newer. Upgrade git.")
+        if done.returncode:
+            raise wrong_state(f"git {arguments[0]} failed: {printable(os.fsdecode(done.stderr[-1000:])).strip()}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def program() -> str:
+    """The system's git comes first, because the daemon's PATH may lead into a workspace's virtualenv."""
+    folders = filter(os.path.isabs, ("/usr/local/bin", "/usr/bin", "/bin", *os.get_exec_path()))
+    found = shutil.which("git", path=os.pathsep.join(folders))
+    if not found:
+        raise wrong_state("This needs git, which is not installed. Install it.")
+    return found

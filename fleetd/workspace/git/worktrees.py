@@ -1,0 +1,277 @@
+"""A git worktree and branch for one agent, so that writers do not collide. Tidying never deletes work."""
+
+import asyncio
+import os
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+from fleetd.protocol.agents import Worktree
+from fleetd.protocol.errors import FleetError, invalid, wrong_state
+from fleetd.workspace.git import filters
+from fleetd.workspace.git.filters import InSandbox, no_sandbox
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.git.worktree_notes import FILTERS, PARTIAL, WHOLE, changing, mark_whole, note, noted
+from fleetd.workspace.paths.gitconfig import small_text
+from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, repositories_above
+from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.process.programs import despite_cancellation
+
+T = TypeVar("T")
+
+BRANCHES = "fleetd/"
+_TIP = ".tip"
+_UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "locked")
+_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+async def create(cwd: str, folder: str, label: str, in_sandbox: InSandbox = no_sandbox) -> tuple[Worktree, str]:
+    """A worktree at `folder`, and the place of `cwd` in it. It starts from the last commit."""
+    worktree, place = await asyncio.to_thread(_plan, cwd, folder, label)
+    try:
+        await _in_turn(lambda new: _add(new, new.base), worktree)
+        await _smudge(worktree, in_sandbox)
+        if os.path.realpath(place) != place:
+            raise wrong_state(f"{cwd} is a link in the last commit. Commit the folder first.")
+    except BaseException:
+        with suppress(FleetError, OSError):
+            await _in_turn(_remove, worktree)
+        raise
+    return worktree, place
+
+
+async def tidy(worktree: Worktree, in_sandbox: InSandbox = no_sandbox) -> bool:
+    """Remove the worktree and its branch if nothing would be lost. True if they are gone; in any doubt they stay."""
+    try:
+        if _is_being_smudged(worktree):
+            await _smudge(worktree, in_sandbox)
+        doubtful = await _in_turn(lambda each: _tidy(each, set()), worktree)
+        if doubtful and await filters.matches_index(worktree.path, in_sandbox):
+            doubtful = await _in_turn(lambda each: _tidy(each, doubtful or set()), worktree)
+    except (FleetError, OSError):
+        return False
+    return doubtful is None
+
+
+async def ensure(worktree: Worktree, in_sandbox: InSandbox = no_sandbox, *, in_use: bool = False) -> None:
+    """Make a worktree whole. A tidied one comes back at the commit where its branch last stood.
+
+    One that somebody else removed while it was `in_use` does not come back, since it would lack uncommitted work.
+    """
+    if in_use and note(worktree, WHOLE).exists() and not os.path.lexists(worktree.path):
+        raise wrong_state(f"The worktree {worktree.path} no longer exists. If it was moved, move it back.")
+    if not (os.path.lexists(worktree.path) and note(worktree, FILTERS).exists()) or _is_being_smudged(worktree):
+        await _in_turn(_ensure, worktree)
+        await _smudge(worktree, in_sandbox)
+
+
+def _is_being_smudged(worktree: Worktree) -> bool:
+    return os.path.isdir(worktree.path) and bool(small_text(str(note(worktree, FILTERS))))
+
+
+def tip_files(folder: str) -> dict[str, Path]:
+    """The notes of where tidied worktrees last stood, by the agent's id."""
+    return {agent_of(file.stem): file for file in Path(folder).glob(f"*{_TIP}")}
+
+
+def left_by_a_crash(folder: str, is_known: Callable[[str], bool]) -> list[Worktree]:
+    """The worktrees that are partial, and those whose agent never reached the journal."""
+    found = {worktree.path: worktree for worktree in noted(folder)}
+    for path in map(str, Path(folder).resolve().glob("*")):
+        if path not in found and os.path.isfile(f"{path}/.git"):  # It is from before there were notes.
+            repository = git_folders(path)[1].removesuffix("/.git")
+            found[path] = Worktree(path, BRANCHES + os.path.basename(path), repository, "HEAD")
+    return [each for path, each in found.items() if note(each, PARTIAL).exists() or not is_known(agent_of(path))]
+
+
+def agent_of(path: str) -> str:
+    """A worktree's name ends with its agent's id."""
+    return os.path.basename(path).rpartition("-")[2]
+
+
+async def _smudge(worktree: Worktree, in_sandbox: InSandbox) -> None:
+    await filters.smudge(_checkout(worktree), worktree.path, note(worktree, FILTERS), in_sandbox)
+
+
+async def _in_turn(work: Callable[[Worktree], T], worktree: Worktree) -> T:
+    """Git fails when it meets another git's half-made worktree."""
+    async with _turns.setdefault(worktree.repository, asyncio.Lock()):
+        return await despite_cancellation(asyncio.to_thread(work, worktree))
+
+
+def _plan(cwd: str, folder: str, label: str) -> tuple[Worktree, str]:
+    cwd = os.path.realpath(cwd)
+    top = next(repositories_above(cwd), None)
+    if top is None:
+        raise invalid(f"{cwd} is not in a git repository. Run git init and commit there, or do without a worktree.")
+    own, common = git_folders(top)
+    if not belongs(top, own, common):
+        raise invalid(f"{top}/.git leads to a repository that does not lead back. Do without a worktree.")
+    git, inside = Git(own), os.path.relpath(cwd, top)
+    base = git("rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--")
+    if not base:
+        raise wrong_state(f"{top} has no commit for a worktree to start from. Commit first, or do without a worktree.")
+    if cwd != top and not git("ls-tree", "-d", "--full-tree", base, "--", inside):
+        raise wrong_state(f"{cwd} is not in the last commit, so a worktree would lack it. Commit it first.")
+    branch = BRANCHES + (re.sub(r"[^\w-]+", "-", label).strip("-") or "agent")
+    worktree = Worktree(os.path.realpath(folder), branch, common.removesuffix("/.git"), base)
+    if os.path.lexists(worktree.path):
+        raise wrong_state(f"{worktree.path} exists already. Move it aside.")
+    if _tip(worktree):
+        raise wrong_state(f"The branch {branch} exists already. Delete it, or give the agent another name.")
+    return worktree, os.path.normpath(os.path.join(worktree.path, inside))
+
+
+def _tidy(worktree: Worktree, unchanged: set[str]) -> set[str] | None:
+    """None if it is gone. If only filtered files keep it, these are returned, to be compared in the sandbox."""
+    tip = _tip(worktree)
+    is_merged = not (tip and _unmerged(_repository(worktree), worktree, tip))
+    if note(worktree, PARTIAL).exists():
+        _remove(worktree, keep_branch=not is_merged)
+        return None if is_merged else set()
+    if not is_merged:
+        return set()
+    if os.path.lexists(worktree.path):
+        _finish_old_checkout(worktree)
+        if (doubtful := _filtered_changes(worktree)) is None or not doubtful <= unchanged:
+            return doubtful or set()
+    _remove(worktree)
+    return None
+
+
+def _ensure(worktree: Worktree) -> None:
+    if os.path.lexists(worktree.path) and not note(worktree, PARTIAL).exists():
+        _finish_old_checkout(worktree)
+        return
+    last = small_text(str(_last_tip(worktree))) or worktree.base
+    _add(worktree, _repository(worktree)("rev-list", "--max-count=1", "--ignore-missing", last, "--") or "HEAD")
+    _last_tip(worktree).unlink(missing_ok=True)
+
+
+def _finish_old_checkout(worktree: Worktree) -> None:
+    """Before there were notes, a crash could leave a checkout without its index. The files that it has are kept."""
+    note(worktree, WHOLE).parent.mkdir(0o700, exist_ok=True)
+    git, own = _checkout(worktree), git_folders(worktree.path)[0]
+    if not note(worktree, WHOLE).exists() and not os.path.exists(f"{own}/index"):
+        Path(own, "index.lock").unlink(missing_ok=True)
+        draft = Git(own, worktree.path, index=f"{own}/index.draft")
+        draft("read-tree", "HEAD")
+        missing = draft("ls-files", "--deleted", "-z")
+        draft("checkout-index", "-z", "--stdin", stdin=missing, timeout=CHECKOUT_SECONDS)
+        os.rename(f"{own}/index.draft", f"{own}/index")
+        git("update-index", "-q", "--refresh", timeout=CHECKOUT_SECONDS)
+
+
+def _shared_folder(worktree: Worktree) -> str:
+    inner = os.path.join(worktree.repository, ".git")
+    return inner if os.path.isdir(inner) else worktree.repository
+
+
+def _repository(worktree: Worktree, lock: int | None = None) -> Git:
+    if not os.path.isdir(worktree.repository):
+        raise wrong_state(f"The repository {worktree.repository} no longer exists. If it was moved, move it back.")
+    return Git(_shared_folder(worktree), lock=lock)
+
+
+def _checkout(worktree: Worktree, lock: int | None = None) -> Git:
+    own, common = git_folders(worktree.path)
+    if common != _shared_folder(worktree) or not belongs(worktree.path, own, common):
+        raise wrong_state(f"{worktree.path} is no longer a worktree of {worktree.repository}.")
+    return Git(own, worktree.path, lock=lock)
+
+
+def _last_tip(worktree: Worktree) -> Path:
+    return Path(worktree.path + _TIP)
+
+
+def _tip(worktree: Worktree) -> str:
+    return _repository(worktree)("for-each-ref", "--format=%(objectname)", f"refs/heads/{worktree.branch}")
+
+
+def _add(worktree: Worktree, start: str) -> None:
+    """`start` is where the branch begins, unless it exists."""
+    os.makedirs(os.path.dirname(worktree.path), 0o700, exist_ok=True)
+    with changing(worktree) as lock:
+        git = _repository(worktree, lock)
+        _delete_checkout(worktree)
+        if not _tip(worktree):
+            git("branch", "--no-track", worktree.branch, start)
+        # The new worktree may have settings of its own, so its files are written by a git that has looked at those.
+        git("worktree", "add", "--no-checkout", worktree.path, worktree.branch)
+        _checkout(worktree, lock)("reset", "--hard", "--quiet", timeout=CHECKOUT_SECONDS)
+        mark_whole(worktree)
+
+
+def _remove(worktree: Worktree, *, keep_branch: bool = False) -> None:
+    with changing(worktree) as lock:
+        _delete_checkout(worktree)
+        if not keep_branch and (tip := _tip(worktree)):
+            if tip != worktree.base and os.path.isdir(os.path.dirname(worktree.path)):
+                _last_tip(worktree).write_text(tip)
+            with suppress(FleetError):  # The person has checked the branch out, so it is theirs now.
+                _repository(worktree, lock)("branch", "--delete", "--force", worktree.branch)
+        note(worktree, PARTIAL).unlink()
+
+
+def _delete_checkout(worktree: Worktree) -> None:
+    """Delete the folder and git's record of it, in whatever state a crash left them.
+
+    `git worktree remove` refuses a partial one, and `git worktree prune` would also drop the person's unmounted ones.
+    """
+    if os.path.islink(worktree.path):
+        os.unlink(worktree.path)
+    remove_tree(worktree.path)
+    shared, name = _shared_folder(worktree), os.path.basename(worktree.path)
+    for own in Path(shared, "worktrees").glob("*"):
+        is_ours = checkout_of(str(own)) == worktree.path if small_text(f"{own}/gitdir") else own.name == name
+        if is_ours and own.resolve() == own:
+            shutil.rmtree(own)
+    if (stale := Path(shared, "refs/heads", f"{worktree.branch}.lock")).resolve() == stale:
+        stale.unlink(missing_ok=True)
+
+
+def _unmerged(git: Git, worktree: Worktree, commit: str) -> bool:
+    """Another agent's branch does not count as a home for a commit, since it may be tidied next."""
+    homes = (worktree.base, f"--exclude={BRANCHES}*", "--branches", "--tags", "--remotes")
+    return bool(git("rev-list", "--max-count=1", "--ignore-missing", commit, "--not", *homes, "--"))
+
+
+def _filtered_changes(worktree: Worktree) -> set[str] | None:
+    """The filtered files that look changed to a git without filters. None if the worktree holds other work."""
+    git, root, own = _checkout(worktree), worktree.path, git_folders(worktree.path)[0]
+    if any(os.path.lexists(os.path.join(own, name)) for name in (*_UNDER_WAY, "modules")):
+        return None
+    if _unmerged(git, worktree, "HEAD"):
+        return None
+    filtered, doubtful = filters.filtered_files(git), set()
+    # To look inside a submodule, git would obey that submodule's configuration. One with any content is work.
+    status = git(
+        "status", "--porcelain", "-z", "--untracked-files=normal", "--ignored=matching", "--ignore-submodules=dirty"
+    )
+    for line in filter(None, status.split("\0")):
+        if line.startswith(" M ") and line[3:] in filtered:
+            doubtful.add(line[3:])
+        elif not line.startswith("!! ") or not _is_regenerable(root, line[3:]):
+            return None
+    passed_over = set()
+    for line in filter(None, git("ls-files", "--stage", "-v", "-z").split("\0")):
+        path = os.path.join(root, name := line.partition("\t")[2])
+        if line[2:].startswith("160000") and os.path.isdir(path) and os.listdir(path):
+            return None
+        # git status does not look at a file that is marked assume-unchanged or skip-worktree.
+        if not line.startswith("H") and os.path.lexists(path):
+            passed_over.add(name)
+    stored = filters.still_stored(git, root, {name: filtered[name] for name in passed_over & filtered.keys()})
+    return doubtful if passed_over == stored else None
+
+
+def _is_regenerable(root: str, path: str) -> bool:
+    if path.endswith(".pyc") or not REGENERABLE.isdisjoint(path.split("/")[:-1]):
+        return True
+    return small_text(os.path.join(root, path, "CACHEDIR.TAG")).startswith(
+        "Signature: 8a477f597d28d172789f06886806bc55"
+    )

@@ -1,0 +1,1 @@
+"""Starting programs and helper processes, and making sure that none of them is left behind."""

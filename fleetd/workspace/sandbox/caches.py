@@ -1,0 +1,116 @@
+"""Package caches in a sandbox. Commands read the person's caches, and write only to copies in fleetd's state."""
+
+import hashlib
+import os
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from fleetd.workspace.paths.names import within
+from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.mounts import MountKind, Mounts
+
+_leasing = threading.Lock()
+
+
+class Cache(Struct, frozen=True):
+    """`readable` says that its tool can work from it without writing to it, and `variable` that it can be moved."""
+
+    name: str
+    path: str
+    readable: bool = False
+    variable: str | None = None
+
+
+def caches_of(command: Command) -> list[Cache]:
+    place = command.place
+    cache, cargo = place("XDG_CACHE_HOME", ".cache"), place("CARGO_HOME", ".cargo")
+    go = place("GOPATH", "go").partition(":")[0]
+    return [
+        Cache("uv", place("UV_CACHE_DIR", f"{cache}/uv"), variable="UV_CACHE_DIR"),
+        Cache("pip", place("PIP_CACHE_DIR", f"{cache}/pip")),
+        Cache("npm", place("NPM_CONFIG_CACHE", ".npm") + "/_cacache", readable=True),
+        Cache("corepack", f"{cache}/node/corepack", readable=True),
+        Cache("pnpm", place("XDG_DATA_HOME", ".local/share") + "/pnpm/store"),
+        Cache("yarn", f"{cache}/yarn"),
+        Cache("cargo-registry", f"{cargo}/registry", readable=True),
+        Cache("cargo-git", f"{cargo}/git", readable=True),
+        Cache("go-modules", place("GOMODCACHE", f"{go}/pkg/mod"), readable=True),
+        Cache("go-build", place("GOCACHE", f"{cache}/go-build")),
+        Cache("maven", os.path.expanduser("~/.m2/repository"), readable=True),
+    ]
+
+
+def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> dict[str, str]:
+    """Returns the variables of caches that had to move.
+
+    `alone` is false while another command of this agent runs: two overlays cannot share a writable layer.
+    """
+    copies, moved = _lease(command), {}
+    for cache in caches_of(command):
+        place = real = mounts.trace(cache.path)
+        if within(real, command.workspace.root) and mounts.can_change(real):
+            continue
+        # A program may be installed in a cache, as fleetd is under uvx. Commands must not write around its mounts.
+        if mounts.has_mounts_below(real):
+            if cache.variable is None:
+                continue
+            place = moved[cache.variable] = f"/var/cache/{cache.name}"
+        own, exists = os.path.join(copies, cache.name), os.path.isdir(real)
+        if exists and overlays:
+            layer = (_made(f"{own}.upper"), _made(f"{own}.work")) if alone else None
+            mounts.put(place, MountKind.OVERLAY, real, layer)
+        elif exists and cache.readable and not command.network and not os.listdir(_made(own)):
+            mounts.put(place, MountKind.HOST_READ, real)
+        else:
+            mounts.put(place, MountKind.OWN_WRITE, _made(own))
+    return moved
+
+
+def _lease(command: Command) -> str:
+    """The folder of copies that this agent holds until its scratch folder is discarded.
+
+    Copies pass only between agents that can write to the same workspace, who could tamper with each other anyway.
+    """
+    root = command.workspace.root
+    is_worktree = any(within(root, hidden) for hidden in command.workspace.hidden)
+    if not command.writable or is_worktree:
+        return os.path.join(command.scratch, "caches")
+    workspace = os.path.join(command.caches, hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+    with _leasing:
+        # Without the last star, glob would pass over a link whose target is gone.
+        holders = {link: os.readlink(link) for link in Path(workspace).glob("*/holder*")}
+        if held := [link for link, holder in holders.items() if holder == command.scratch]:
+            return str(held[0].parent)
+        free = (link for link, holder in holders.items() if not os.path.exists(holder))
+        link = next(free, None) or Path(tempfile.mkdtemp(dir=_made(workspace)), "holder")
+        link.unlink(missing_ok=True)
+        link.symlink_to(command.scratch)
+        return str(link.parent)
+
+
+def last_holders(caches: str) -> dict[Path, str]:
+    """Each folder of copies, and the name of the scratch folder that it was last leased to."""
+    with _leasing:
+        return {link.parent: link.readlink().name for link in Path(caches).glob("*/*/holder*")}
+
+
+def discard_copies(copies: Path) -> int:
+    """Delete a folder of copies, unless it has been leased again. Returns the bytes that this freed."""
+    with _leasing:
+        if (copies / "holder").exists():
+            return 0
+        # In a folder that is no workspace's, nobody leases it, and after a crash it is still found.
+        doomed = copies.rename(Path(_made(str(copies.parents[1] / "discarded")), copies.name))
+        with suppress(OSError):
+            copies.parent.rmdir()
+    return remove_tree(str(doomed))
+
+
+def _made(folder: str) -> str:
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    return folder

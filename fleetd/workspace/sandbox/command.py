@@ -1,0 +1,47 @@
+"""A shell command with all that is needed to run it, and its result."""
+
+import os
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.secrets.masking import Secrets
+
+
+class Command(Struct, kw_only=True):
+    """`scratch` is the agent's private folder, `caches` is shared by all sandboxes, and `socket` is the agent's own.
+
+    All three are host paths, and so is `config`, the daemon's config file. `owns_worktree` says that the worktree which
+    holds the workspace was made for this agent. `turn` is a folder that all of a tree's commands share until its turn
+    ends.
+    """
+
+    text: str
+    workspace: Workspace
+    writable: bool
+    env: dict[str, str]
+    network: bool
+    sandboxed: bool
+    scratch: str
+    caches: str
+    agent: str
+    socket: str
+    timeout: float
+    config: str
+    owns_worktree: bool = False
+    turn: str | None = None
+    # Given the output of the ended command, it returns what to mask there.
+    secrets: Callable[[str], Awaitable[Secrets]] | None = None
+
+    def place(self, variable: str, default: str) -> str:
+        """The folder that a variable names, else `default`, which may be relative to the home folder."""
+        chosen = self.env.get(variable) or self.env.get(variable.lower(), "")
+        return chosen if os.path.isabs(chosen) else os.path.join(os.path.expanduser("~"), default)
+
+
+class Finished(Struct, frozen=True):
+    """`text` is for the model: the output, and a last line that says how the command ended."""
+
+    text: str
+    failed: bool

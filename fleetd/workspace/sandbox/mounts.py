@@ -1,0 +1,175 @@
+"""The file system of a sandbox as a table of mounts. It says nothing about how they are made."""
+
+import os
+from collections.abc import Iterator
+from enum import Enum
+
+from msgspec import Struct
+
+from fleetd.workspace.paths.names import within
+
+_MOST_LINKS = 40
+
+
+class MountKind(Enum):
+    HOST_READ = "a path of the host's, read-only"
+    HOST_WRITE = "a path of the host's, which commands can change"
+    OWN_READ = "a file or folder that fleetd supplies, read-only"
+    OWN_WRITE = "a folder of fleetd's, which commands can change and which outlasts them"
+    OVERLAY = "a folder of the host's under a writable layer"
+    EMPTY = "an empty folder, made anew for each command"
+    PROC = "the sandbox's own /proc"
+    DEV = "the sandbox's own /dev"
+    LINK = "a symbolic link"
+
+
+class Cover(Enum):
+    PINNED = "it cannot be renamed"
+    READ_ONLY = "it cannot be changed"
+    HIDDEN = "it cannot be read"
+
+
+class Mount(Struct, frozen=True):
+    """`source` is a host path, or a link's target. An overlay with no `layer` loses its changes after the command."""
+
+    kind: MountKind
+    source: str = ""
+    layer: tuple[str, str] | None = None  # the folder that takes an overlay's changes, and its work folder
+    hides: bool = False
+
+    @property
+    def is_hosts(self) -> bool:
+        return self.kind in (MountKind.HOST_READ, MountKind.HOST_WRITE)
+
+
+def follow(path: str) -> tuple[str, dict[str, str]]:
+    """The real path, and the target of each link on the way to it."""
+    real, ahead, links, hops = "/", path.split("/"), {}, 0
+    while ahead:
+        step = os.path.normpath(f"{real.rstrip('/')}/{ahead.pop(0)}")
+        if hops < _MOST_LINKS and os.path.islink(step):
+            target = links[step] = os.readlink(step)
+            real, ahead, hops = "/" if os.path.isabs(target) else real, target.split("/") + ahead, hops + 1
+        else:
+            real = step
+    return real, links
+
+
+class Mounts:
+    """Mounts by destination, in any order. A host path keeps its place, and so do the links that lead to it."""
+
+    def __init__(self) -> None:
+        self._table: dict[str, Mount] = {}
+
+    def __len__(self) -> int:
+        return sum(mount.kind is not MountKind.LINK for mount in self._table.values())
+
+    def put(self, path: str, kind: MountKind, source: str = "", layer: tuple[str, str] | None = None) -> None:
+        self._table[path] = Mount(kind, source, layer)
+
+    def link(self, path: str, target: str) -> None:
+        self._table.setdefault(path, Mount(MountKind.LINK, target))
+
+    def trace(self, path: str) -> str:
+        """The real path. Each link on the way to it is recreated in the sandbox."""
+        real, links = follow(path)
+        for link, target in links.items():
+            self.link(link, target)
+        return real
+
+    def show(self, path: str) -> None:
+        """Make a host path readable, unless it already is."""
+        if os.path.exists(path) and not self.shows(real := self.trace(path)):
+            self.bind(real, writable=False)
+
+    def bind(self, real: str, *, writable: bool) -> None:
+        self.put(real, MountKind.HOST_WRITE if writable else MountKind.HOST_READ, real)
+
+    def freeze(self, real: str) -> None:
+        """Make a path read-only and immovable, if commands could otherwise change it."""
+        if self.can_change(real):
+            self.pin_folders_above(real)
+            self.bind(real, writable=False)
+
+    def freeze_names_in(self, folder: str) -> None:
+        """Nothing can be mounted on a link, so the folder that holds it becomes read-only. Its subfolders do not."""
+        if self.can_change(folder):
+            self.freeze(folder)
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False) and entry.path not in self._table:
+                        self.bind(entry.path, writable=True)
+
+    def hide(self, real: str) -> None:
+        if not self.shows(real) or not os.path.exists(real):
+            return
+        self.pin_folders_above(real)
+        kind, source = (MountKind.EMPTY, "") if os.path.isdir(real) else (MountKind.OWN_READ, os.devnull)
+        self._table[real] = Mount(kind, source, hides=True)
+
+    def pin_folders_above(self, real: str) -> None:
+        """A mount point cannot be renamed. Without this, a command could move a protected path along with a parent."""
+        folder = os.path.dirname(real)
+        while folder not in self._table and self.can_change(folder):
+            if os.path.isdir(folder):
+                self.bind(folder, writable=True)
+            folder = os.path.dirname(folder)
+
+    def shows(self, real: str) -> bool:
+        mount = self._table.get(self._holder(real))
+        return mount is not None and mount.is_hosts
+
+    def has_mounts_below(self, real: str) -> bool:
+        return any(path.startswith(f"{real}/") for path in self._table)
+
+    def can_change(self, real: str) -> bool:
+        return self.shows(real) and self._table[self._holder(real)].kind is MountKind.HOST_WRITE
+
+    def writable_roots(self) -> list[str]:
+        """The outermost of the host's folders that a command can write to."""
+        roots: list[str] = []
+        for path in sorted(filter(self.can_change, self._table)):
+            if not any(within(path, root) for root in roots):
+                roots.append(path)
+        return roots
+
+    def fixed_below(self, root: str) -> tuple[str, ...]:
+        """The mounts in a folder through which the host's files cannot be changed."""
+        return tuple(path for path in self._table if within(path, root) and not self.can_change(path))
+
+    def covers(self) -> dict[str, Cover]:
+        """The mounts that keep a command from something of the host's which it could reach if they came off."""
+        covers = {}
+        for path, mount in self._table.items():
+            parent = os.path.dirname(path)
+            if mount.hides and self.shows(parent):
+                covers[path] = Cover.HIDDEN
+            elif mount.kind is not MountKind.LINK and self.can_change(parent):
+                covers[path] = Cover.PINNED if self.can_change(path) else Cover.READ_ONLY
+        return covers
+
+    def in_order(self) -> Iterator[tuple[str, Mount]]:
+        """The mounts to make, each after the folders that hold it."""
+        for path in sorted(self._table):
+            mount, holder = self._table[path], self._holder(os.path.dirname(path))
+            outer = self._table.get(holder)
+            if outer and outer.is_hosts and (mount.kind is MountKind.LINK or not os.path.exists(path)):
+                continue
+            if outer and outer.kind is MountKind.OWN_WRITE:
+                yield from self._clear_way(holder, outer.source, path)
+            yield path, mount
+
+    def _clear_way(self, holder: str, source: str, path: str) -> Iterator[tuple[str, Mount]]:
+        """Links are followed when a mount point is made, so none is made among the files that a command has left."""
+        name = os.path.relpath(path, holder).split("/")[0]
+        top, left = os.path.join(holder, name), os.path.join(source, name)
+        if os.path.islink(left) or os.path.isfile(left):
+            os.unlink(left)
+        if top != path:
+            self.put(top, MountKind.EMPTY)
+            yield top, self._table[top]
+
+    def _holder(self, path: str) -> str:
+        while path not in self._table and path != "/":
+            path = os.path.dirname(path)
+        return path

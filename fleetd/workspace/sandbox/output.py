@@ -1,0 +1,69 @@
+"""A command's output: its head and tail for the model, and the rest in a file."""
+
+import asyncio
+import os
+
+from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.policy import SHARED
+from fleetd.workspace.sandbox.scratch import new_output, shared_folder
+from fleetd.workspace.secrets.masking import NO_SECRETS
+
+HEAD_BYTES = 12_000
+TAIL_BYTES = 17_000
+FILE_BYTES = 32 << 20
+MOST_BYTES = 1 << 30
+_BATCH_BYTES = 1 << 20
+# This much more is kept beyond each cut, so that a secret which lies across the cut is recognised.
+_MARGIN_BYTES = 100_000
+
+
+class Output:
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self._start, self._end = bytearray(), bytearray()
+        self._unsaved = bytearray()
+        self._file: str | None = None
+        self._trouble: str | None = None
+        self.size = 0
+
+    async def add(self, data: bytes) -> None:
+        self._start += data[: HEAD_BYTES + _MARGIN_BYTES - len(self._start)]
+        self._end += data
+        del self._end[: -TAIL_BYTES - _MARGIN_BYTES]
+        self._unsaved += data[: max(FILE_BYTES - self.size, 0)]
+        self.size += len(data)
+        if len(self._unsaved) >= _BATCH_BYTES:
+            await despite_cancellation(asyncio.to_thread(self._save))
+
+    async def text(self) -> str:
+        left_out = self.size - HEAD_BYTES - TAIL_BYTES
+        start, end = _decode(self._start), _decode(self._end) if left_out > 0 else ""
+        secrets = await self._command.secrets(f"{start}\n{end}") if self._command.secrets else NO_SECRETS
+        if left_out <= 0:
+            return secrets.mask(start).replace("\0", "\ufffd")
+        await despite_cancellation(asyncio.to_thread(self._save))
+        head = secrets.mask(start, 0, len(_decode(self._start[:HEAD_BYTES])))
+        tail = secrets.mask(end, len(_decode(self._end[:-TAIL_BYTES])))
+        return f"{head}\n[{left_out:,} bytes left out. {self._pointer()}]\n{tail}".replace("\0", "\ufffd")
+
+    def _pointer(self) -> str:
+        if self._trouble:
+            return f"They could not be saved: {self._trouble}."
+        what = "The whole output is" if self.size <= FILE_BYTES else f"The first {FILE_BYTES >> 20} MiB are"
+        inside, outside = f"{SHARED}/{self._file}", f"{shared_folder(self._command)}/{self._file}"
+        where = inside if self._command.sandboxed else f"{outside} (in the sandbox: {inside})"
+        return f"{what} in {where} for your next commands to read."
+
+    def _save(self) -> None:
+        try:
+            self._file = self._file or new_output(self._command)
+            with open(os.path.join(shared_folder(self._command), self._file), "ab") as file:
+                file.write(self._unsaved)
+        except OSError as error:
+            self._trouble = error.strerror
+        self._unsaved.clear()
+
+
+def _decode(data: bytearray) -> str:
+    return data.decode(errors="replace")

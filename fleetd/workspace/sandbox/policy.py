@@ -1,0 +1,153 @@
+"""What a sandboxed command can see and change. Nothing of the host is there unless this module shows it."""
+
+import functools
+import os
+import pwd
+import re
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from fleetd.protocol.errors import over_limit
+from fleetd.workspace.paths.confine import hidden_within
+from fleetd.workspace.paths.names import within
+from fleetd.workspace.process.programs import PYTHON
+from fleetd.workspace.sandbox import hard_links
+from fleetd.workspace.sandbox.caches import mount_caches
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.mounts import MountKind, Mounts
+from fleetd.workspace.sandbox.protected import Protection, protect, reserve_config
+from fleetd.workspace.sandbox.repository import mount_repository
+from fleetd.workspace.sandbox.scratch import FLEETCTL_NEEDS, shared_folder
+from fleetd.workspace.sandbox.tool_settings import required_filters, settings_places
+from fleetd.workspace.sandbox.toolchains import installation, toolchain_paths
+
+SHARED = "/.fleetd"
+MOST_MOUNTS = 1500
+_SYSTEM = (
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store",
+)  # fmt: skip
+_PRIVATE = ("/tmp", "/var/tmp", "/run")
+# So that package tools use their caches, or fail at once, instead of retrying a network that is not there.
+_OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
+
+
+class Policy(Struct, frozen=True):
+    """All that a sandbox allows. `bubblewrap.arguments` turns it into a command line."""
+
+    mounts: Mounts
+    env: dict[str, str]
+    cwd: str
+    network: bool
+    protection: Protection  # the paths to look after while the command runs, and when it has ended
+    notes: list[str]  # what the model should know about this sandbox
+
+
+def build_policy(
+    command: Command, env: dict[str, str], stop: threading.Event, *, overlays: bool, alone: bool
+) -> Policy:
+    """This blocks, and gives up early once `stop` is set. `mount_caches` explains `overlays` and `alone`."""
+    mounts, home = Mounts(), os.path.expanduser("~")
+    root = command.workspace.root
+    private = _mount_system(mounts, command, home)
+    if root != "/":
+        mounts.bind(root, writable=command.writable)
+    reserve_config(mounts, command.config)
+    for path in hidden_within(command.workspace):
+        mounts.hide(path)
+    hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
+    _mount_toolchains(mounts, command, private, hidden)
+    moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
+    _mount_own(mounts, command)
+    for_git = mount_repository(mounts, command, hidden)
+    for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
+        mounts.hide(path)
+    protection = protect(mounts, command) if command.writable else Protection()
+    if len(mounts) > MOST_MOUNTS:
+        raise over_limit(
+            f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
+            "repositories to protect. Work in a smaller folder."
+        )
+    notes = hard_links.separate(mounts, command, stop)
+
+    env = {
+        **({} if command.network else _OFFLINE),
+        "UV_LINK_MODE": "copy",
+        **_user(),
+        **env,
+        **moved,
+        **for_git,
+        **required_filters(command),
+        "HOME": home,
+        "TMPDIR": "/tmp",
+        "FLEETD_SOCKET": f"{SHARED}/socket",
+    }
+    return Policy(mounts, env, root, command.network, protection, notes)
+
+
+def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
+    """Returns the folders that are replaced by empty ones."""
+    system = [f"/{name}" for name in os.listdir("/")] if command.workspace.root == "/" else _SYSTEM
+    for folder in (*system, *(["/etc/resolv.conf"] if command.network else [])):
+        mounts.show(folder)
+    mounts.put("/proc", MountKind.PROC)
+    mounts.put("/dev", MountKind.DEV)
+    private = [real for folder in (*_PRIVATE, home) if (real := mounts.trace(folder)) != "/"]
+    for folder in private:
+        mounts.put(folder, MountKind.EMPTY)
+    mounts.put(mounts.trace("/tmp"), MountKind.OWN_WRITE, os.path.join(command.scratch, "tmp"))
+    return [*private, "/proc", "/dev"]
+
+
+def _mount_toolchains(mounts: Mounts, command: Command, private: list[str], hidden: list[str]) -> None:
+    wanted = {*toolchain_paths(command), *FLEETCTL_NEEDS, *installation(os.path.dirname(PYTHON))}
+    for real, path in sorted((os.path.realpath(path), path) for path in wanted if os.path.exists(path)):
+        if not any(within(folder, real) for folder in private) and not any(within(real, other) for other in hidden):
+            mounts.show(path)
+
+
+def _mount_own(mounts: Mounts, command: Command) -> None:
+    shared = shared_folder(command)
+    mounts.put(SHARED, MountKind.OWN_READ, shared)
+    if os.path.exists(command.socket):
+        mounts.put(f"{SHARED}/socket", MountKind.OWN_READ, command.socket)
+    for name, place in settings_places(command).items():
+        if os.path.exists(os.path.join(shared, name)):
+            folder, file = os.path.split(place)
+            mounts.link(os.path.join(mounts.trace(folder), file), f"{SHARED}/{name}")
+
+
+def _host_sockets() -> Iterator[str]:
+    """A socket can be reached through a read-only mount, so those in folders that are shown are covered one by one."""
+    with suppress(OSError), open("/proc/net/unix", "rb") as table:
+        for path in set(re.findall(rb"^(?:\S+ +){7}(/.*)$", table.read(), re.MULTILINE)):
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.stat(path).st_mode):
+                    yield os.path.realpath(os.fsdecode(path))
+
+
+@functools.cache
+def _system_secrets() -> list[str]:
+    """What this user, but not every user, can read in /etc. For root that is /etc/shadow and the host's keys."""
+    found = []
+    for folder, folders, files in os.walk("/etc"):
+        for name in (*folders, *files):
+            path = os.path.join(folder, name)
+            with suppress(OSError):
+                if not os.lstat(path).st_mode & stat.S_IROTH and os.access(path, os.R_OK):
+                    found.append(path)
+                    if name in folders:
+                        folders.remove(name)
+    return found
+
+
+@functools.cache
+def _user() -> dict[str, str]:
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return {}
+    return {"USER": name, "LOGNAME": name}

@@ -1,0 +1,88 @@
+"""Keeping commands from the files that would act outside the sandbox: git's hooks and config, and fleetd's own."""
+
+import os
+from contextlib import suppress
+
+from msgspec import Struct
+
+from fleetd.workspace.paths.confine import open_folder
+from fleetd.workspace.paths.gitpaths import checkout_of, git_folders, git_protected, repositories
+from fleetd.workspace.paths.names import within
+from fleetd.workspace.process.protected_paths import identity
+from fleetd.workspace.sandbox import tracked_hooks
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.mounts import Mounts, follow
+
+# bubblewrap's time grows with the square of its mounts. A repository that takes commits needs four, and another one.
+OPEN_REPOSITORIES = 25
+
+
+def reserve_config(mounts: Mounts, config: str) -> None:
+    """Only what exists can be hidden, and the daemon may read its config at any moment. An empty one says nothing."""
+    real = follow(config)[0]
+    if mounts.can_change(real) and not os.path.lexists(real):
+        folder = open_folder(os.path.dirname(real), create=True)
+        try:
+            os.close(os.open(os.path.basename(real), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder))
+        finally:
+            os.close(folder)
+
+
+class Protection(Struct, frozen=True):
+    watched: dict[bytes, bytes] = {}  # the paths that no mount can guard, for `restore_protected_paths`
+    needed: frozenset[str] = frozenset()  # those that a command must not make anew if someone outside removes them
+    hooks: list[str] = []  # the folders for `tracked_hooks.settle`
+
+
+def protect(mounts: Mounts, command: Command) -> Protection:
+    """Make those paths read-only."""
+    root = command.workspace.root
+    tops = repositories(root)
+    watched = _seal_all_but_a_few(mounts, [top for top in tops if not within(root, top)], command.text)
+    needed = {follow(command.config)[0]}
+    for top in tops:
+        _freeze_unseen_worktrees(mounts, git_folders(top)[1])
+    followed = [follow(path) for path in git_protected(tops)]
+    # Other agents' worktrees come and go.
+    needed.update(real for real, _ in followed if "/.git/worktrees/" not in real and os.path.exists(real))
+    hooks = tracked_hooks.prepare(mounts, command, [real for real, _ in followed])
+    for real, links in followed:
+        for link in links:
+            if mounts.can_change(os.path.dirname(link)):
+                mounts.pin_folders_above(link)
+                watched.append(link)
+        if not mounts.can_change(real):
+            continue
+        if os.path.basename(real) == "hooks":
+            with suppress(OSError):
+                os.mkdir(real)
+        if os.path.exists(real):
+            mounts.freeze(real)
+        else:
+            mounts.pin_folders_above(real)
+            watched.append(real)
+    for path in command.workspace.hidden:
+        for link in follow(path)[1]:
+            mounts.freeze_names_in(os.path.dirname(link))
+    return Protection({path: identity(path) for path in map(os.fsencode, watched)}, frozenset(needed), hooks)
+
+
+def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[str]:
+    """Those that the command names stay open first. Returns each `.git` that it made read-only as a whole."""
+    named_first = sorted(nested, key=lambda top: -len(name) if (name := os.path.basename(top)) in text else 0)
+    sealed = []
+    for top in named_first[OPEN_REPOSITORIES:]:
+        own, dot_git = git_folders(top)[0], f"{top}/.git"
+        if mounts.can_change(dot_git) and not os.path.islink(dot_git):
+            mounts.bind(dot_git, writable=False)
+            mounts.freeze(own)
+            sealed.append(dot_git)
+    return sealed
+
+
+def _freeze_unseen_worktrees(mounts: Mounts, common: str) -> None:
+    """To git in the sandbox these look deleted, so `git worktree prune` would drop their HEAD and their index."""
+    with suppress(OSError), os.scandir(f"{common}/worktrees") as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and not mounts.shows(checkout_of(entry.path)):
+                mounts.freeze(entry.path)
