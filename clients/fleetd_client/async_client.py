@@ -3,17 +3,18 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import closing
 from typing import Self, TypeVar
 
 import msgspec
 
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import FleetError
-from fleetd_client import versions, wire
+from fleetd_client import wire
 from fleetd_client.channel import AsyncConnection, Channel
 from fleetd_client.defaults import OPENS_A_TREE, with_local_defaults
-from fleetd_client.endpoint import PATIENCE, Endpoint
-from fleetd_client.errors import ConnectionLost, NotListening
+from fleetd_client.endpoint import PATIENCE, DaemonEndpoint
+from fleetd_client.errors import MAYBE_OUTDATED, ConnectionLost, NotListening, with_restart_advice
 from fleetd_client.feed import Event, Feed
 from fleetd_client.methods import ClientMethods, plain
 from fleetd_client.retries import DELAY, Retries
@@ -36,7 +37,7 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
         patience: float = PATIENCE,
         on_link: Callable[[bool], None] = lambda up: None,
     ) -> None:
-        self._endpoint = Endpoint(socket, start=start, patience=patience)
+        self._endpoint = DaemonEndpoint(socket, start=start, patience=patience)
         self._on_link = on_link
         self._down = False
         self._owner: bool | None = None
@@ -51,9 +52,9 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
         try:
             return msgspec.convert(await self._call(method, sent), result)
         except FleetError as error:
-            if error.code not in versions.MAYBE_OUTDATED or method == "status":
+            if error.code not in MAYBE_OUTDATED or method == "status":
                 raise
-            raise versions.explained(error, (await self.status()).version) from None
+            raise with_restart_advice(error, (await self.status()).version) from None
 
     async def is_owner(self) -> bool:
         if self._owner is None:
@@ -93,23 +94,17 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
                 await self._recover(retries, error)
 
     async def _read(self, feed: Feed) -> AsyncGenerator[Event | None, None]:
-        """The first None says that the subscription has begun. Later ones stand for messages that are not events."""
+        """Nothing is yielded until the subscription has begun. After that, None is a message that is no event."""
         retries = Retries(self._endpoint, "watch", {})
         while not feed.over:
             try:
-                connection = await self._connect()
-                try:
+                with closing(await self._connect()) as connection:
                     connection.send(feed.opening())
-                    first = None
-                    while not feed.subscribed:
-                        first = feed.take(await connection.receive())
-                    self._endpoint.answered = True
-                    yield None
-                    yield first
                     while not feed.over:
-                        yield feed.take(await connection.receive())
-                finally:
-                    connection.close()
+                        event = feed.take(await connection.receive())
+                        if feed.subscribed:
+                            self._endpoint.answered = True
+                            yield event
             except (NotListening, ConnectionLost) as error:
                 await self._recover(retries, error)
 
@@ -132,29 +127,31 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
 
 
 class AsyncEvents:
-    """Goes on from where it was when the daemon restarts. `async with` subscribes at once, and closes it after."""
+    """An iterator that continues across a restart of the daemon. `async with` subscribes at once, and closes it."""
 
     def __init__(self, read: Callable[[Feed], AsyncGenerator[Event | None, None]], feed: Feed) -> None:
         self._events, self._feed = read(feed), feed
+        self._first: Event | None = None
 
     @property
     def cursor(self) -> str | None:
-        """Where a `stream` has got to."""
+        """The cursor of the last item of a `stream`. Pass it to a new `stream` to continue from there."""
         return self._feed.params.get("cursor")
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
-        while (event := await anext(self._events)) is None:
-            pass
+        event, self._first = self._first, None
+        while event is None:
+            event = await anext(self._events)
         return event
 
     async def close(self) -> None:
         await self._events.aclose()
 
     async def __aenter__(self) -> Self:
-        await anext(self._events)
+        self._first = await anext(self._events)
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -40,7 +40,7 @@ class AsyncConnection:
 
 
 class Channel:
-    """Any number of calls at once on one connection."""
+    """Runs any number of calls at once on one connection, and matches each answer to its call by id."""
 
     def __init__(self, connection: AsyncConnection) -> None:
         self._connection = connection
@@ -79,7 +79,7 @@ class Channel:
             self._connection.close()
 
     async def close(self) -> None:
-        """Calls in flight are cancelled."""
+        """Close the connection, and cancel the calls that have no answer yet."""
         for answer in self._pending.values():
             answer.cancel()
         self._connection.close()

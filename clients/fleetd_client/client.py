@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
 from typing import Self, TypeVar
 
 import msgspec
@@ -50,29 +51,26 @@ class BlockingEvents:
     def __init__(self, link: Link, feed: Feed) -> None:
         self._events = self._read(link, feed)
         self._feed = feed
-        next(self._events)
+        self._first = next(self._events)
 
     @property
     def cursor(self) -> str | None:
-        """Where a `stream` has got to."""
+        """The cursor of the last item of a `stream`. Pass it to a new `stream` to continue from there."""
         return self._feed.params.get("cursor")
 
     @staticmethod
     def _read(link: Link, feed: Feed) -> Generator[Event | None, None, None]:
-        """The first None says that the subscription has begun. Later ones stand for messages that are not events."""
+        """Nothing is yielded until the subscription has begun. After that, None is a message that is no event."""
         retries = Retries(link.endpoint, "watch", {})
         while not feed.over:
             try:
-                with BlockingConnection(link.endpoint.dial()) as connection:
+                with closing(BlockingConnection(link.endpoint.dial())) as connection:
                     connection.send(feed.opening())
-                    first = None
-                    while not feed.subscribed:
-                        first = feed.take(connection.receive())
-                    link.endpoint.answered = True
-                    yield None
-                    yield first
                     while not feed.over:
-                        yield feed.take(connection.receive())
+                        event = feed.take(connection.receive())
+                        if feed.subscribed:
+                            link.endpoint.answered = True
+                            yield event
             except (NotListening, ConnectionLost) as error:
                 link.recover(retries, error)
 
@@ -80,7 +78,8 @@ class BlockingEvents:
         return self
 
     def __next__(self) -> Event:
-        return next(event for event in self._events if event is not None)
+        first, self._first = self._first, None
+        return first or next(event for event in self._events if event is not None)
 
     def close(self) -> None:
         self._events.close()

@@ -10,7 +10,7 @@ OPENS_A_TREE = ("spawn", "guest")
 
 
 def with_local_defaults(params: Json, *, owner: bool) -> Json:
-    """The owner's tree gets this process's folder and toolchain. A child gets its parent's, so it sends neither."""
+    """Fill in this process's folder and toolchain for the owner. A child inherits both, so nothing is filled in."""
     filled = dict(params)
     if owner or params.get("cwd"):
         try:

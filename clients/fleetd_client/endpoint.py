@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import closing
 
 from fleetd.protocol import places
 from fleetd_client.errors import ConnectionLost, NoDaemon, NotListening
@@ -10,7 +11,7 @@ from fleetd_client.wire import BlockingConnection, request
 PATIENCE = 60.0
 
 
-class Endpoint:
+class DaemonEndpoint:
     """A daemon is started only for the owner's usual socket, and never from a sandbox."""
 
     def __init__(self, path: str | os.PathLike[str] | None, *, start: bool, patience: float) -> None:
@@ -39,7 +40,7 @@ class Endpoint:
     def answers(self) -> bool:
         """A daemon listens before it opens its journal, so a connection alone does not show that it has started."""
         try:
-            with BlockingConnection(self.dial(PATIENCE)) as connection:
+            with closing(BlockingConnection(self.dial(PATIENCE))) as connection:
                 connection.send(request(1, "approvals", {}))
                 connection.receive()
         except (NotListening, ConnectionLost):

@@ -1,4 +1,4 @@
-"""One `stream` or `watch`, carried on across any number of connections. There is no I/O here."""
+"""The state of one `stream` or `watch`, which lets it continue after a reconnection. There is no I/O here."""
 
 from typing import Any
 
@@ -46,11 +46,11 @@ class Feed:
 
     @property
     def over(self) -> bool:
-        """`wait` can answer before all the events that led to its answer have arrived."""
+        """True once `wait` has answered and the matching `state` event has arrived. They can come in either order."""
         return self._stopped is not None and stop_key(self._stopped) in self._stops_seen
 
     def opening(self) -> bytes:
-        """What to send on a new connection."""
+        """Return the requests to send on a new connection."""
         self.subscribed = False
         lines = wire.request(_SUBSCRIBE, self._method, self.params)
         if self._until_stopped and self._stopped is None:

@@ -49,7 +49,7 @@ def systemctl(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def show(unit: str) -> dict[str, str]:
-    """A unit's properties, or none where there is no user manager."""
+    """Return a unit's properties. The result is empty where there is no user manager."""
     wanted = "LoadState,ActiveState,UnitFileState,Listen,MainPID,Result,StatusText,ExecMainStatus"
     lines = systemctl("show", f"--property={wanted}", unit).stdout.splitlines()
     return {name: value for name, _, value in (line.partition("=") for line in lines)}
@@ -118,7 +118,7 @@ def _start_detached(answers: Callable[[], bool]) -> None:
     while not answers():
         waited = time.monotonic() - began
         if daemon.returncode == _ANOTHER_DAEMON and waited < _HANDOVER_SECONDS:
-            # The one that holds the lock is about to listen, or about to exit.
+            # Another daemon holds the lock. It is about to listen, or about to exit.
             time.sleep(0.5)
             if not answers():
                 daemon, offset = _launch()
@@ -130,7 +130,7 @@ def _start_detached(answers: Callable[[], bool]) -> None:
 
 
 def _launch() -> tuple[subprocess.Popen[bytes], int]:
-    """The new process, and where its part of the log begins."""
+    """Start the daemon. Return its process, and the offset in the log at which its output begins."""
     path = log_file()
     if path.exists() and path.stat().st_size > _LOG_BYTES:
         path.replace(path.with_suffix(".log.1"))

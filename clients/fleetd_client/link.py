@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
 from fleetd.protocol.errors import FleetError
-from fleetd_client import versions, wire
-from fleetd_client.endpoint import PATIENCE, Endpoint
-from fleetd_client.errors import ConnectionLost, NoDaemon, NotListening
+from fleetd_client import wire
+from fleetd_client.endpoint import PATIENCE, DaemonEndpoint
+from fleetd_client.errors import MAYBE_OUTDATED, ConnectionLost, NoDaemon, NotListening, with_restart_advice
 from fleetd_client.retries import DELAY, Retries
 from fleetd_client.wire import BlockingConnection, Json
 
@@ -42,7 +43,7 @@ class Link:
         patience: float = PATIENCE,
         timeout: float | None = None,
     ) -> None:
-        self.endpoint = Endpoint(socket, start=start, patience=patience)
+        self.endpoint = DaemonEndpoint(socket, start=start, patience=patience)
         self._timeout = timeout
 
     def call(self, method: str, /, **params: object) -> Json:
@@ -51,7 +52,7 @@ class Link:
         while True:
             line = wire.request(1, method, retries.params)
             try:
-                with BlockingConnection(self.endpoint.dial(self._timeout)) as connection:
+                with closing(BlockingConnection(self.endpoint.dial(self._timeout))) as connection:
                     connection.send(line)
                     answer = connection.receive()
                 self.endpoint.answered = True
@@ -61,9 +62,9 @@ class Link:
             except TimeoutError:
                 raise NoDaemon(f"the daemon on {self.endpoint.path} did not answer in {self._timeout:g}s") from None
             except FleetError as error:
-                if error.code not in versions.MAYBE_OUTDATED or method == "status":
+                if error.code not in MAYBE_OUTDATED or method == "status":
                     raise
-                raise versions.explained(error, self.call("status")["version"]) from None
+                raise with_restart_advice(error, self.call("status")["version"]) from None
 
     def read(self, method: str, /, **params: object) -> Any:
         """The method's result as a `Record`."""

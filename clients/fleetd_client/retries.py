@@ -3,7 +3,7 @@
 import os
 import time
 
-from fleetd_client.endpoint import Endpoint
+from fleetd_client.endpoint import DaemonEndpoint
 from fleetd_client.errors import ConnectionLost, NoDaemon, NotListening
 from fleetd_client.wire import Json
 
@@ -23,7 +23,7 @@ _NEW_OUTAGE_SECONDS = 10.0
 class Retries:
     """Decides whether one call is tried again, and whether to start the daemon first."""
 
-    def __init__(self, endpoint: Endpoint, method: str, params: Json) -> None:
+    def __init__(self, endpoint: DaemonEndpoint, method: str, params: Json) -> None:
         self._endpoint, self._method = endpoint, method
         self._params = {name: value for name, value in params.items() if value is not None}
         if method in _KEYED:

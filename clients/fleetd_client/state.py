@@ -26,7 +26,7 @@ class Wallet(Struct):
 
     @property
     def share(self) -> float:
-        """How much of the nearer limit is spent."""
+        """The fraction that is spent of the token limit or of the dollar limit, whichever fraction is larger."""
         tokens, usd = self.spent.tokens / self.limits.max_tree_tokens, self.limits.max_tree_usd
         return max(tokens, self.spent.usd / usd) if usd else tokens
 
@@ -42,7 +42,7 @@ class TopUp(Struct, frozen=True):
 Question = Approval | TopUp
 
 
-class Conversation:
+class ConversationState:
     """Makes one agent's items regular, so that a client can show a replay and a live turn with the same code.
 
     - The `text` items of a response add up to all of it, and `said` only marks its end.
@@ -80,7 +80,7 @@ class Conversation:
 class TreeState:
     """The agents, wallets and open questions of any number of trees.
 
-    `root` is the agent that the client is about, if there is one. Its items also pass through a `Conversation`.
+    `root` is the agent that the client is about, if there is one. Its items also pass through a `ConversationState`.
     """
 
     def __init__(self, root: Agent | None = None) -> None:
@@ -88,7 +88,7 @@ class TreeState:
         self.agents: dict[str, Agent] = {}
         self.wallets: dict[str, Wallet] = {}
         self.questions: dict[str, Question] = {}
-        self.conversation = Conversation()
+        self.conversation = ConversationState()
         self.caught_up = False
         # The agent as it was before the latest `state` item, or None if that item introduced it.
         self.before: Agent | None = None
@@ -107,7 +107,10 @@ class TreeState:
         return self.questions.get(question.id) == question
 
     def path_to_worker(self, id: str) -> list[Agent]:
-        """The workers from the root's own down to this one. It is empty for a branch, and for a branch's workers."""
+        """Return the chain of workers from the root's child down to this agent.
+
+        The list is empty for the root itself, for a branch, and for a branch's workers.
+        """
         path: list[Agent] = []
         while id != self.root_id:
             if (agent := self.agents.get(id)) is None or agent.kind is not Kind.WORKER:
@@ -115,6 +118,10 @@ class TreeState:
             path.insert(0, agent)
             id = agent.parent or ""
         return path
+
+    def includes(self, id: str) -> bool:
+        """Whether the agent is the root, or one of the workers below it."""
+        return id == self.root_id or bool(self.path_to_worker(id))
 
     def update(self, agents: Iterable[Agent]) -> None:
         for agent in agents:
@@ -174,7 +181,7 @@ def _action_after(item: Event, last: str | None) -> str | None:
         case events.RetryEvent():
             return retry_words(item)
         case events.ToolResultEvent() if last and not last.startswith("thinking"):
-            # Most tools finish before a frame can show them.
+            # Most tools finish before the screen is next drawn, so keep naming the last one.
             return f"thinking, after {last}"
         case events.CompactedEvent():
             return "thinking"
@@ -186,7 +193,7 @@ def _origin(item: events.Event) -> dict[str, Any]:
 
 
 def _rest_of(whole: str, streamed: str) -> str | None:
-    """What is still to show, or None if the streamed text was not its start. The two may differ in white space."""
+    """Return the part of `whole` that follows `streamed`, ignoring white space, or None if it does not start so."""
     if whole.startswith(streamed):
         return whole[len(streamed) :]
     shown = "".join(streamed.split())

@@ -2,7 +2,7 @@
 
 import json
 import socket
-from typing import Any, Self
+from typing import Any
 
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid
@@ -70,9 +70,3 @@ class BlockingConnection:
     def close(self) -> None:
         self._lines.close()
         self._socket.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -3,7 +3,7 @@
 It speaks real HTTP, refuses what the API is documented to refuse, models the prompt cache, and keeps its own bill.
 """
 
-from fleetd_scripted.script import Fault, Reply, Request, calls, says
+from fleetd_scripted.script import Fault, Reply, ScriptedRequest, calls, says
 from fleetd_scripted.server import ScriptedModel
 
-__all__ = ["Fault", "Reply", "Request", "ScriptedModel", "calls", "says"]
+__all__ = ["Fault", "Reply", "ScriptedModel", "ScriptedRequest", "calls", "says"]

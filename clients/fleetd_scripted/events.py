@@ -2,14 +2,14 @@
 
 import msgspec
 
-from fleetd_scripted.script import Bill, Json
+from fleetd_scripted.script import BilledTokens, Json
 
 
 def frame(kind: str, **fields: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), msgspec.json.encode({"type": kind, **fields}))
 
 
-def opening(model: str, bill: Bill) -> bytes:
+def opening(model: str, bill: BilledTokens) -> bytes:
     usage = {
         "input_tokens": bill.input,
         "cache_creation_input_tokens": bill.written,
@@ -30,7 +30,7 @@ def content(blocks: list[Json], piece: int) -> list[bytes]:
     return frames
 
 
-def closing(stop: str, bill: Bill) -> list[bytes]:
+def closing(stop: str, bill: BilledTokens) -> list[bytes]:
     delta = {"stop_reason": stop, "stop_sequence": None}
     return [frame("message_delta", delta=delta, usage={"output_tokens": bill.output}), frame("message_stop")]
 

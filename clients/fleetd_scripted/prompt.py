@@ -1,4 +1,4 @@
-"""A request as the API reads it: one run of blocks, each with its size and a digest of all that leads up to it."""
+"""A request as the API reads it: a list of blocks, each with its size and a digest of all the blocks up to it."""
 
 import hashlib
 import re
@@ -7,7 +7,7 @@ from itertools import pairwise
 import msgspec
 from msgspec import Struct
 
-from fleetd_scripted.script import Bill, Json, blocks_of, text_of
+from fleetd_scripted.script import BilledTokens, Json, blocks_of, text_of
 
 _FIXED_TOKENS = 350
 _IMAGE_TOKENS = 1_600
@@ -66,14 +66,14 @@ class Prompt:
         """What the cache holds once this request's response has begun."""
         return {block.digest for block in self._blocks if block.breakpoint and block.tokens >= _SMALLEST_ENTRY}
 
-    def bill(self, cache: set[str]) -> Bill:
+    def bill(self, cache: set[str]) -> BilledTokens:
         read = kept = 0
         for index, block in enumerate(self._blocks):
             if block.breakpoint and block.tokens >= _SMALLEST_ENTRY:
                 in_reach = self._blocks[max(index - _LOOK_BACK, 0) : index + 1]
                 read = max([read, *(earlier.tokens for earlier in in_reach if earlier.digest in cache)])
                 kept = block.tokens
-        return Bill(input=self.tokens - kept, written=kept - read, read=read)
+        return BilledTokens(input=self.tokens - kept, written=kept - read, read=read)
 
 
 def call_tokens(name: str, input: Json, bytes_per_token: int) -> int:

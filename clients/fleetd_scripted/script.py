@@ -47,14 +47,14 @@ def calls(tool: str, /, **input: Any) -> Reply:
     return Reply(calls=[(tool, input)])
 
 
-class Bill(Struct):
+class BilledTokens(Struct):
     input: int = 0
     written: int = 0
     read: int = 0
     output: int = 0
 
 
-class Request:
+class ScriptedRequest:
     """One valid request.
 
     `agent` and `name` are as fleetd introduced the agent, and `step` counts its responses since then. `prompt` is its
@@ -63,7 +63,7 @@ class Request:
 
     def __init__(self, body: Json, key: str) -> None:
         self.body, self.key = body, key
-        self.bill = Bill()
+        self.bill = BilledTokens()
         self.tools = [tool["name"] for tool in body.get("tools", [])]
         self.agent = self.name = self.prompt = ""
         self.step = self.attempt = 0
@@ -99,7 +99,7 @@ class Request:
         return any("about to be replaced by a summary" in text for text in self.news)
 
 
-Script = Callable[[Request], Reply | Awaitable[Reply]]
+Script = Callable[[ScriptedRequest], Reply | Awaitable[Reply]]
 
 
 def blocks_of(holder: Json, key: str = "content") -> list[Json]:

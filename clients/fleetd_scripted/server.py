@@ -12,7 +12,7 @@ from aiohttp import web
 
 from fleetd_scripted import events
 from fleetd_scripted.prompt import Prompt, Refusal, call_tokens
-from fleetd_scripted.script import Bill, Fault, Json, Reply, Request, Script, says
+from fleetd_scripted.script import BilledTokens, Fault, Json, Reply, Script, ScriptedRequest, says
 
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
 _OVERLOADED = {"type": "overloaded_error", "message": "Overloaded"}
@@ -30,9 +30,9 @@ class ScriptedModel:
         self.needs_key = True
         self.url = ""
         self.headers: list[str] = []  # those of each request, also to the Models API
-        self.requests: list[Request] = []
+        self.requests: list[ScriptedRequest] = []
         self.refused: list[str] = []
-        self.bill = Bill()
+        self.bill = BilledTokens()
         self.in_flight = self.peak = 0
         self._cache: set[str] = set()
         self._attempts: Counter[tuple[str, int]] = Counter()
@@ -41,14 +41,14 @@ class ScriptedModel:
 
     @property
     def tokens(self) -> int:
-        """As a wallet counts them: all but cache reads."""
+        """The billed tokens as a wallet counts them, which is without cache reads."""
         return self.bill.input + self.bill.written + self.bill.output
 
     @property
     def usd(self) -> float:
         return (self.bill.input * 2 + self.bill.written * 2.5 + self.bill.read * 0.1 + self.bill.output * 10) / 1e6
 
-    def of(self, name: str) -> list[Request]:
+    def of(self, name: str) -> list[ScriptedRequest]:
         return [request for request in self.requests if name in (request.name, request.agent)]
 
     async def until(self, condition: Callable[[], object]) -> None:
@@ -83,7 +83,7 @@ class ScriptedModel:
             if (self.needs_key and not key) or "anthropic-version" not in http.headers:
                 raise Refusal("the key or the anthropic-version header is missing")
             body = msgspec.json.decode(await http.read())
-            prompt, request = Prompt(body, self.bytes_per_token), Request(body, key)
+            prompt, request = Prompt(body, self.bytes_per_token), ScriptedRequest(body, key)
         except (Refusal, LookupError, TypeError, ValueError) as error:
             self.refused.append(repr(error))
             return _error(Reply(status=400, text=str(error)))
@@ -98,7 +98,9 @@ class ScriptedModel:
         reply = await answer if inspect.isawaitable(answer) else answer
         return _error(reply) if reply.status != 200 else await self._stream(http, prompt, request, reply)
 
-    async def _stream(self, http: web.Request, prompt: Prompt, request: Request, reply: Reply) -> web.StreamResponse:
+    async def _stream(
+        self, http: web.Request, prompt: Prompt, request: ScriptedRequest, reply: Reply
+    ) -> web.StreamResponse:
         bill = request.bill = prompt.bill(self._cache)
         blocks, stop, bill.output = self._compose(prompt, request, reply)
         for field in bill.__struct_fields__:
@@ -132,8 +134,8 @@ class ScriptedModel:
             self._changed.set()
         return response
 
-    def _compose(self, prompt: Prompt, request: Request, reply: Reply) -> tuple[list[Json], str, int]:
-        """The blocks, the stop reason and the output tokens, which are also what the blocks count as input later."""
+    def _compose(self, prompt: Prompt, request: ScriptedRequest, reply: Reply) -> tuple[list[Json], str, int]:
+        """Return the blocks, the stop reason and the output tokens. As later input, the blocks cost the same tokens."""
         blocks: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
         tokens = reply.thinking_tokens + (3 + len(reply.text.encode()) // self.bytes_per_token) * bool(reply.text)
         for name, input in reply.calls:

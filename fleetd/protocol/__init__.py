@@ -3,4 +3,4 @@
 `errors`, `places`, `sizes`, `durations`, `figures` and `toolchain` load no third-party package, for quick commands.
 """
 
-VERSION = "0.1.0"
+VERSION = "0.2.0.dev0"

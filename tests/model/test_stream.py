@@ -9,9 +9,9 @@ from fleetd.model.failures import Remedy
 from fleetd.model.stream import Response
 from fleetd_scripted import events
 from fleetd_scripted.events import frame
-from fleetd_scripted.script import Bill
+from fleetd_scripted.script import BilledTokens
 
-BILL = Bill(input=5, written=70, read=900, output=33)
+BILL = BilledTokens(input=5, written=70, read=900, output=33)
 BLOCKS = [
     {"type": "thinking", "thinking": "hm, déjà vu", "signature": "sig"},
     {"type": "text", "text": "naïve 🚀 text\nwith data: lines\n\nand \u2028 more"},

@@ -12,16 +12,16 @@ from fleetd.model.failures import Remedy
 from fleetd.model.stream import Response
 from fleetd.model.transport import Transport
 from fleetd_scripted import events
-from fleetd_scripted.script import Bill
+from fleetd_scripted.script import BilledTokens
 from tests.support.daemon import eventually
 from tests.support.programs import need
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
 TEXT = "one word at a time, " * 3
 FRAMES = [
-    events.opening("m", Bill(input=10)),
+    events.opening("m", BilledTokens(input=10)),
     *events.content([{"type": "text", "text": TEXT}], 5),
-    *events.closing("end_turn", Bill(output=3)),
+    *events.closing("end_turn", BilledTokens(output=3)),
 ]
 
 

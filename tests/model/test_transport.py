@@ -17,12 +17,12 @@ from fleetd.model.prices import ModelSettings
 from fleetd.model.stream import Response
 from fleetd.model.transport import Transport
 from fleetd_scripted import ScriptedModel, events, says
-from fleetd_scripted.script import Bill
+from fleetd_scripted.script import BilledTokens
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-OPENING = events.opening("m", Bill(input=10))
+OPENING = events.opening("m", BilledTokens(input=10))
 OVERLOAD = events.frame("error", error={"type": "overloaded_error"})
-WHOLE = OPENING + b"".join(events.closing("end_turn", Bill(output=3)))
+WHOLE = OPENING + b"".join(events.closing("end_turn", BilledTokens(output=3)))
 
 
 def chunk(data):

@@ -16,6 +16,7 @@ from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.shell import run
 from tests.support.programs import need
+from tests.support.waiting import SECONDS
 
 
 class Bench:
@@ -59,7 +60,9 @@ class Bench:
     def git(self, *args, cwd=None):
         env = {"PATH": os.defpath, "HOME": str(self.home)}
         argv = [need("git", "git"), *map(str, args)]
-        return subprocess.run(argv, cwd=cwd or self.work, env=env, check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            argv, cwd=cwd or self.work, env=env, check=True, capture_output=True, text=True, timeout=SECONDS
+        ).stdout
 
 
 @contextlib.contextmanager

@@ -41,12 +41,14 @@ class Editor:
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
 
     async def new(self, mcp_servers=()):
-        self.session = (await self.agent.new_session(cwd=self.cwd, mcp_servers=list(mcp_servers))).session_id
+        async with deadline("a new session"):
+            self.session = (await self.agent.new_session(cwd=self.cwd, mcp_servers=list(mcp_servers))).session_id
         return self.session
 
     async def load(self, session):
         self.session = session
-        await self.agent.load_session(cwd=self.cwd, session_id=session, mcp_servers=[])
+        async with deadline(f"the session {session} to load"):
+            await self.agent.load_session(cwd=self.cwd, session_id=session, mcp_servers=[])
         await eventually(lambda: self.of("usage_update"))
 
     async def prompt(self, *blocks):
@@ -116,5 +118,6 @@ async def editing_through_a_process(fleet, *flags, capabilities=None):
     async with started as (editor.agent, editor.process):
         editor.hello = await editor.agent.initialize(protocol_version=1, client_capabilities=capabilities)
         yield editor
-    assert (await editor.process.stderr.read()).decode() == ""
+    async with deadline("the bridge to close its stderr"):
+        assert (await editor.process.stderr.read()).decode() == ""
     assert editor.process.returncode in (0, -signal.SIGKILL)

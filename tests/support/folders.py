@@ -9,6 +9,7 @@ import pytest
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.paths.confine import Workspace
 from tests.support.programs import need
+from tests.support.waiting import SECONDS
 
 
 def fresh_workspace(tmp_path, monkeypatch):
@@ -46,7 +47,7 @@ def picture(root):
 def git(root, *arguments, stdin=None):
     settings = ("user.name=test", "user.email=test@example.invalid", "protocol.file.allow=always")
     command = [need("git", "git"), *(word for setting in settings for word in ("-c", setting)), *arguments]
-    done = subprocess.run(command, cwd=root, input=stdin, capture_output=True)
+    done = subprocess.run(command, cwd=root, input=stdin, capture_output=True, timeout=SECONDS)
     assert done.returncode == 0, done.stderr
     return os.fsdecode(done.stdout).strip()
 

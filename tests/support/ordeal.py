@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fleetd.runtime.briefing import INTERRUPTED
 from fleetd_scripted import Fault, Reply, calls, says
+from tests.support.waiting import SECONDS, deadline
 
 FIRST_LIMIT, TOP_UP = 15_000, 70_000
 LEAVES = ("leaf-a", "leaf-b")
@@ -90,17 +91,18 @@ class Ordeal:
         if not world.note_was_accepted:
             await fleet.call("message", id=world.trunk, text="note from the owner", key="note")
             world.note_was_accepted = True
-        while (trunk := await fleet.agent(world.trunk))["state"] != "ended":
-            limit = trunk["limits"]["max_tree_tokens"]
-            assert self.world.tokens <= limit
-            if trunk["state"] == "paused":
-                world.top_ups.add(limit)
-                await fleet.call("resume", id=world.trunk, add_tokens=TOP_UP, key=f"from-{limit}")
-            for card in (await fleet.call("approvals"))["approvals"]:
-                assert card["id"] not in world.answered_cards
-                await fleet.call("approve", id=card["id"], allow=True)
-                world.answered_cards.add(card["id"])
-            await asyncio.sleep(0.01)
+        async with deadline(f"the tree of {world.trunk} to end", 2 * SECONDS):
+            while (trunk := await fleet.agent(world.trunk))["state"] != "ended":
+                limit = trunk["limits"]["max_tree_tokens"]
+                assert self.world.tokens <= limit
+                if trunk["state"] == "paused":
+                    world.top_ups.add(limit)
+                    await fleet.call("resume", id=world.trunk, add_tokens=TOP_UP, key=f"from-{limit}")
+                for card in (await fleet.call("approvals"))["approvals"]:
+                    assert card["id"] not in world.answered_cards
+                    await fleet.call("approve", id=card["id"], allow=True)
+                    world.answered_cards.add(card["id"])
+                await asyncio.sleep(0.01)
 
     async def audit(self):
         """Returns the trunk, and how many commands were reported as interrupted."""

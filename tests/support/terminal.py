@@ -84,7 +84,7 @@ async def in_background(fleet, *args):
     finally:
         with suppress(ProcessLookupError):
             process.kill()
-        await process.communicate()
+        await finished(process)
 
 
 async def prints(pipe, text, what=None):

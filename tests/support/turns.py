@@ -9,6 +9,7 @@ from fleetd.fleet.records import Activity
 from fleetd.workspace.snapshots import recording, report, undo
 from fleetd.workspace.snapshots.watching import Watcher
 from tests.support.folders import git, picture
+from tests.support.waiting import SECONDS
 
 
 class Turn:
@@ -76,7 +77,9 @@ IDENTITY = {
 
 
 def shell(root, text, check=True):
-    done = subprocess.run(["bash", "-ec", text], cwd=root, env=os.environ | IDENTITY, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", text], cwd=root, env=os.environ | IDENTITY, capture_output=True, text=True, timeout=SECONDS
+    )
     assert done.returncode == 0 or not check, done.stderr
     return done.stdout.strip()
 

@@ -34,3 +34,9 @@ async def eventually(condition, what=None, seconds=SECONDS):
             if value := await value if asyncio.iscoroutine(value) else value:
                 return value
             await asyncio.sleep(0.01)
+
+
+async def in_thread(function, *args):
+    """Run a blocking call without blocking the event loop. A failure names the function and its arguments."""
+    async with deadline(lambda: f"{source_of(function)} to return, with the arguments {args!r:.300}"):
+        return await asyncio.to_thread(function, *args)

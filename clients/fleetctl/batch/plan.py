@@ -25,7 +25,11 @@ class BatchSpec(msgspec.Struct):
 
 
 class Plan(msgspec.Struct):
-    """`todo` is every unfinished item, of which `to_start` have no live worker. `over` are workers of earlier runs."""
+    """What a run has left to do.
+
+    `todo` is every unfinished item, and `to_start` is those of them that have no live worker. `over` holds the ids of
+    the workers that had ended before this run.
+    """
 
     guest: Agent | None
     todo: list[Item]
@@ -86,7 +90,7 @@ async def _limits(fleet: AsyncClient, spec: BatchSpec, lines: int) -> Json:
 
 
 async def _refill(fleet: AsyncClient, spec: BatchSpec, guest: Agent, spawns: int, starting: int) -> Agent:
-    """Give an earlier run's guest the spawns that this run needs and, if it is paused, one more run's money."""
+    """Top up an earlier run's guest with the spawns that this run needs and, if it is paused, one run's budget."""
     limits, spent = guest.limits, guest.subtree_spent
     one_run = (await fleet.limits(limits=await _limits(fleet, spec, starting), model=spec.tree.get("model"))).limits
     add_spawns = max(spawns - starting + one_run.max_spawns - limits.max_spawns, 0) if starting else 0

@@ -1,7 +1,7 @@
 """A batch's output: a JSON line for each result on stdout, and its progress on stderr."""
 
 from fleetctl.batch.record import Item, Row
-from fleetctl.progress.display import Pinned
+from fleetctl.progress.display import PinnedDisplay
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.layout import clip
 from fleetctl.term.screen import CYAN, RED, STDERR, STDOUT
@@ -14,7 +14,7 @@ from fleetd_client.state import TreeState
 _BAR = 30
 
 
-class Progress(Pinned):
+class BatchProgress(PinnedDisplay):
     """On a terminal the last row is a bar. Elsewhere each result is one plain line."""
 
     def __init__(self, total: int) -> None:

@@ -26,7 +26,7 @@ class Item(msgspec.Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        """It leaves out the number, so that editing the list does not lose what is done."""
+        """The key leaves out the line's number, so that a finished line is recognised after the list is edited."""
         return f"{self.repeat}:{self.text}"
 
     @property
@@ -63,7 +63,7 @@ class Row(msgspec.Struct):
 
 
 class BatchRecord(msgspec.Struct):
-    """`items` and `settings` are those that `guest` was opened for."""
+    """`guest` is the id of the last run's guest, and `items` and `settings` are what it was opened with."""
 
     guest: str | None = None
     settings: str = ""

@@ -8,13 +8,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from fleetctl.batch.plan import BatchSpec, Plan, plan
-from fleetctl.batch.progress import Progress
+from fleetctl.batch.progress import BatchProgress
 from fleetctl.batch.record import BatchRecord, Item, RecordFile, items_of
 from fleetctl.exits import CommandError, Exit, status_of_outcome
 from fleetctl.progress.display import client_for
 from fleetctl.progress.run import RunFollower
-from fleetctl.progress.stopping import Stop, until_stopped
-from fleetctl.session.racing import first_of
+from fleetctl.progress.stopping import StopRequest, until_stopped
+from fleetctl.session.first_of import first_of
 from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import Args
 from fleetctl.term.screen import STDERR, YELLOW
@@ -48,7 +48,8 @@ def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str
         guest = asyncio.run(batch.run(args))
         if args.detach and guest is not None:
             screen.err("Run the same command without -d to follow the batch and get its results.")
-            return report.new_id(guest, as_json=args.json)
+            screen.out_result(args, guest, guest.id)
+            return Exit.DONE
         return batch.conclude(link, guest, time.monotonic() - began)
 
 
@@ -59,9 +60,9 @@ class _Batch:
         self._out_of_spawns = False
 
     async def run(self, args: Args) -> Agent | None:
-        """The guest as the run leaves it, or None if nothing was left to do."""
-        stop = Stop(args.timeout)
-        progress = self._progress = Progress(len(self._spec.items))
+        """Return the guest's state at the end of the run, or None if nothing was left to do."""
+        stop = StopRequest(args.timeout)
+        progress = self._progress = BatchProgress(len(self._spec.items))
         try:
             async with client_for(progress) as fleet:
                 todo = await plan(fleet, self._spec, self._record, self._file, fresh=args.fresh)
@@ -83,7 +84,7 @@ class _Batch:
                     raise
                 self._stopped = stop.status
                 if progress.waiting:
-                    # Results that came in while this run was stopping.
+                    # Collect the results that came in while this run was stopping.
                     for worker in await fleet.all_agents(guest.id, ended=True):
                         if worker.outcome is Outcome.DONE:
                             progress.finished(worker)

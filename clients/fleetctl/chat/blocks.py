@@ -22,7 +22,7 @@ class MarkdownBlocks:
         return "\n".join([*self._lines, self._partial])
 
     def add(self, text: str) -> list[str]:
-        """The blocks that this text finishes."""
+        """Add a piece of streamed text, and return the blocks that it completes."""
         known = len(self._finished)
         first, *others = text.split("\n")
         self._partial += first
@@ -34,7 +34,7 @@ class MarkdownBlocks:
         return self._finished[known:]
 
     def tail(self, lines: int) -> str:
-        """The end of the unfinished block. It costs the same to draw however long the block grows."""
+        """Return only the last lines of the unfinished block, so that drawing it stays quick however long it grows."""
         start = max(len(self._lines) - lines, 0)
         text = "\n".join([*self._lines[start:], self._partial[-_TAIL_CHARS:]])
         if self._fence and self._fence[1] < start:

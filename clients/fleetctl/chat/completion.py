@@ -24,7 +24,7 @@ class SlashCompleter(Completer):
                 yield Completion(text, -len(word), sanitise.one_line(label), sanitise.one_line(meaning))
 
     def _choices(self, before: str) -> list[tuple[str, str, str]]:
-        """What to insert, what to show, and what it means."""
+        """Each choice is the text to insert, its label in the menu, and the explanation beside that label."""
         if not before:
             return [(name, name, command.summary) for name, command in COMMANDS.items()]
         if (view := self._view()) is None:

@@ -41,7 +41,10 @@ def _window_size() -> Size:
 
 
 class InputLine:
-    """`picture` gives the rows above the line. `typed` gets each line, and Ctrl-C unless that only clears a draft."""
+    """`picture` returns the rows to draw above the line.
+
+    Each line that the person enters is put in `typed`. So is Ctrl-C, unless all that it does is clear a draft.
+    """
 
     def __init__(self, picture: Picture, completer: Completer, is_busy: Callable[[], bool]) -> None:
         self.typed: asyncio.Queue[str | Keypress] = asyncio.Queue()
@@ -75,7 +78,7 @@ class InputLine:
         self._buffer.on_text_changed += lambda _: self._edited()
 
     async def run(self) -> None:
-        """Until Ctrl-D."""
+        """Read lines until the person presses Ctrl-D."""
         with suppress(EOFError):
             await self._session.prompt_async(set_exception_handler=False)
 

@@ -21,7 +21,7 @@ from fleetctl.term.screen import Screen
 
 _THEME = Theme({"markdown.code": "cyan", "markdown.code_block": "none", "markdown.h1": "bold underline",
                 "markdown.h2": "bold", "markdown.h3": "bold", "markdown.block_quote": "italic"})  # fmt: skip
-# Past these, parsing takes longer than a person will wait, or nesting leaves no room for the words.
+# Longer text is slow to parse, and deeper nesting leaves no room for the words, so both are shown as plain text.
 _MOST_CHARS = 50_000
 _MOST_LEVELS = 12
 
@@ -80,7 +80,7 @@ def _keep_as_written(tokens: list[Any]) -> None:
 
 
 def _row(segments: list[Segment], on: Screen) -> str:
-    """Sanitised again, because the parser turns `&#x202e;` into the character."""
+    """The text is sanitised again here, because the parser turns an entity such as `&#x202e;` into its character."""
     while segments and not segments[-1].text.strip():
         segments.pop()
     pieces = []

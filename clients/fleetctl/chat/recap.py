@@ -13,7 +13,7 @@ _MOST_ITEMS = 30
 class Recap:
     def __init__(self) -> None:
         self._ended_turns: list[int] = []
-        self._items: deque[tuple[int, Event]] = deque(maxlen=_MOST_ITEMS)  # each with how many turns had ended
+        self._items: deque[tuple[int, Event]] = deque(maxlen=_MOST_ITEMS)  # each with the number of earlier turns
         self._count = 0
 
     def add(self, item: Event) -> None:

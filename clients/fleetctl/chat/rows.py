@@ -24,7 +24,7 @@ def said(text: str) -> list[str]:
 
 
 def _mail(mail: Mail) -> list[str]:
-    """The owner's words, or a line for a message from elsewhere. A worker's end is shown from its state instead."""
+    """Show the owner's message in full, and an agent's or a wakeup's as one line. Other mail is not shown."""
     source, sender, text = mail.source, mail.sender_name, mail.text
     if source in (Source.AGENT, Source.WAKEUP):
         return [line(f"← {sender if source is Source.AGENT else 'wakeup'}: {text}", DIM)]
@@ -42,7 +42,7 @@ def _mail(mail: Mail) -> list[str]:
 
 
 def of_item(item: Event) -> list[str]:
-    """The rows of an item that is complete in itself."""
+    """Return the rows for an item that needs no other item to be shown, unlike a piece of streamed text."""
     match item:
         case events.MailEvent():
             return _mail(item.mail)
@@ -66,5 +66,5 @@ def line(text: str, colour: str) -> str:
 
 
 def remark(text: str, colour: str = DIM) -> list[str]:
-    """A sentence of fleetd's own. It is sanitised, because it may quote a model or a name."""
+    """Return the rows for a sentence that fleetd itself says. It is sanitised, because it may quote a model."""
     return [STDERR.paint(colour, row) for row in wrap(sanitise.one_line(text), width())]

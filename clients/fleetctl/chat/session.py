@@ -13,10 +13,11 @@ from fleetctl.exits import Exit, message_of
 from fleetctl.progress.display import client_for
 from fleetctl.progress.questions import TerminalAsker
 from fleetctl.session import slash
+from fleetctl.session.first_of import first_of
 from fleetctl.session.lease import leased
 from fleetctl.session.prompt_queue import PromptQueue
-from fleetctl.session.racing import first_of
-from fleetctl.session.slash import Move, SlashContext
+from fleetctl.session.slash import Destination, SlashContext
+from fleetctl.session.turn_changes import TurnChanges
 from fleetctl.term import screen, wording
 from fleetctl.term.screen import BOLD, DIM, RED, STDERR, YELLOW
 from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
@@ -55,7 +56,7 @@ class ChatSession:
     def __init__(self, *, is_new: bool) -> None:
         self._is_new = is_new
         self._view: ChatView | None = None
-        self._line = InputLine(self._foot, SlashCompleter(lambda: self._view), self._is_busy)
+        self._line = InputLine(self._footer, SlashCompleter(lambda: self._view), self._is_busy)
         self._fleet = client_for(self._line, patience=math.inf)
         self._is_sending = False
 
@@ -88,7 +89,7 @@ class ChatSession:
         return None
 
     async def _visit_all(self, agent: Agent, message: str) -> object:
-        move: Move | None = Move(agent, _TURNS_ON_RETURN, message)
+        move: Destination | None = Destination(agent, _TURNS_ON_RETURN, message)
         while move is not None:
             if self._view is not None or not self._is_new:
                 kind = "" if move.agent.kind is Kind.CHAT else f", a {move.agent.kind}"
@@ -99,15 +100,25 @@ class ChatSession:
         return None
 
     async def _show(self, view: ChatView) -> None:
-        """It follows the whole tree, because the tree's cards and wallet concern every agent in it."""
-        agent = view.state.root
-        async with self._fleet.stream(agent.tree, conversation=agent.id, ended=True) as stream:
-            async for item in view.state.follow(stream):
+        """Print the items as they come.
+
+        The stream covers the whole tree, whose cards and wallet concern every agent.
+        """
+        state, changes = view.state, TurnChanges(self._fleet, view.state)
+        async with self._fleet.stream(state.root.tree, conversation=state.root_id, ended=True) as stream:
+            async for item in state.follow(stream):
+                changes.note(item)
+                if state.caught_up and state.root.between_turns:
+                    try:
+                        if found := await changes.take():
+                            view.note_changes(found)
+                    except FleetError as error:
+                        self._remark(f"The changed files are not known: {error.message}", YELLOW)
                 self._print(view.take(item))
 
-    async def _handle_input(self, view: ChatView, prompts: PromptQueue, first: str) -> Move | None:
+    async def _handle_input(self, view: ChatView, prompts: PromptQueue, first: str) -> Destination | None:
         """Returns where to go next, or None to leave."""
-        await view.state.until(lambda: view.state.caught_up)
+        await view.state.until(lambda: view.has_shown_replay)
         if first:
             await self._handle(view, prompts, f" {first}")
         while True:
@@ -140,7 +151,7 @@ class ChatSession:
         context = SlashContext(self._fleet, view.state, STDERR, rows.width(), _KEYS)
         result = await slash.COMMANDS[name].run(context, words)
         if name == "/undo":
-            view.forget_changes()
+            view.files_changed = 0
         if result.work is not None:
             await result.work()
             prompts.ask_again()
@@ -163,8 +174,8 @@ class ChatSession:
         root = self._view.state.root if self._view else None
         return root is not None and root.kind is Kind.CHAT and (self._is_sending or not root.between_turns)
 
-    def _foot(self, width: int, height: int) -> list[str]:
-        return self._view.foot(width, height) if self._view and self._view.state.caught_up else []
+    def _footer(self, width: int, height: int) -> list[str]:
+        return self._view.footer(width, height) if self._view and self._view.state.caught_up else []
 
     def _remark(self, text: str, colour: str = DIM) -> None:
         self._print(["", *rows.remark(text, colour)])

@@ -5,13 +5,14 @@ from fleetctl.chat.blocks import MarkdownBlocks
 from fleetctl.chat.recap import Recap
 from fleetctl.progress.display import describe
 from fleetctl.term import sanitise, wording
+from fleetctl.term.changes import losses
 from fleetctl.term.layout import cells, clip
-from fleetctl.term.screen import DIM, STDERR, YELLOW
+from fleetctl.term.screen import DIM, RED, STDERR, YELLOW
 from fleetctl.term.tree_table import doing, tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import plural
-from fleetd.protocol.results import Source
+from fleetd.protocol.results import Changes, Source
 from fleetd_client.feed import Event
 from fleetd_client.state import TreeState, retry_words
 
@@ -21,7 +22,7 @@ _OPENING_CHARS = 200
 
 
 class ChatView:
-    """Of the replay, it shows only the last `turns`."""
+    """`turns` is how many of the earlier turns are shown when the conversation is replayed."""
 
     def __init__(self, state: TreeState, turns: int) -> None:
         self.state, self._turns = state, turns
@@ -32,24 +33,28 @@ class ChatView:
         self._response = MarkdownBlocks()
         self._spent_before: Spend | None = None
         self._last_ending: tuple[int, Outcome | None] | None = None
-        self._changed: set[str] | None = set()
+        self._losses: list[str] = []
+        self.files_changed = 0  # by the last turn
+
+    @property
+    def has_shown_replay(self) -> bool:
+        return self._recap is None
 
     def take(self, item: Event) -> list[str]:
-        """The rows to print for an item that the state already includes."""
+        """Return the rows to print for an item. The item must have been applied to the state already."""
         is_own = item.agent == self.state.root_id
         if is_own:
             self._remember(item)
         if self._recap is not None:
             return self._replayed(self._recap, item) if is_own or isinstance(item, events.CaughtUpEvent) else []
-        if isinstance(item, events.FileChangedEvent) and self._changed is not None:
-            self._changed.add(item.path)
         return self._own(item) if is_own else self._other(item)
 
-    def forget_changes(self) -> None:
-        """Call this after an undo, because the files that it touches are not the turn's."""
-        self._changed = None
+    def note_changes(self, changes: Changes) -> None:
+        """Call this before the item that ends a turn, so that the ending can begin with what was lost."""
+        self.files_changed = len(changes.files)
+        self._losses = [row for loss in losses(changes) for row in rows.remark(loss, RED)]
 
-    def foot(self, width: int, height: int) -> list[str]:
+    def footer(self, width: int, height: int) -> list[str]:
         workers, tree = self._workers(), []
         if workers:
             room = height - 2 if self.state.root.kind is Kind.GUEST else min(_WORKER_ROWS, height // 2)
@@ -77,7 +82,7 @@ class ChatView:
         return (recap.last_turns(agent, self._turns) + ending if self._turns else []) + self._text(self._replayed_text)
 
     def _ending(self) -> list[str]:
-        """How the last turn ended."""
+        """Return the rows that say how the last turn ended: its result, its losses, its outcome and its cost."""
         agent, before = self.state.root, self._spent_before
         self._last_ending = agent.turns, agent.outcome or agent.turn_outcome
         found, outcome = [""], agent.outcome or agent.turn_outcome
@@ -86,6 +91,7 @@ class ChatView:
                 agent.result if isinstance(agent.result, str) else f"```json\n{sanitise.as_json(agent.result, 2)}\n```"
             )
             found = [*(rows.said(text) if text.strip() != self._last_said.strip() else []), ""]
+        found += self._take_losses()
         if agent.turn_outcome is Outcome.CANCELLED and agent.outcome is None:
             found += rows.remark("interrupted", YELLOW)
         elif outcome is not None:
@@ -96,6 +102,10 @@ class ChatView:
         if before is None or outcome is Outcome.CANCELLED:  # the cost of a cut-off request is not known yet
             return found + rows.turn(agent.turns)
         return found + rows.turn(agent.turns, self._cost_since(before))
+
+    def _take_losses(self) -> list[str]:
+        found, self._losses = self._losses, []
+        return found
 
     def _cost_since(self, before: Spend) -> str:
         now = self.state.root.subtree_spent
@@ -137,16 +147,17 @@ class ChatView:
         if before.between_turns and not agent.between_turns:
             self._spent_before = before.subtree_spent
             if agent.turns != before.turns:
-                self._changed = set()
+                self.files_changed = 0
         # Only a chat has `turn_ended`, and none comes if the chat is stopped between two turns.
         is_stopped = (agent.outcome or agent.turn_outcome) not in (None, before.outcome or before.turn_outcome)
         return self._turn_ended() if is_stopped and (before.between_turns or agent.kind is not Kind.CHAT) else []
 
     def _turn_ended(self) -> list[str]:
-        """Text that an interrupt cut short stays readable."""
+        """Return the turn's ending. Any text that an interrupt cut short comes before it, so that it stays readable."""
         agent, unfinished = self.state.root, rows.said(self._end_response().unfinished)
         if self._last_ending == (agent.turns, agent.outcome or agent.turn_outcome) and self._spent_before:
-            return rows.remark(f"That cost {self._cost_since(self._spent_before)}.")  # a summary, or a wakeup's work
+            # This turn's ending was shown already, so the work was a summary, or was started by a wakeup.
+            return self._take_losses() + rows.remark(f"That cost {self._cost_since(self._spent_before)}.")
         return unfinished + self._ending()
 
     def _other(self, item: Event) -> list[str]:
@@ -188,8 +199,8 @@ class ChatView:
             return "Enter shows the card"
         if not agent.between_turns:
             return "Ctrl-C interrupts" if agent.kind is Kind.CHAT else "Ctrl-D leaves"
-        if self._changed:
-            return f"{plural(len(self._changed), 'file')} changed: /diff"
+        if self.files_changed:
+            return f"{plural(self.files_changed, 'file')} changed: /diff"
         if agent.state is not State.ENDED:
             return "/help"
         parent = self.state.agents.get(agent.parent or "")

@@ -19,9 +19,7 @@ class ApprovalsCommand(Subcommand):
         if args.json:
             screen.out_json(result)
         elif approvals := result.approvals:
-            screen.out(
-                "\n\n".join("\n".join([*cards.card(each, STDOUT), cards.how_to_answer(each)]) for each in approvals)
-            )
+            screen.out("\n\n".join(cards.card_with_advice(each, STDOUT) for each in approvals))
         else:
             screen.err("Nothing waits for you.")
 
@@ -44,7 +42,4 @@ class ApproveCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         result = Link().call("approve", id=args.id, allow=not args.deny, text=args.text, always=args.always)
-        if args.json:
-            screen.out_json(result)
-        else:
-            screen.out("refused" if args.deny else "allowed")
+        screen.out_result(args, result, "refused" if args.deny else "allowed")

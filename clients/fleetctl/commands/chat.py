@@ -8,7 +8,7 @@ from fleetctl.exits import Exit
 from fleetctl.session import tree_flags
 from fleetctl.session.owner import terminal_link
 from fleetctl.term import report
-from fleetctl.term.parsing import Args, Parser, Subcommand
+from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand
 
 
 class ChatCommand(Subcommand):
@@ -33,7 +33,7 @@ class ChatCommand(Subcommand):
         link = terminal_link("chat", "`fleetctl spawn`")
         params = tree_flags.tree_params(args, link)
         params.setdefault("name", _name_in(params["cwd"]))
-        # Loaded before the chat is made, so that a Ctrl-C meanwhile leaves nothing behind.
+        # This slow import comes before the spawn, so that a Ctrl-C during it leaves no chat behind.
         from fleetctl.chat.session import converse
 
         agent = link.read("spawn", kind="chat", **params)
@@ -47,7 +47,7 @@ def _name_in(folder: str) -> str:
     return f"{place or 'chat'}-{time.strftime('%H%M')}"
 
 
-class AttachCommand(Subcommand):
+class AttachCommand(AgentSubcommand):
     """Return to any agent: see its recent conversation, follow it, and write to it.
 
     It works as `fleetctl chat` does. Ctrl-D leaves the agent as it is.
@@ -57,9 +57,6 @@ class AttachCommand(Subcommand):
         fleetctl attach k3x9
         fleetctl attach $(fleetctl spawn -d "Upgrade the dependencies")
     """
-
-    def declare(self, parser: Parser) -> None:
-        parser.add_id()
 
     def run(self, args: Args) -> Exit:
         link = terminal_link("attach", "`fleetctl log --follow`, `fleetctl message` or `fleetctl wait`")

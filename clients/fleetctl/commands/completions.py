@@ -38,10 +38,7 @@ class CompletionsCommand(Subcommand):
         if shell not in ("bash", "zsh", "fish"):
             raise CommandError("name a shell: bash, zsh or fish", Exit.USAGE)
         script = _script(shell)
-        if args.json:
-            screen.out_json({"shell": shell, "script": script})
-        else:
-            screen.out(script)
+        screen.out_result(args, {"shell": shell, "script": script}, script)
 
 
 def _script(shell: str) -> str:

@@ -2,7 +2,7 @@
 
 from fleetctl.exits import CommandError, Exit
 from fleetctl.term import inputs, report, screen
-from fleetctl.term.parsing import Args, Parser, Subcommand, count, usd
+from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand, count, usd
 from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 
@@ -52,31 +52,21 @@ class ResumeCommand(Subcommand):
         return Exit.LIMIT if agent.state == "paused" else Exit.DONE
 
 
-class CancelCommand(Subcommand):
+class CancelCommand(AgentSubcommand):
     """Stop an agent and all below it. This returns once their processes are gone."""
 
     examples = "fleetctl cancel k3x9"
 
-    def declare(self, parser: Parser) -> None:
-        parser.add_id()
-
     def run(self, args: Args) -> None:
         result = Link().call("agent_cancel", id=args.id)
-        if args.json:
-            screen.out_json(result)
-        elif cancelled := result["cancelled"]:
-            screen.out(f"cancelled {plural(len(cancelled), 'agent')}")
-        else:
-            screen.out("it had already ended")
+        ended = len(result["cancelled"])
+        screen.out_result(args, result, f"cancelled {plural(ended, 'agent')}" if ended else "it had already ended")
 
 
-class InterruptCommand(Subcommand):
+class InterruptCommand(AgentSubcommand):
     """Stop a chat's turn and its workers, and leave the chat idle."""
 
     examples = "fleetctl interrupt k3x9"
-
-    def declare(self, parser: Parser) -> None:
-        parser.add_id()
 
     def run(self, args: Args) -> Exit:
         return report.state_line(Link().read("interrupt", id=args.id), as_json=args.json)
@@ -98,18 +88,15 @@ class BranchCommand(Subcommand):
         )
         parser.add_argument("--name", help="a name to use in place of the id")
 
-    def run(self, args: Args) -> Exit:
+    def run(self, args: Args) -> None:
         agent = Link().read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn)
-        return report.new_id(agent, as_json=args.json)
+        screen.out_result(args, agent, agent.id)
 
 
-class CompactCommand(Subcommand):
+class CompactCommand(AgentSubcommand):
     """Replace an agent's conversation by a summary of it, paid from its wallet."""
 
     examples = "fleetctl compact k3x9"
-
-    def declare(self, parser: Parser) -> None:
-        parser.add_id()
 
     def run(self, args: Args) -> Exit:
         return report.state_line(Link().read("compact", id=args.id), as_json=args.json)

@@ -9,8 +9,8 @@ from fleetctl.term.screen import GREEN, RED, STDOUT, YELLOW
 from fleetd.protocol import places
 from fleetd.protocol.figures import plural
 from fleetd_client import launch
+from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link
-from fleetd_client.versions import restart_advice
 
 _COLOURS = {Verdict.OK: GREEN, Verdict.NOTE: YELLOW, Verdict.FAIL: RED}
 _INDENT = 15
@@ -48,7 +48,7 @@ class StatusCommand(Subcommand):
                 ("config", status["config_problem"] or status["config_file"]),
                 ("state", status["state_dir"]),
             ]
-        screen.out(layout.pairs([(label, sanitise.one_line(value)) for label, value in rows]))
+        screen.out(layout.pairs(rows))
         if advice := restart_advice(status["version"]):
             screen.complain(advice)
 
@@ -63,14 +63,9 @@ class StopCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         status = daemon_control.stop()
-        if args.json:
-            screen.out_json({})
-        elif status is None:
-            screen.out("no daemon was running")
-        elif live := status.get("live_agents"):
-            screen.out(f"stopped; {plural(live, 'live agent')} will go on when it next starts")
-        else:
-            screen.out("stopped")
+        live = status and status.get("live_agents")
+        waiting = f"; {plural(live, 'live agent')} will go on when it next starts" if live else ""
+        screen.out_result(args, {}, "no daemon was running" if status is None else f"stopped{waiting}")
 
 
 class RestartCommand(Subcommand):
@@ -85,10 +80,9 @@ class RestartCommand(Subcommand):
     def run(self, args: Args) -> None:
         before = daemon_control.restart()
         status = Link().status
-        if args.json:
-            screen.out_json(status)
-        else:
-            screen.out(f"{'restarted' if before else 'started'}: version {status['version']}, pid {status['pid']}")
+        screen.out_result(
+            args, status, f"{'restarted' if before else 'started'}: version {status['version']}, pid {status['pid']}"
+        )
         if status["key_source"] is None and not status.get("key_note"):
             screen.complain("the daemon has no API key: run `fleetctl login`")
 
@@ -102,10 +96,7 @@ class DoctorCommand(Subcommand):
 
     def run(self, args: Args) -> Exit:
         checks = list(examine())
-        if args.json:
-            screen.out_json({"checks": [check._asdict() for check in checks]})
-        else:
-            screen.out("\n".join(map(_shown, checks)))
+        screen.out_result(args, {"checks": [check._asdict() for check in checks]}, "\n".join(map(_shown, checks)))
         return Exit.FAILED if any(check.verdict is Verdict.FAIL for check in checks) else Exit.DONE
 
 

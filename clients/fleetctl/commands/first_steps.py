@@ -62,10 +62,11 @@ class LoginCommand(Subcommand):
             path.unlink(missing_ok=True)
         else:
             write_private(path, f"{_read_key()}\n".encode())
-        if args.json:
-            screen.out_json({"key_file": str(path), "stored": not args.forget})
-        else:
-            screen.out("no key is stored now" if args.forget else f"stored in {sanitise.exact(str(path))}")
+        screen.out_result(
+            args,
+            {"key_file": str(path), "stored": not args.forget},
+            "no key is stored now" if args.forget else f"stored in {sanitise.exact(str(path))}",
+        )
 
 
 def _read_key() -> str:

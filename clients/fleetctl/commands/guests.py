@@ -29,7 +29,7 @@ class GuestCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         link = Link()
-        guest = link.read("guest", **tree_flags.tree_params(args, link), key=args.key)
+        guest = link.read("guest", **tree_flags.tree_params(args, link, will_follow=False), key=args.key)
         if args.json:
             screen.out_json(guest)
         else:

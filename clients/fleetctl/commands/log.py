@@ -26,7 +26,7 @@ class LogCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         link = Link()
-        # From here on the id is exact, whatever takes the name meanwhile.
+        # Look the id up once, because another agent could take the same name while the log is followed.
         id = link.read("get", id=args.id).id
         if args.json and not args.follow:
             pages = list(_pages(link, id, None))

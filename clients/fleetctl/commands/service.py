@@ -75,12 +75,8 @@ def _status(args: Args) -> Exit:
 
 def _uninstall(args: Args) -> Exit:
     removed = setup.uninstall()
-    if args.json:
-        screen.out_json(_facts() | {"changed": removed})
-    elif removed:
-        screen.out("uninstalled; your trees, config and key are kept, and the next command starts the daemon itself")
-    else:
-        screen.out("it was not installed")
+    text = "uninstalled; your trees, config and key are kept, and the next command starts the daemon itself"
+    screen.out_result(args, _facts() | {"changed": removed}, text if removed else "it was not installed")
     return Exit.DONE
 
 
@@ -102,7 +98,7 @@ def _facts() -> dict[str, object]:
 
 
 def _show(*rows: tuple[str, str]) -> None:
-    screen.out(layout.pairs([(label, sanitise.one_line(value)) for label, value in rows]))
+    screen.out(layout.pairs(rows))
 
 
 def _tip(advice: str | None) -> None:

@@ -4,7 +4,7 @@ import os
 
 from fleetctl.exits import CommandError, Exit
 from fleetctl.session import tree_flags
-from fleetctl.term import inputs, report
+from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand, duration
 from fleetd_client.link import Link
 
@@ -55,7 +55,7 @@ class SpawnCommand(Subcommand):
         if lines is not None and "{}" not in prompt:
             raise CommandError('with --each, the prompt needs {} where each line goes, as in "Review {}"', Exit.USAGE)
         link = Link()
-        params = tree_flags.tree_params(args, link) | schema
+        params = tree_flags.tree_params(args, link, will_follow=not args.detach) | schema
         if lines is not None:
             from fleetctl.batch.run import spawn_each
 
@@ -64,7 +64,8 @@ class SpawnCommand(Subcommand):
         if args.detach:
             agent = link.read("spawn", **params)
             report.opened(link, agent)
-            return report.new_id(agent, as_json=args.json)
+            screen.out_result(args, agent, agent.id)
+            return Exit.DONE
         from fleetctl.progress.run import spawn_attached
 
         return spawn_attached(link, params, timeout=args.timeout, as_json=args.json)

@@ -59,4 +59,4 @@ def _show_cards(id: str, over: threading.Event) -> None:
                     for card in fresh:
                         seen.add(card.id)
                         if card.agent in below:
-                            screen.err("\n".join([*cards.card(card, screen.STDERR), cards.how_to_answer(card)]))
+                            screen.err(cards.card_with_advice(card, screen.STDERR))

@@ -12,7 +12,7 @@ from fleetctl.term.tree_table import tree_table
 from fleetd.protocol.agents import Agent
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.state import TreeState
-from fleetd_scripted import Reply, Request, ScriptedModel
+from fleetd_scripted import Reply, ScriptedModel, ScriptedRequest
 
 _WIDTH = 100
 _BEAT_SECONDS = 0.3
@@ -23,8 +23,8 @@ class Presenter:
         self.fleet, self.model, self._silent = fleet, model, silent
         self._watched = STDOUT.can_redraw and not silent
 
-    async def start(self, script: Callable[[Request], Reply], name: str, task: str, **limits: int) -> Agent:
-        async def at_a_pace_to_follow(request: Request) -> Reply:
+    async def start(self, script: Callable[[ScriptedRequest], Reply], name: str, task: str, **limits: int) -> Agent:
+        async def at_a_pace_to_follow(request: ScriptedRequest) -> Reply:
             await asyncio.sleep(_BEAT_SECONDS * random.uniform(0.5, 1.5) * self._watched)
             return script(request)
 
@@ -33,7 +33,7 @@ class Presenter:
         return await self.fleet.spawn(task, name=name, access="read", limits=limits)
 
     async def follow(self, agent: Agent) -> TreeState:
-        """Until it ends or pauses."""
+        """Show the tree until it ends or pauses, and return its state."""
         state = TreeState(agent)
         live = LiveTree(STDOUT) if self._watched else None
         try:
@@ -54,7 +54,7 @@ class Presenter:
             narrate(text, colour, mark)
 
     def confirm(self, holds: object, claim: str, state: TreeState) -> None:
-        """A scene says only what it has checked."""
+        """Show a claim if it holds, and fail if not, so that the demo never claims something that did not happen."""
         if not holds:
             errors = "".join(f" {agent.name}: {agent.error}." for agent in state.agents.values() if agent.error)
             raise CommandError(f"the demo went wrong. It should have shown this: {claim}{errors}")

@@ -8,7 +8,7 @@ from fleetctl.demo.daemon import private_daemon
 from fleetctl.demo.presenter import Presenter, narrate
 from fleetctl.demo.scenes import SCENES
 from fleetctl.exits import CommandError, Exit
-from fleetctl.session.racing import first_of
+from fleetctl.session.first_of import first_of
 from fleetctl.term import screen
 from fleetd_scripted import ScriptedModel
 
@@ -34,7 +34,7 @@ def run_demo(*, as_json: bool) -> Exit:
 
 
 async def _until_stopped(as_json: bool) -> Exit:
-    """Every signal takes the same way out, however often it comes, so the clean-up always runs."""
+    """A signal only cancels the demo, even if it is repeated, so that the clean-up always runs."""
     stops: asyncio.Queue[Exit] = asyncio.Queue()
     for number, status in _SIGNALS.items():
         asyncio.get_running_loop().add_signal_handler(number, stops.put_nowait, status)

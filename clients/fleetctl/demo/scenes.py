@@ -7,7 +7,7 @@ from fleetctl.demo.presenter import Presenter
 from fleetctl.term.screen import BOLD, DIM
 from fleetd.protocol.agents import SPAWN_FUEL, Agent, Outcome, State
 from fleetd.protocol.figures import plural
-from fleetd_scripted import Reply, Request, calls, says
+from fleetd_scripted import Reply, ScriptedRequest, calls, says
 
 _PASS_IT_ON = "Have someone else do this"
 _STUDY, _READ = "Study this folder in depth", "Keep reading"
@@ -39,7 +39,7 @@ async def runaway(presenter: Presenter) -> Agent:
     presenter.say("Every agent hands its job to a new one. Each child has one less fuel than its parent.", DIM)
     links = iter(range(1, 100))
 
-    def script(request: Request) -> Reply:
+    def script(request: ScriptedRequest) -> Reply:
         if "amnemon" not in request.tools:
             return says("I cannot spawn, so I did it.")
         if request.step == 0:
@@ -65,7 +65,7 @@ async def wallet(presenter: Presenter) -> Agent:
     presenter.say(f"{_READERS} workers read on and on, from one wallet of {limit:,} tokens.", DIM)
     billed_before, topped_up = presenter.model.tokens, False
 
-    def script(request: Request) -> Reply:
+    def script(request: ScriptedRequest) -> Reply:
         if request.prompt == _STUDY and request.step == 0:
             return sum((calls("amnemon", name=f"reader-{n + 1}", prompt=_READ) for n in range(_READERS)), Reply())
         if request.prompt == _STUDY or topped_up:

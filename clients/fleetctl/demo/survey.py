@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from fleetd.protocol.figures import plural
-from fleetd_scripted import Reply, Request, calls, says
+from fleetd_scripted import Reply, ScriptedRequest, calls, says
 
 TASK = "Summarise each package in this folder, one worker each"
 _MOST_WORKERS = 6
@@ -25,10 +25,10 @@ class Survey:
         self.left_out = False
         self._contents: dict[str, str] = {}
 
-    def __call__(self, request: Request) -> Reply:
+    def __call__(self, request: ScriptedRequest) -> Reply:
         return self._lead(request) if request.prompt == TASK else self._work(request)
 
-    def _lead(self, request: Request) -> Reply:
+    def _lead(self, request: ScriptedRequest) -> Reply:
         if request.step == 0:
             return calls("glob", pattern=f"{{*,*/*}}/{{{','.join(_MARKERS)}}}") + calls("glob", pattern="*/")
         if request.step == 1:
@@ -40,7 +40,7 @@ class Survey:
         found = _OUTCOME.findall(request.heard)
         return says("\n".join(sorted(found)) if len(found) >= len(self.folders) else "The workers are reading.")
 
-    def _work(self, request: Request) -> Reply:
+    def _work(self, request: ScriptedRequest) -> Reply:
         folder = json.loads(request.prompt.removeprefix(_WORKER_TASK))
         if request.step == 0:
             return calls("glob", pattern="*", path=folder)
@@ -66,7 +66,7 @@ def _paths(listing: str) -> list[str]:
 
 
 def _packages(markers: list[str], folders: list[str]) -> list[str]:
-    """The outermost packages; where there are none, the folders; where there are none, the folder itself."""
+    """Return the outermost packages. If there are none, return the subfolders, or failing that the folder itself."""
 
     def visible(paths: list[str]) -> list[str]:
         names = sorted(set(map(posixpath.dirname, paths)))
@@ -88,7 +88,7 @@ def _count(listing: str) -> str:
 
 
 def _gist(text: str) -> str:
-    """What a file says of its package."""
+    """Find a short description of a package in the text of one of its files."""
     found = (
         _DESCRIPTION.search(text) or _DOCSTRING.search(text) or (None if "import " in text else _SENTENCE.search(text))
     )

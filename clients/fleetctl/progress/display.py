@@ -29,7 +29,7 @@ class Notes(Protocol):
         """Print sanitised lines that must stay on the screen."""
 
     def suspended(self) -> AbstractAsyncContextManager[None]:
-        """Leave the terminal to a question. Events keep coming meanwhile."""
+        """Stop drawing while a question is asked. Notes that come meanwhile are printed afterwards."""
 
 
 class Display:
@@ -69,8 +69,8 @@ class Display:
         """Nothing is drawn after this."""
 
 
-class Pinned(Display):
-    """A picture that stays below the notes, and makes way for a question."""
+class PinnedDisplay(Display):
+    """A display with some rows that stay at the bottom of the terminal. They are hidden while a question is asked."""
 
     def __init__(self, on: Screen, picture: Picture) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class Pinned(Display):
         self.region.close()
 
 
-class LiveTree(Pinned):
+class LiveTree(PinnedDisplay):
     def __init__(self, on: Screen) -> None:
         super().__init__(on, self._picture)
         self._on = on
@@ -125,7 +125,10 @@ def client_for(display: Notes, patience: float = PATIENCE) -> AsyncClient:
 
 
 def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tuple[str, str] | None:
-    """A sanitised line and its colour, for an event that a person cares about. `before` is `TreeState.before`."""
+    """Return a sanitised line and its colour, or None if the event is not worth showing to a person.
+
+    `before` is the agent as it was before the event, which `TreeState.before` holds.
+    """
     match event:
         case events.StateEvent():
             return _change(before, event.info, is_root=is_root)

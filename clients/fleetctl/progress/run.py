@@ -7,9 +7,9 @@ from contextlib import suppress
 from fleetctl.exits import Exit, status_of_agent
 from fleetctl.progress.display import Display, LiveTree, client_for
 from fleetctl.progress.questions import TerminalAsker
-from fleetctl.progress.stopping import Stop, until_stopped
+from fleetctl.progress.stopping import StopRequest, until_stopped
+from fleetctl.session.first_of import first_of
 from fleetctl.session.prompt_queue import PromptQueue
-from fleetctl.session.racing import first_of
 from fleetctl.term import report, screen
 from fleetctl.term.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent, State
@@ -31,7 +31,7 @@ class RunFollower:
         self._prompts = PromptQueue(fleet, self.state, TerminalAsker(self.state, display))
 
     async def follow(self) -> Agent:
-        """The agent, once it has ended, is idle, or is paused and gets no top-up."""
+        """Return the agent once it has ended, is idle, or is paused and gets no top-up."""
         is_owner = await self._fleet.is_owner()
         cards = self._prompts.run(lambda question: is_owner and not isinstance(question, TopUp))
         return await first_of(self._until_stopped(is_owner), self._show(), cards)
@@ -51,7 +51,10 @@ class RunFollower:
                 return agent
 
     async def _wait(self) -> Agent:
-        """`wait` gives back the slot of an agent that is the caller. It may answer before the last items arrive."""
+        """Wait for the agent to stop, and then briefly for the stream, whose last items may arrive later.
+
+        The stream alone would not do: when the caller is an agent, it is `wait` that frees its slot for its workers.
+        """
         agent, state = await self._fleet.wait(self.state.root_id), self.state
         with suppress(TimeoutError):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
@@ -73,7 +76,7 @@ def spawn_attached(link: Link, params: Json, *, timeout: float | None, as_json: 
 
 
 async def _spawn(params: Json, timeout: float | None) -> tuple[Agent, int, Exit | None]:
-    stop = Stop(timeout)
+    stop = StopRequest(timeout)
     display = LiveTree(STDERR) if STDERR.can_redraw and STDERR.in_foreground else Display()
     try:
         async with client_for(display) as fleet:

@@ -9,7 +9,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from fleetctl.exits import Exit
-from fleetctl.session.racing import first_of
+from fleetctl.session.first_of import first_of
 from fleetctl.term import screen
 from fleetctl.term.screen import STDERR
 from fleetd.protocol.agents import Agent
@@ -18,7 +18,7 @@ from fleetd_client.async_client import AsyncClient
 _SIGNALS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.CANCELLED}
 
 
-class Stop:
+class StopRequest:
     """Make this before the spawn, so that a signal that comes just after the spawn still cancels the tree."""
 
     def __init__(self, timeout: float | None) -> None:
@@ -42,8 +42,8 @@ class Stop:
         await self._asked.wait()
 
 
-async def until_stopped(fleet: AsyncClient, id: str, stop: Stop, work: Coroutine[Any, Any, Agent]) -> Agent:
-    """What the work returns. If a stop comes first, the agent is cancelled, and returned as it then is."""
+async def until_stopped(fleet: AsyncClient, id: str, stop: StopRequest, work: Coroutine[Any, Any, Agent]) -> Agent:
+    """Return the result of `work`. If a stop is requested first, cancel the agent and return its final state."""
     if (agent := await first_of(work, stop.asked())) is not None:
         stop.status = None
         return agent

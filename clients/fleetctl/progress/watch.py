@@ -4,11 +4,11 @@ import asyncio
 import math
 
 from fleetctl.exits import Exit
-from fleetctl.progress.display import Display, Pinned, client_for, describe
+from fleetctl.progress.display import Display, PinnedDisplay, client_for, describe
 from fleetctl.progress.questions import TerminalAsker
-from fleetctl.progress.stopping import Stop
+from fleetctl.progress.stopping import StopRequest
+from fleetctl.session.first_of import first_of
 from fleetctl.session.prompt_queue import PromptQueue
-from fleetctl.session.racing import first_of
 from fleetctl.term import sanitise, screen, wording
 from fleetctl.term.layout import clip
 from fleetctl.term.screen import STDOUT
@@ -31,13 +31,13 @@ class _Watch:
     def __init__(self, id: str | None, *, ended: bool, trunks: bool, as_json: bool) -> None:
         self._id, self._ended, self._trunks, self._as_json = id, ended, trunks, as_json
         self._state = TreeState()
-        self._pinned: Pinned | None = None
+        self._pinned: PinnedDisplay | None = None
         self._listed_once = False
 
     async def run(self) -> Exit:
-        stop = Stop(None)
+        stop = StopRequest(None)
         if STDOUT.can_redraw and not self._as_json:
-            self._pinned = Pinned(STDOUT, self._picture)
+            self._pinned = PinnedDisplay(STDOUT, self._picture)
         display = self._pinned or Display()
         try:
             await first_of(self._watch(display), stop.asked())

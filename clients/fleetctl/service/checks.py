@@ -10,8 +10,8 @@ from fleetctl.service import daemon_control, unit_files, user_manager
 from fleetd.protocol import places
 from fleetd.protocol.errors import FleetError
 from fleetd_client import launch
+from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link
-from fleetd_client.versions import restart_advice
 from fleetd_client.wire import Json
 
 
@@ -29,7 +29,7 @@ class Check(NamedTuple):
 
 
 def examine() -> Iterator[Check]:
-    """It starts the daemon, which alone can tell whether its config and its sandbox work."""
+    """Run every check. This starts the daemon, because only the daemon can tell if its config and its sandbox work."""
     try:
         status = daemon_control.running() or Link().status
     except (ConnectionError, FleetError) as error:
@@ -86,7 +86,7 @@ def _sandbox(status: Json) -> Check:
 
 
 def service(status: Json | None) -> Check:
-    """The first thing that is amiss with the service. `status` is the running daemon's."""
+    """Report the first problem with the service. `status` is the running daemon's, or None if none runs."""
 
     def note(found: str, fix: str | None) -> Check:
         return Check("service", Verdict.NOTE, found, fix)

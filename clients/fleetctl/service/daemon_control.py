@@ -24,7 +24,7 @@ def probe() -> Link:
 def running() -> Json | None:
     """The daemon's `status`, or None if there is no daemon."""
     if _systemd_listens() and launch.show(launch.SERVICE_UNIT)["MainPID"] == "0":
-        return None  # to connect would start it
+        return None  # Connecting would make systemd start the daemon.
     try:
         return probe().status
     except NotListening:
@@ -32,7 +32,7 @@ def running() -> Json | None:
 
 
 def stop() -> Json | None:
-    """Return once the process is gone, with the `status` that it had. That is empty if it would not answer."""
+    """Stop the daemon and wait for it to exit. Return its last `status`: empty if it was stuck, None if none ran."""
     status = _owners_status()
     if _systemd_listens():
         # With the socket unit left on, the next client that reconnects would start the daemon again.
@@ -43,7 +43,7 @@ def stop() -> Json | None:
 
 
 def restart() -> bool:
-    """Whether a daemon was running before. Outside systemd, it is the caller's next call that starts the new one."""
+    """Return whether a daemon was running. Outside systemd this only stops it, and the next call starts a new one."""
     if status := _owners_status():
         check_can_come_back(status)
     if _systemd_listens():

@@ -10,15 +10,14 @@ from fleetd.protocol import places
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.figures import plural
 from fleetd_client import launch
-from fleetd_client.errors import NoDaemon
-from fleetd_client.versions import restart_advice
+from fleetd_client.errors import NoDaemon, restart_advice
 from fleetd_client.wire import Json
 
 KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 
 
 def install() -> bool:
-    """Whether anything had to change. A service that is up to date and running is not disturbed."""
+    """Install the service, and return whether anything changed. One that is up to date and running is left alone."""
     folder = user_manager.unit_folder()
     changes = unit_files.differing(folder, unit_files.wanted())
     before = _daemon_here()
@@ -30,7 +29,7 @@ def install() -> bool:
         _check_handover(before)
     with launch.start_lock():
         unit_files.write(folder, changes)
-        # Before the manager reads the new files, so that it removes the socket that it made.
+        # Stop before the manager reads the new files, so that it still knows which socket file to remove.
         daemon_control.stop()
         launch.systemctl("stop", *launch.UNITS)
         ask_systemd("daemon-reload")
@@ -40,7 +39,7 @@ def install() -> bool:
 
 
 def uninstall() -> bool:
-    """Whether it was installed. The state, the config and the key stay."""
+    """Remove the service, and return whether it was installed. The state, the config and the key are kept."""
     folder = user_manager.unit_folder()
     if not unit_files.present(folder):
         return False

@@ -13,7 +13,7 @@ from fleetd.protocol.toolchain import CERTIFICATE_VARIABLES
 from fleetd_client.launch import PLACES, SERVICE_UNIT, SOCKET_UNIT, UNITS
 
 SHIPPED = Path(__file__).with_name("units").resolve()
-# It sorts before the override.conf of `systemctl edit`, so that the person's changes win.
+# This name sorts before the override.conf of `systemctl edit`, so that the person's changes win.
 _DROP_INS = {unit: f"{unit}.d/10-install.conf" for unit in UNITS}
 _HEADER = "# `fleetctl service install` overwrites this file.\n"
 _LONGEST_SOCKET = 107
@@ -25,7 +25,7 @@ _CARRIED = (
 
 
 def carried() -> dict[str, str]:
-    """What the service takes from this terminal, beside its places. The key is never among it."""
+    """The environment variables that the service copies from this terminal. The API key is never one of them."""
     chosen = {name: value for name in _CARRIED if (value := os.environ.get(name))}
     return {"PATH": os.pathsep.join(dict.fromkeys(filter(_is_outside_projects, os.get_exec_path())))} | chosen
 
@@ -53,7 +53,7 @@ def differing(folder: Path, files: Mapping[str, str]) -> dict[str, str]:
 
 
 def write(folder: Path, files: Mapping[str, str]) -> None:
-    """They are private, because the address of a proxy may hold a password."""
+    """Only the owner can read the files, because the address of a proxy may hold a password."""
     for name, text in files.items():
         write_private(folder / name, text.encode())
 
@@ -70,7 +70,7 @@ def present(folder: Path) -> list[Path]:
 
 
 def remove(folder: Path) -> None:
-    """The person's own drop-ins stay."""
+    """Remove the files that `install` wrote. Any drop-ins that the person added are kept."""
     for path in present(folder):
         path.unlink()
     for name in _DROP_INS.values():
@@ -85,7 +85,10 @@ def _is_outside_projects(folder: str) -> bool:
 
 
 def _exec_start() -> str:
-    """The colon keeps `$` as it is. systemd refuses a quote or a backslash in a program's path, not in an argument."""
+    """Return the `ExecStart=` line. Its leading colon stops systemd from expanding `$`.
+
+    systemd refuses a quote or a backslash in a program's path, so such a path is given to a shell as an argument.
+    """
     shell = ["/bin/sh", "-c", 'exec "$0" "$@"'] if set(sys.executable) & set("'\"\\") else []
     program, *arguments = map(_quoted, [*shell, sys.executable])
     return " ".join([f'ExecStart=":{program[1:]}', *arguments, "-P -m fleetd.daemon"])

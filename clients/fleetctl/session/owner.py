@@ -29,9 +29,8 @@ def start_daemon_meanwhile() -> None:
     """Call this before a slow import, so that the daemon starts during it."""
 
     def start() -> None:
-        with suppress(
-            OSError, FleetError
-        ):  # The first call that needs the daemon meets the same error, and reports it.
+        # The first call that needs the daemon meets the same error, and reports it.
+        with suppress(OSError, FleetError):
             Link().call("status")
 
     threading.Thread(target=start, daemon=True).start()

@@ -7,7 +7,7 @@ from typing import NoReturn, Protocol
 
 from msgspec import Struct
 
-from fleetctl.session.racing import first_of
+from fleetctl.session.first_of import first_of
 from fleetd.protocol.errors import FleetError
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.state import Question, TopUp, TreeState

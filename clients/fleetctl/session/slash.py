@@ -40,13 +40,13 @@ class SlashContext(Struct):
         return [agent for agent in self.state.agents.values() if agent.kind is Kind.CHAT]
 
     async def find(self, wanted: str) -> Agent:
-        """A name means this tree's agent, even if other trees have one of that name."""
+        """Find an agent by id or name. A name is looked for in this tree first, because other trees may use it too."""
         named = [agent for agent in self.state.agents.values() if agent.name == wanted]
         return named[0] if len(named) == 1 else await self.fleet.get(wanted)
 
 
-class Move(Struct):
-    """Go to an agent, show its last `turns`, and send it `message`."""
+class Destination(Struct):
+    """The agent that the client switches to. The client shows its last `turns` turns, and then sends it `message`."""
 
     agent: Agent
     turns: int = 1
@@ -54,10 +54,13 @@ class Move(Struct):
 
 
 class SlashResult(Struct):
-    """What the client does next. It shows the `rows`, and then moves, runs `work` and follows it, or leaves."""
+    """What the client does after a command.
+
+    It shows the `rows`. Then it switches to the agent in `move`, or starts `work` and follows it, or leaves.
+    """
 
     rows: list[str] = []
-    move: Move | None = None
+    move: Destination | None = None
     work: Callable[[], Awaitable[Agent]] | None = None
     leave: bool = False
 
@@ -90,7 +93,7 @@ def as_message(line: str) -> str:
 
 
 def turn_and_message(words: str) -> tuple[int | None, str]:
-    """What follows `/branch`. A number alone is a turn too."""
+    """Split the words after `/branch` into a turn and a message. A number alone is read as a turn."""
     if not (found := _FROM_TURN.match(words)):
         return None, words
     number = found[1] or found[2] or ""
@@ -105,13 +108,13 @@ async def _branch(context: SlashContext, words: str) -> SlashResult:
     branch = await context.fleet.branch(parent.id, name=f"branch-{number}", turn=turn)
     origin = f"turn {turn} of {parent.name}" if turn else parent.name
     rows = context.say(f"Branched from {origin}, on the same wallet and files. `/switch {parent.id}` goes back.")
-    return SlashResult(rows, Move(branch, int(turn is not None), message))
+    return SlashResult(rows, Destination(branch, int(turn is not None), message))
 
 
 async def _switch(context: SlashContext, wanted: str) -> SlashResult:
     others = [chat for chat in context.chats if chat.id != context.state.root_id]
     if wanted or len(others) == 1:
-        return SlashResult(move=Move(await context.find(wanted) if wanted else others[0]))
+        return SlashResult(move=Destination(await context.find(wanted) if wanted else others[0]))
     choices = [row for chat in others for row in context.say(f"{wording.who(chat)}, {plural(chat.turns, 'turn')}")]
     return SlashResult(
         context.say("Switch to which agent? Send `/switch ID`. /agents lists them all.", PLAIN) + choices

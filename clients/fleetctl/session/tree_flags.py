@@ -6,8 +6,8 @@ from fleetctl.exits import CommandError, Exit
 from fleetctl.term import screen
 from fleetctl.term.parsing import Args, Parser, count, duration, usd
 from fleetd_client.defaults import with_local_defaults
+from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link
-from fleetd_client.versions import restart_advice
 from fleetd_client.wire import Json
 
 LIMIT_FLAGS = {
@@ -54,13 +54,18 @@ def chosen_limits(args: Args) -> Json:
     return {key: value for key in LIMIT_FLAGS if (value := getattr(args, key)) is not None}
 
 
-def tree_params(args: Args, link: Link) -> Json:
-    """Params for `spawn` or `guest`, with the folder and the toolchain filled in. This starts the daemon."""
+def tree_params(args: Args, link: Link, *, will_follow: bool = True) -> Json:
+    """Params for `spawn` or `guest`, with the folder and the toolchain filled in. This starts the daemon.
+
+    An older daemon may lack the methods for following a tree, so a command that will follow one refuses to open it.
+    """
     given = {key: value for key in _FOR_ANYONE + _FOR_THE_OWNER if (value := getattr(args, key)) not in (None, False)}
     limits = chosen_limits(args)
     if "cwd" in given:
         given["cwd"] = os.path.expanduser(given["cwd"])
     if advice := restart_advice(link.status["version"]):
+        if will_follow:
+            raise CommandError(advice)
         screen.complain(advice)
     if link.is_owner:
         return with_local_defaults(given | {"limits": limits}, owner=True)

@@ -19,7 +19,10 @@ _NEEDS = {"network": "use the network", "unsandboxed": "run outside the sandbox"
 
 
 def card(approval: Approval, screen: Screen) -> list[str]:
-    """The rows, none wider than the screen. The agent's words come first, and fleetd's last, beside the question."""
+    """Return rows that fit the screen.
+
+    The agent's words come first, so that fleetd's warning is next to the question.
+    """
     width = max((screen.width or 100) - _LABEL - 3, 8)
     colour = YELLOW if approval.need == "network" else RED
     edge = screen.paint(colour, "┃ ")
@@ -54,6 +57,11 @@ def _command_rows(command: str, width: int) -> list[tuple[str, str]]:
         for index, row in enumerate(rows_of(text, width)):
             rows.append((f"{'┆' if index else label:>{_LABEL - 1}} ", row))
     return rows
+
+
+def card_with_advice(approval: Approval, screen: Screen) -> str:
+    """The card, for where it cannot be answered in place."""
+    return "\n".join([*card(approval, screen), how_to_answer(approval)])
 
 
 def how_to_answer(approval: Approval) -> str:

@@ -40,7 +40,7 @@ def listed(names: list[str]) -> str:
 
 
 def losses(changes: Changes) -> list[str]:
-    """What the run destroyed beyond undo. It is said before anything else."""
+    """Name the files that the run destroyed and that undo cannot restore. Callers show this before anything else."""
     return [f"Lost, because it was too large to copy first: {listed(changes.lost)}"] if changes.lost else []
 
 
@@ -49,7 +49,7 @@ def warnings(changes: Changes, on: Screen) -> list[str]:
 
 
 def notes(changes: Changes, *, is_undo: bool = False) -> list[str]:
-    """All that the list of files does not show."""
+    """Describe what the list of files leaves out: changes in git, ignored files, and files that undo leaves alone."""
     words = {kind: word.strip() for kind, word in _DONE.items()} if is_undo else {"modified": "changed"}
     in_git = [f"{words.get(item.kind, item.kind)} {item.path}" for item in changes.git]
     verb = "Removed" if is_undo and changes.undone else "Made"
@@ -74,7 +74,7 @@ def file_rows(files: list[FileChange], on: Screen) -> list[str]:
 
 
 def diff_rows(changes: Changes, on: Screen) -> list[str]:
-    """The patch, or without one the files."""
+    """Return the coloured patch, or the list of files if there is no patch."""
     if not changes.patch:
         return file_rows(changes.files, on)
     return [
@@ -84,7 +84,10 @@ def diff_rows(changes: Changes, on: Screen) -> list[str]:
 
 
 def undo_rows(changes: Changes, on: Screen) -> list[str]:
-    """Each file's kind says what the undo did to it, so marks such as `D` would read as the opposite of the diff's."""
+    """List what an undo did, in words.
+
+    Letters would confuse: a file that `diff` marked `A` would be marked `D` here.
+    """
     verb, files = "undid" if changes.undone else "redid", changes.files
     heading = f"{verb} the change to {plural(len(files), 'file')} in {sanitise.exact(changes.root)}:"
     rows = [f"  {on.dim(_DONE[file.kind])} {sanitise.exact(file.path)}" for file in files]

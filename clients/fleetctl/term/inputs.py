@@ -33,7 +33,7 @@ def read_text(path: str, errors: str = "strict") -> str:
 
 
 def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
-    """The argument, then the file, then whatever is piped in. `-` stands for stdin."""
+    """Join the argument, the file and whatever is piped in, in that order. `-` stands for stdin."""
     parts = [read_text(STDIN) if given == STDIN else given, None if file is None else read_text(file)]
     if file not in (None, STDIN) and not (parts[1] or "").strip():
         raise CommandError(f"{file} is empty: write the task in it", Exit.USAGE)
@@ -59,7 +59,7 @@ def lines(path: str) -> list[tuple[int, str]]:
 
 
 def schema(given: str) -> Json:
-    """From a file, or written in place."""
+    """Read a JSON Schema. `given` is either the path of a file or the JSON itself."""
     inline = given.lstrip().startswith("{")
     name = "--schema" if inline else given
     try:

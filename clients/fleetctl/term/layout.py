@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from fleetctl.term import sanitise
 from fleetctl.term.screen import BOLD, PLAIN, STDOUT, Screen
 
 Cell = str | tuple[str, str]
@@ -40,7 +41,7 @@ def rows_of(text: str, width: int) -> Iterator[str]:
 
 
 def wrap(text: str, width: int) -> Iterator[str]:
-    """One line of words, broken between them where that is possible."""
+    """Break one line into rows of at most `width` columns, between words where that is possible."""
     row = ""
     for word in text.split(" "):
         if row and cells(row) + 1 + cells(word) > width:
@@ -103,9 +104,9 @@ def _fit(widths: dict[str, int], room: int, spare: Sequence[str], flexible: str)
 
 
 def pairs(rows: Sequence[tuple[str, str]], on: Screen = STDOUT) -> str:
-    """Labels and their values."""
+    """Line up labels and their values. The values are sanitised here."""
     width = max(len(label) for label, _ in rows)
-    return "\n".join(f"{on.bold(label.ljust(width))}  {value}" for label, value in rows)
+    return "\n".join(f"{on.bold(label.ljust(width))}  {sanitise.one_line(value)}" for label, value in rows)
 
 
 def bar(share: float, length: int, on: Screen, colour: str) -> str:
@@ -115,7 +116,7 @@ def bar(share: float, length: int, on: Screen, colour: str) -> str:
 
 
 def as_tree(parents: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
-    """Each id after its parent's, with the branches to draw before its name."""
+    """Yield each id after its parent's, with the lines to draw before its name."""
     children: dict[str | None, list[str]] = {}
     for id, parent in parents.items():
         children.setdefault(parent if parent in parents else None, []).append(id)

@@ -62,6 +62,13 @@ class Subcommand:
         raise NotImplementedError
 
 
+class AgentSubcommand(Subcommand):
+    """A command whose only argument is an agent."""
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+
+
 def _id(text: str) -> str:
     if not text.strip():
         raise argparse.ArgumentTypeError("it is empty. `fleetctl agents --all` lists the ids")

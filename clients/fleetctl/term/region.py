@@ -1,4 +1,4 @@
-"""The rows at the foot of a terminal that are drawn again and again.
+"""The rows at the bottom of a terminal that are drawn again and again.
 
 Between two drawings, the cursor waits on a blank row above them. This has three benefits: resizing the window cannot
 move their start, a stray Enter overwrites only that blank row, and a killed process leaves no terminal mode changed.

@@ -49,7 +49,7 @@ def _print_result(agent: Agent, as_json: bool, has_schema: bool) -> None:
 
 
 def cause(agent: Agent) -> None:
-    """Why there is no complete result, and the next step."""
+    """If the agent has no complete result, say why, and what the person can do next."""
     if agent.state == "paused":
         reason = agent.pause.message if agent.pause else "the wallet is empty"
         screen.err(f"{STDERR.paint(YELLOW, 'paused:')} {sanitise.prose(reason)}.")
@@ -94,13 +94,4 @@ def state_line(agent: Agent, *, as_json: bool) -> Exit:
         screen.out(f"{wording.who(agent)}: {wording.state(agent)[0]}")
         if agent.state == "paused":
             cause(agent)
-    return Exit.DONE
-
-
-def new_id(agent: Agent, *, as_json: bool) -> Exit:
-    """For a command that makes an agent and returns at once, so that `id=$(fleetctl ...)` works."""
-    if as_json:
-        screen.out_json(agent)
-    else:
-        screen.out(agent.id)
     return Exit.DONE

@@ -41,7 +41,7 @@ _JSON = _Translation(_harmless, lambda char: json.dumps(char)[1:-1])
 
 
 def prose(text: str) -> str:
-    """Keeps lines and tabs."""
+    """For text of several lines: line breaks and tabs are kept."""
     return text.replace("\r\n", "\n").translate(_PROSE)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import Namespace
 from functools import cached_property
 
 from fleetctl.term import sanitise
@@ -78,6 +79,14 @@ def err(text: str, end: str = "\n") -> None:
 
 def out_json(value: object) -> None:
     out(sanitise.as_json(value, indent=2 if STDOUT.is_terminal else None))
+
+
+def out_result(args: Namespace, value: object, text: str) -> None:
+    """Print the value as JSON if `--json` was given, and otherwise print the text."""
+    if args.json:
+        out_json(value)
+    else:
+        out(text)
 
 
 def complain(message: str) -> None:

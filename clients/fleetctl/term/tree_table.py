@@ -22,7 +22,7 @@ def tree_table(
     agents: Mapping[str, Agent], wallets: Mapping[str, Wallet], on: Screen, width: int, height: int, *,
     ids: bool = False, elapsed: str = "",
 ) -> list[str]:  # fmt: skip
-    """Each row's spend is the agent's own, so the rows add up to the bar."""
+    """Each row shows what that agent alone has spent, so the rows add up to the total in the wallet's bar."""
     trees = {agent.tree for agent in agents.values()}
     fits = len(agents) + len(trees) + 1 <= height
     chosen = set(agents) if fits else _choose(agents, max(height - 2, 2))
@@ -49,7 +49,7 @@ def tree_table(
 
 
 def wallet_bar(wallet: Wallet, on: Screen, width: int, elapsed: str = "") -> str:
-    """The bar is as full as the nearer of the two limits. In a narrow window the words go, the last ones first."""
+    """The bar shows the token or the dollar limit, whichever is more used. A narrow window gets fewer figures."""
     spent, limits = wallet.spent, wallet.limits
     share, length = wallet.share, min(_BAR, width // 5)
     words = [f"{spent.tokens:,} of {limits.max_tree_tokens:,} tokens"]
@@ -81,7 +81,7 @@ def doing(agent: Agent, workers: int) -> str:
 
 
 def _in_order(agents: list[Agent]) -> list[tuple[Agent, str]]:
-    """Tree by tree, each agent after its parent."""
+    """Order the agents by tree, each after its parent, and pair each with the lines to draw before its name."""
     by_tree: dict[str, dict[str, Agent]] = {}
     for agent in agents:
         by_tree.setdefault(agent.tree, {})[agent.id] = agent

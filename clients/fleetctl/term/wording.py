@@ -30,7 +30,7 @@ def spend(spent: Spend) -> str:
 
 
 def state(agent: Agent) -> tuple[str, str]:
-    """A word or two, and their colour."""
+    """Return the agent's state in a word or two, and the colour to show it in."""
     return label(agent.outcome or _WAITING.get(agent.waiting_for or "") or agent.state)
 
 

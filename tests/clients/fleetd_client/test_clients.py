@@ -5,11 +5,11 @@ import pytest
 from fleetd.protocol import params
 from fleetd.protocol.agents import LimitChoices, State
 from fleetd.protocol.events import SaidEvent, StateEvent
-from fleetd_client import AsyncClient, Client, Code, FleetError, NoDaemon, UnknownEvent, versions
+from fleetd_client import AsyncClient, Client, Code, FleetError, NoDaemon, UnknownEvent, errors
 from fleetd_client.feed import Feed
 from fleetd_client.methods import TreeOptions
 from fleetd_scripted import calls, says
-from tests.support.waiting import eventually
+from tests.support.waiting import deadline, eventually, in_thread
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ async def test_no_stored_event_is_lost_or_repeated_across_a_restart(fleet, model
 
     async def follow(seen):
         if blocking:
-            return await asyncio.to_thread(lambda: seen.extend(Client(fleet.socket).follow(id, text=False)))
+            return await in_thread(lambda: seen.extend(Client(fleet.socket).follow(id, text=False)))
         async for event in client.follow(id, text=False):
             seen.append(event)
         return None
@@ -79,16 +79,17 @@ async def test_no_stored_event_is_lost_or_repeated_across_a_restart(fleet, model
     following = asyncio.create_task(follow(seen))
     await eventually(lambda: seen and len(model.requests) == 2)
     await fleet.restart()
-    await following
-    await follow(replayed)
+    async with deadline("`follow` to reach the end of the run"):
+        await following
+        await follow(replayed)
     assert seen == replayed
     assert seen[-1].info.result == "the end"
 
 
 async def test_a_watch_misses_nothing_that_happens_before_it_is_read(fleet):
-    with await asyncio.to_thread(Client(fleet.socket).watch) as events:
+    with await in_thread(Client(fleet.socket).watch) as events:
         id = await fleet.spawn()
-        first = await asyncio.to_thread(next, events)
+        first = await in_thread(next, events)
     assert isinstance(first, StateEvent)
     assert first.agent == id
 
@@ -103,11 +104,11 @@ def test_events_and_fields_from_a_newer_daemon_are_tolerated():
 
 
 async def test_a_client_newer_than_the_daemon_says_how_to_restart_it(fleet, client, monkeypatch):
-    monkeypatch.setattr(versions, "VERSION", "99.0.0")
+    monkeypatch.setattr(errors, "VERSION", "99.0.0")
     with pytest.raises(FleetError, match="fleetctl restart"):
         await client.call("a_future_method", dict, {})
     with pytest.raises(FleetError, match="fleetctl restart"):
-        await asyncio.to_thread(Client(fleet.socket).call, "agents", dict, {"a_future_param": 1})
+        await in_thread(Client(fleet.socket).call, "agents", dict, {"a_future_param": 1})
 
 
 def test_a_socket_that_is_not_there_is_an_error_at_once(tmp_path):

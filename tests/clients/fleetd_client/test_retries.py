@@ -1,7 +1,7 @@
 import pytest
 
 from fleetd_client import ConnectionLost, NoDaemon, retries
-from fleetd_client.endpoint import Endpoint
+from fleetd_client.endpoint import DaemonEndpoint
 from fleetd_client.errors import NotListening
 from fleetd_client.retries import Retries
 
@@ -25,7 +25,7 @@ def clock(monkeypatch):
 def endpoint(monkeypatch, tmp_path):
     monkeypatch.setenv("FLEETD_SOCKET", str(tmp_path / "s"))
     monkeypatch.delenv("FLEETD_AGENT", raising=False)
-    return Endpoint(None, start=True, patience=8)
+    return DaemonEndpoint(None, start=True, patience=8)
 
 
 @pytest.mark.parametrize("method", ["spawn", "guest", "message", "resume"])
@@ -76,6 +76,6 @@ def test_a_long_wait_outlives_any_number_of_restarts(endpoint, clock):
 
 def test_no_daemon_is_started_from_a_sandbox_or_for_another_socket(endpoint, monkeypatch):
     assert endpoint.may_start
-    assert not Endpoint("/elsewhere/s", start=True, patience=1).may_start
+    assert not DaemonEndpoint("/elsewhere/s", start=True, patience=1).may_start
     monkeypatch.setenv("FLEETD_AGENT", "k3x9")
-    assert not Endpoint(None, start=True, patience=1).may_start
+    assert not DaemonEndpoint(None, start=True, patience=1).may_start

@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,15 +5,15 @@ from hypothesis import strategies as st
 from fleetd.protocol import events
 from fleetd.protocol.agents import Approval
 from fleetd_client import AsyncClient, Client, TreeState
-from fleetd_client.state import Conversation, TopUp
+from fleetd_client.state import ConversationState, TopUp
 from fleetd_scripted import calls, says
-from tests.support.waiting import deadline
+from tests.support.waiting import deadline, in_thread
 
 WHOSE = {"agent": "a", "tree": "a"}
 
 
 def folded(*items):
-    conversation = Conversation()
+    conversation = ConversationState()
     return [shown for item in items for shown in conversation.apply(item)]
 
 
@@ -89,4 +87,4 @@ async def test_the_blocking_client_goes_on_from_a_cursor(fleet):
         with Client(fleet.socket).stream(id, conversation=id, cursor=first.cursor) as second:
             return next(second).text
 
-    assert await asyncio.to_thread(read) == "ok"
+    assert await in_thread(read) == "ok"

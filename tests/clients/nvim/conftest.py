@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.programs import need
 from tests.support.terminal import prints
-from tests.support.waiting import eventually
+from tests.support.waiting import SECONDS, deadline, eventually
 
 PLUGIN = Path(__file__).parents[3] / "clients" / "nvim"
 INSTALL = "Neovim 0.9 or newer (conda-forge: nvim)"
@@ -67,7 +67,8 @@ class Editor:
     async def close(self):
         with suppress(ProcessLookupError):
             self.process.kill()
-        _, errors = await self.process.communicate()
+        async with deadline("Neovim to exit"):
+            _, errors = await self.process.communicate()
         assert b"stack traceback" not in errors, errors.decode()
 
 
@@ -75,7 +76,7 @@ class Editor:
 def nvim():
     program = need("nvim", INSTALL)
     if subprocess.run(
-        [program, "--clean", "-es", "+if !has('nvim-0.9') | cquit | endif", "+quit"], input=b""
+        [program, "--clean", "-es", "+if !has('nvim-0.9') | cquit | endif", "+quit"], input=b"", timeout=SECONDS
     ).returncode:
         pytest.skip(f"{program} is too old or does not run: install {INSTALL}")
     return program

@@ -57,7 +57,10 @@ def _available_commands() -> schema.AvailableCommandsUpdate:
 
 
 class Bridge:
-    """It offers no `session/close`, which would oblige it to cancel the work when a panel is closed."""
+    """The ACP agent.
+
+    It leaves out `session/close`, because ACP would make it cancel the work when a panel is closed.
+    """
 
     def __init__(self, args: Args) -> None:
         self._args = args

@@ -6,7 +6,7 @@ from typing import Any
 from acp import schema
 
 from fleetctl.bridges.acp import markdown
-from fleetctl.bridges.acp.thread import text_block
+from fleetctl.bridges.acp.thread import new_id, text_block
 from fleetctl.term import sanitise, wording
 from fleetctl.term.changes import file_rows
 from fleetd.protocol.agents import Agent, Outcome, State
@@ -66,7 +66,10 @@ def replayed_edit(call: schema.ToolCallStart) -> list[Any]:
 
 
 def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | schema.ToolCallProgress:
-    """One row for the worker's whole life. `path` lists names from the chat's own worker down."""
+    """Create or update the one row that shows a worker.
+
+    `path` is the names of its ancestors below the chat, and its own.
+    """
     word = wording.state(agent)[0]
     doing = sanitise.one_line(agent.action) if agent.state is State.RUNNING and agent.action else word
     spent = wording.amount(agent.spent.usd, agent.spent.tokens)
@@ -81,12 +84,12 @@ def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | sche
     return schema.ToolCallStart(kind="other", **fields) if new else schema.ToolCallProgress(**fields)
 
 
-def changed(agent: Agent, changes: Changes) -> schema.ToolCallStart:
+def changed(changes: Changes) -> schema.ToolCallStart:
     """All that a turn changed, by tools or by commands."""
     paths = [os.path.join(changes.root, file.path) for file in changes.files[:_MOST_FILES]]
     rows, more = file_rows(changes.files[:_MOST_FILES], markdown.PANEL), len(changes.files) - len(paths)
     return schema.ToolCallStart(
-        tool_call_id=f"changes-{agent.id}-{changes.checkpoint}",
+        tool_call_id=f"changes-{new_id()}",
         title=f"{plural(len(changes.files), 'file')} changed: /diff shows how, and /undo puts them back",
         kind="other",
         status="completed",

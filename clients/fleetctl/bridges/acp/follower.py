@@ -6,8 +6,9 @@ from collections.abc import Callable
 from fleetctl.bridges.acp.permissions import EditorAsker
 from fleetctl.bridges.acp.thread import Thread
 from fleetctl.bridges.acp.view import EditorView
+from fleetctl.session.first_of import first_of
 from fleetctl.session.prompt_queue import PromptQueue
-from fleetctl.session.racing import first_of
+from fleetctl.session.turn_changes import TurnChanges
 from fleetd.protocol.agents import Agent, Approval
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.state import Question, TreeState
@@ -19,6 +20,7 @@ class ChatFollower:
         self.state = TreeState(chat)
         self.view = EditorView(self.state, show_history=show_history)
         self.prompts = PromptQueue(fleet, self.state, EditorAsker(thread, self.state))
+        self.changes = TurnChanges(fleet, self.state)
         self._cursor: str | None = None
         self._task: asyncio.Task[None] | None = None
         self._may_ask = False
@@ -48,12 +50,13 @@ class ChatFollower:
 
     def _is_to_be_asked(self, question: Question) -> bool:
         """A top-up is left to the session, which offers one only during a prompt."""
-        return self._may_ask and isinstance(question, Approval) and self.view.shows(question.agent)
+        return self._may_ask and isinstance(question, Approval) and self.state.includes(question.agent)
 
     async def _show(self) -> None:
         chat = self.state.root
         async with self._fleet.stream(chat.tree, conversation=chat.id, ended=True, cursor=self._cursor) as stream:
             async for item in self.state.follow(stream):
+                self.changes.note(item)
                 for update in self.view.updates(item):
                     await self._thread.send(update)
                 self._cursor = stream.cursor

@@ -16,18 +16,18 @@ def fenced(text: str, language: str = "") -> str:
 
 
 def block(text: str, language: str = "") -> str:
-    """`fenced`, for a person to read."""
+    """Return a code block for a person to read, with control characters shown as escapes."""
     return fenced(sanitise.prose(text), language)
 
 
 def code(text: str) -> str:
-    """One line, in which every character can be seen."""
+    """Return inline code on one line, in which every character can be seen."""
     ticks, pad = _ticks(text, 1), " " * ("`" in text)
     return f"{ticks}{pad}{sanitise.exact(text)}{pad}{ticks}"
 
 
 class CodeBlockScreen(Screen):
-    """What rows for a code block are laid out on. It is narrow, since a block scrolls sideways and hides a long row."""
+    """A narrow screen for laying out a code block, because an editor hides the end of a long row until you scroll."""
 
     has_colour = False
     width = 56

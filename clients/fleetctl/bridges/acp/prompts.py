@@ -20,7 +20,7 @@ _NOT_TEXT = "only text can be sent, and this prompt holds {what}. Save it in the
 
 
 def text_of(blocks: Sequence[Block]) -> str:
-    """A resource is named where it was mentioned, and its text follows the person's own words."""
+    """A resource's path goes where the person mentioned it, and its text is added after the person's own words."""
     words: list[str] = []
     attachments = []
     for block in blocks:

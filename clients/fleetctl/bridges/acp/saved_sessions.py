@@ -26,7 +26,7 @@ def title_of(prompt: str) -> str:
 
 
 async def list_page(fleet: AsyncClient, cwd: str | None, cursor: str | None) -> schema.ListSessionsResponse:
-    """Newest first. A cursor is the daemon's cursor of a page, and the last id that was listed from it."""
+    """List the chats, newest first. A cursor joins the daemon's cursor of a page and the last id listed from it."""
     if cwd is not None and not os.path.isabs(cwd):
         raise invalid("cwd must be an absolute path")
     start, colon, after = (cursor or ":").partition(":")

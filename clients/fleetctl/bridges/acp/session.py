@@ -10,10 +10,10 @@ from fleetctl.bridges.acp import calls, markdown, saved_sessions
 from fleetctl.bridges.acp.follower import ChatFollower
 from fleetctl.bridges.acp.thread import Thread
 from fleetctl.session import slash
-from fleetctl.session.racing import first_of
+from fleetctl.session.first_of import first_of
 from fleetctl.term import sanitise, wording
 from fleetctl.term.changes import losses, notes
-from fleetd.protocol.agents import Access, Agent, Cause, Kind, Outcome, State
+from fleetd.protocol.agents import Agent, Cause, Kind, Outcome, State
 from fleetd.protocol.errors import Code, FleetError, invalid
 from fleetd_client.async_client import AsyncClient
 
@@ -33,7 +33,6 @@ class EditorSession:
         self.thread, self.fleet, self.follower = thread, fleet, follower
         self._may_top_up = may_top_up
         self._asking = asyncio.Lock()
-        self._checkpoint: int | None = None
         self._prompts = 0
         self._cancelled = self._closed = False
 
@@ -95,7 +94,6 @@ class EditorSession:
             raise invalid(f"a thread can move only to a chat of its own tree. Use `fleetctl attach {chat.id}`")
         saved_sessions.remember_branch(self.thread.id, chat)
         left, self.follower = self.follower, ChatFollower(self.thread, self.fleet, chat, show_history=False)
-        self._checkpoint = None
         await left.close()
         await self.follower.start()
         await self.thread.note(f"This thread is now on {markdown.code(wording.who(chat))}.")
@@ -113,10 +111,12 @@ class EditorSession:
         return await self._follow_turn(send)
 
     async def _follow_turn(self, begin: Callable[[], Awaitable[Agent]]) -> schema.StopReason:
-        """Stay with the work that `begin` starts or joins, until all of it has been shown."""
+        """Call `begin`, which starts or joins a turn, and return once all of that turn has been shown."""
         follower, top_ups = self.follower, 0
         await follower.start()
-        await self._note_checkpoint()
+        if self.chat.between_turns:
+            with suppress(FleetError):
+                await follower.changes.take()  # What earlier turns changed must not be shown as this one's.
         turns_ended, follower.view.has_spoken = follower.view.turns_ended, False
         if (begun := await begin()).between_turns:
             return "end_turn"
@@ -172,29 +172,16 @@ class EditorSession:
             await self.thread.note(f"**Stopped:** {markdown.code(chat.error or '')}")
         return reason
 
-    async def _note_checkpoint(self) -> None:
-        """What earlier turns changed must not be shown as this one's."""
-        if self._checkpoint is None:
-            self._checkpoint = 0
-            if self.chat.turns and self.chat.access is Access.WRITE and self.chat.between_turns:
-                with suppress(FleetError):
-                    self._checkpoint = (await self.fleet.diff(self.chat.id, patch=False)).checkpoint or 0
-
     async def _show_changes(self) -> None:
-        view = self.follower.view
-        if not (view.may_have_written and self.chat.access is Access.WRITE):
-            return
-        view.may_have_written = False
         try:
-            changes = await self.fleet.diff(self.chat.id, patch=False)
+            changes = await self.follower.changes.take()
         except FleetError as error:
             await self.thread.note(f"The changed files are not known: {markdown.code(error.message)}")
             return
-        if changes.checkpoint not in (None, self._checkpoint):
-            self._checkpoint = changes.checkpoint
+        if changes is not None:
             for loss in losses(changes):
                 await self.thread.note(markdown.code(loss))
             if changes.files:
-                await self.thread.send(calls.changed(self.chat, changes))
+                await self.thread.send(calls.changed(changes))
             for note in notes(changes):
                 await self.thread.note(markdown.code(note))

@@ -1,4 +1,4 @@
-"""The editor's side of one session."""
+"""Sending updates and questions to the thread, which is the conversation that an editor shows for one session."""
 
 import uuid
 

@@ -14,8 +14,6 @@ from fleetd.protocol.results import Mail, Source
 from fleetd_client.feed import Event
 from fleetd_client.state import TreeState, retry_words
 
-_CANNOT_WRITE = ("read", "glob", "grep", "agents", "amnemon", "mnemon", "message", "reply")
-
 
 class EditorView:
     """It shows the chat and its workers. A branch is a session of its own, and so are that branch's workers."""
@@ -23,15 +21,11 @@ class EditorView:
     def __init__(self, state: TreeState, *, show_history: bool) -> None:
         self._state, self._show_history = state, show_history
         self.turns_ended = 0
-        self.may_have_written = not state.root.between_turns
         self.own_messages = 0  # those that the editor has sent, and so shows already
         self.has_spoken = False  # whether this prompt has had any text yet
         self._message, self._is_mid_message = new_id(), False
         self._calls: dict[str, schema.ToolCallStart] = {}  # the open calls that show no diff
         self._rows: set[str] = set()  # the ids of the workers and cards that have a row
-
-    def shows(self, agent: str) -> bool:
-        return agent == self._state.root_id or bool(self._state.path_to_worker(agent))
 
     def usage(self) -> schema.UsageUpdate:
         """The meter shows the wallet. Compaction keeps the context from filling, so it is the wallet that runs out."""
@@ -40,11 +34,10 @@ class EditorView:
         return schema.UsageUpdate(used=spent.tokens, size=limits.max_tree_tokens, cost=cost)
 
     def updates(self, item: Event) -> Iterator[Update]:
-        """The state already includes the item."""
-        is_live = self._state.caught_up
+        """Yield the updates for an item. The item must have been applied to the state already."""
         if isinstance(item, events.SpendEvent | events.CaughtUpEvent):
             yield self.usage()
-        elif not self.shows(item.agent):
+        elif not self._state.includes(item.agent):
             return
         elif isinstance(item, events.ApprovalEvent) and item.approval.id not in self._rows:
             self._rows.add(item.approval.id)
@@ -53,9 +46,8 @@ class EditorView:
             yield schema.ToolCallProgress(tool_call_id=f"approval-{item.id}", status=calls.ending(not item.allow))
         elif item.agent != self._state.root_id:
             yield from self._of_worker(item)
-        elif is_live or self._show_history:
+        elif self._state.caught_up or self._show_history:
             yield from self._of_chat(item)
-        self.may_have_written |= is_live and isinstance(item, events.ToolCallEvent) and item.name not in _CANNOT_WRITE
 
     def _of_chat(self, item: Event) -> Iterator[Update]:
         match item:

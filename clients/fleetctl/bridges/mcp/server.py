@@ -9,7 +9,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from fleetctl.bridges.mcp import tools
-from fleetctl.bridges.mcp.waiting import Waiting
+from fleetctl.bridges.mcp.waiting import WaitTool
 from fleetctl.session.lease import leased
 from fleetd.protocol import VERSION
 from fleetd.protocol.agents import State
@@ -17,7 +17,7 @@ from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.wire import Json
 
-# With the longest wait, this stays within a client's minute.
+# Many clients give up on a call after a minute. This time and `LONGEST_WAIT` together stay below that.
 _PATIENCE = 10.0
 _OVERVIEWS = ("agents", "log")
 _OVERVIEW_CHARS = 500
@@ -26,10 +26,10 @@ _CANCELLED = "the user cancelled this server's workers and closed its wallet. To
 Context = ServerRequestContext[Any]
 
 
-class Guest:
+class GuestTools:
     def __init__(self, id: str, owner: AsyncClient, inside: AsyncClient, offered: dict[str, types.Tool]) -> None:
         self._id, self._owner, self._inside, self._tools = id, owner, inside, offered
-        self._waiting = Waiting(inside)
+        self._waiting = WaitTool(inside)
 
     async def list_tools(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         if params is not None and params.cursor is not None:
@@ -81,7 +81,7 @@ async def serve(id: str, socket: str) -> None:
             how=tools.CAN_SPAWN if "spawn" in offered else tools.CANNOT_SPAWN,
             limits=(await inside.limits()).summary,
         )
-        guest = Guest(id, owner, inside, offered)
+        guest = GuestTools(id, owner, inside, offered)
         server: Server[Any] = Server(
             "fleetd",
             version=VERSION,

@@ -94,7 +94,7 @@ def _tool(method: Json, definitions: Json) -> Tool:
 
 
 def _flat(schema: Json, definitions: Json) -> Json:
-    """With no references, and with an optional param's own type in place of a union with null."""
+    """Simplify a schema: replace each reference by its definition, and a union with null by its other type."""
     flat: dict[str, Any] = {}
     for key, value in schema.items():
         if key == "$ref":

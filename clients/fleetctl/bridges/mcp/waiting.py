@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from fleetctl.session.racing import first_of
+from fleetctl.session.first_of import first_of
 from fleetctl.term import wording
 from fleetd.protocol.agents import State
 from fleetd.protocol.events import ToolCallEvent
@@ -30,8 +30,8 @@ _ASKING = (
 Progress = Callable[[str], Awaitable[None]]
 
 
-class Waiting:
-    """A question for the user ends one wait early. Later waits ignore it, so that a model cannot spin on it."""
+class WaitTool:
+    """A new question for the user ends one wait early. Later waits ignore it, or a model would call in a tight loop."""
 
     def __init__(self, guest: AsyncClient) -> None:
         self._guest = guest

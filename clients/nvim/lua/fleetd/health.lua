@@ -8,7 +8,7 @@ local function report(level, message, advice)
   say(message, advice)
 end
 
---- On a connection of its own, so that asking starts no daemon.
+--- This uses a connection of its own, so that a health check never starts the daemon.
 local function ask_status()
   local status, problem, connection
   socket.connect({

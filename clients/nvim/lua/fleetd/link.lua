@@ -1,4 +1,4 @@
--- Calls to the daemon, across any number of connections. Nothing here waits.
+-- Calls to the daemon, which continue across reconnections. Nothing here blocks the editor.
 local config = require("fleetd.config")
 local socket = require("fleetd.socket")
 local text = require("fleetd.text")
@@ -147,7 +147,7 @@ function M.call(method, params, done, failed)
     params.key = ("%02x"):rep(16):format(uv.random(16):byte(1, 16))
   end
   local line = vim.json.encode({ jsonrpc = "2.0", id = last_id, method = method, params = next(params) and params })
-  -- The daemon could not tell which call such a line is, so its refusal would come with no id.
+  -- Refuse a bad line here. The daemon could not parse it, so its refusal would not say which call it answers.
   if #line >= LINE_BYTES then
     return failed("that is more than 16 MiB of text: select less, or name the file instead")
   elseif not text.is_utf8(line) then

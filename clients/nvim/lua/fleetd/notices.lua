@@ -1,4 +1,4 @@
--- Says what needs the person. It never opens a window, where a key meant for the buffer could answer a card.
+-- Tells the person when they are needed. It never opens a window, where a key meant for the buffer could answer a card.
 local fleet = require("fleetd.fleet")
 local wording = require("fleetd.wording")
 

@@ -1,4 +1,4 @@
--- Buffers follow the files that agents change. One with unsaved edits is never touched.
+-- Reloads the buffers of files that agents change. A buffer with unsaved edits is never touched.
 local config = require("fleetd.config")
 local fleet = require("fleetd.fleet")
 local wording = require("fleetd.wording")

@@ -53,7 +53,7 @@ end
 --- `handlers` has opened(pipe), failed(errno name), message(value) and closed().
 function M.connect(handlers)
   local path, pipe = M.path(), uv.new_pipe(false)
-  -- An address holds no long path, but a descriptor of its folder stands in for most of one.
+  -- A socket's address is too short for a long path, so reach the folder through a file descriptor instead.
   local folder = #path > SUN_PATH and uv.fs_open(vim.fs.dirname(path), "r", 0)
   local address = folder and ("/proc/self/fd/%d/%s"):format(folder, vim.fs.basename(path)) or path
   local connected = vim.schedule_wrap(function(failure)

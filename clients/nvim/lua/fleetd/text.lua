@@ -39,7 +39,7 @@ function M.lines(text)
   return vim.tbl_map(prose, vim.split(text:gsub("\r\n", "\n"), "\n", { plain = true }))
 end
 
---- No wider than `cells`.
+--- Cut the text so that it is no wider than `cells` columns.
 function M.one_line(text, cells)
   local line = prose(vim.trim((text:gsub("%s+", " "))))
   local rows = M.rows(line:sub(1, cells * 8), cells - 1)

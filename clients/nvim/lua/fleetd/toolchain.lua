@@ -1,5 +1,5 @@
 -- The part of the editor's environment that commands need, without its secrets.
--- A test holds this to fleetd/protocol/toolchain.py, which does the same for fleetctl.
+-- A test checks that this agrees with fleetd/protocol/toolchain.py, which does the same for fleetctl.
 local text = require("fleetd.text")
 
 local M = {}

@@ -9,7 +9,7 @@ local COLOURS = {
   ["needs approval"] = "DiagnosticWarn", ["no network"] = "DiagnosticWarn",
 }
 
---- A word or two, and their highlight group.
+--- The agent's state in a word or two, and its highlight group.
 function M.state(agent)
   local word = (agent.outcome or WAITING[agent.waiting_for] or agent.state):gsub("_", " ")
   return word, COLOURS[word]
@@ -36,7 +36,7 @@ function M.tell(message, level)
   vim.notify(text.one_line("fleetd: " .. message, math.max(vim.v.echospace, 20)), level)
 end
 
---- The whole of why something that the person asked for failed.
+--- Show the full error, however long, for something that the person asked for.
 function M.complain(message)
   vim.notify(table.concat(text.lines("fleetd: " .. message), "\n"), vim.log.levels.WARN)
 end

@@ -95,6 +95,7 @@ async def test_after_a_pause_each_run_spends_at_most_its_limit_and_repeats_nothi
     model.script = lambda request: says("did it", thinking_tokens=1000)
     statuses = []
     while 0 not in statuses:
+        assert len(statuses) < 30, "the batch did not finish, even with one run for each line"
         before = model.tokens
         status, out, _ = await fleet.fleetctl(*EACH, "--max-tokens", "30k")
         statuses.append(status)

@@ -12,6 +12,7 @@ from fleetd.runtime.leases import RECONNECT_SECONDS
 from fleetd_scripted import calls, says
 from tests.support.daemon import BIN
 from tests.support.terminal import finished, prints
+from tests.support.waiting import deadline
 
 
 @asynccontextmanager
@@ -23,14 +24,16 @@ async def delegating(fleet, *flags, mode="auto"):
 
 
 async def use(client, tool, /, **arguments):
-    result = await client.call_tool(tool, arguments)
+    async with deadline(f"the answer to `{tool}` with {arguments}"):
+        result = await client.call_tool(tool, arguments)
     assert not result.is_error, result.content
     assert json.loads(result.content[0].text) == result.structured_content
     return result.structured_content
 
 
 async def refusal(client, tool, /, **arguments):
-    result = await client.call_tool(tool, arguments)
+    async with deadline(f"the answer to `{tool}` with {arguments}"):
+        result = await client.call_tool(tool, arguments)
     assert result.is_error
     return result.content[0].text
 

@@ -299,3 +299,19 @@ async def test_an_unused_chat_ends_when_its_terminal_is_killed(fleet):
     async with chatting(fleet) as terminal:
         terminal.child.kill(signal.SIGKILL)
         await fleet.reaches("talk", outcome="cancelled")
+
+
+async def test_a_turns_ending_names_a_loss_first_and_only_once(fleet, model, monkeypatch):
+    # Whether a large file can be saved depends on the file system, so here every change counts as lost.
+    monkeypatch.setattr("fleetd.workspace.snapshots.report._is_lost", lambda store, change: True)
+    ending = "  Done.\n\nLost, because it was too large to copy first: huge\nturn 1"
+    writes = calls("write", file_path="huge", content="x")
+    model.script = lambda request: says("Done.") if request.step % 2 else writes
+    async with chatting(fleet, "go") as terminal:
+        await terminal.shows(ending)
+        terminal.type(CTRL_D)
+        await terminal.exits()
+    async with on_terminal(fleet, "attach", "talk") as terminal:
+        await terminal.shows(ending)
+        await say(terminal, "write the same again", "turn 2")
+        assert terminal.text.count("Lost") == 1

@@ -12,6 +12,7 @@ from fleetd.protocol import VERSION
 from fleetd_scripted import calls, says
 from tests.support.programs import need
 from tests.support.terminal import finished, in_background, on_terminal, prints, shell
+from tests.support.waiting import SECONDS
 
 
 def delegates(request):
@@ -166,12 +167,18 @@ async def test_a_shell_completes_an_agents_name(fleet, name):
     await fleet.run()
     await fleet.run(name="tr$(touch pwned)")
     done = await asyncio.to_thread(
-        subprocess.run, [program, "-c", COMPLETE[name]], env=fleet.env, cwd=fleet.work, capture_output=True, text=True
+        subprocess.run,
+        [program, "-c", COMPLETE[name]],
+        env=fleet.env,
+        cwd=fleet.work,
+        capture_output=True,
+        text=True,
+        timeout=SECONDS,
     )
     assert done.stdout.split("\t")[0].split() == ["trunk"]
     assert os.listdir(fleet.work) == []
 
 
 def test_the_zsh_script_is_valid():
-    script = subprocess.check_output([sys.executable, "-m", "fleetctl", "completions", "zsh"])
-    assert subprocess.run([need("zsh", "the zsh package"), "-n"], input=script).returncode == 0
+    script = subprocess.check_output([sys.executable, "-m", "fleetctl", "completions", "zsh"], timeout=SECONDS)
+    assert subprocess.run([need("zsh", "the zsh package"), "-n"], input=script, timeout=SECONDS).returncode == 0

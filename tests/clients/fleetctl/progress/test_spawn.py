@@ -7,7 +7,7 @@ import pytest
 from fleetd_scripted import calls, says
 from tests.support.daemon import BIN
 from tests.support.terminal import REDRAWING, finished, in_background, on_terminal, shell
-from tests.support.waiting import eventually
+from tests.support.waiting import deadline, eventually
 
 HOSTILE = "a\x1b]0;title\x07\x1b[2J\u202eb"
 
@@ -163,7 +163,8 @@ async def test_an_inherited_pipe_that_nobody_writes_to_is_left_out(fleet):
     process = await asyncio.create_subprocess_exec(
         BIN / "fleetctl", "spawn", "go", env=fleet.env, cwd=fleet.work, **pipes
     )
-    assert await process.stdout.read() == b"ok\n"
+    async with deadline("the run to end although its stdin is still open"):
+        assert await process.stdout.read() == b"ok\n"
     assert "left out" in (await finished(process))[2]
     process.stdin.close()
 

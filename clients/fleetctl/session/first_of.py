@@ -8,7 +8,10 @@ T = TypeVar("T")
 
 
 async def first_of(*work: Coroutine[Any, Any, T]) -> T:
-    """The result or the error of whichever ends first. The others are cancelled, and gone when this returns."""
+    """Run the coroutines together, and return the result of the first to end, or raise its error.
+
+    The others are cancelled, and have ended by the time that this returns.
+    """
     tasks = [asyncio.create_task(job) for job in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
