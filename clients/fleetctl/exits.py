@@ -32,6 +32,13 @@ class CommandError(Exception):
         self.status = status
 
 
+class UsageError(CommandError):
+    """The command's arguments or its input are wrong."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Exit.USAGE)
+
+
 _OF_OUTCOME = {"done": Exit.DONE, "cancelled": Exit.CANCELLED, "reaped": Exit.LIMIT, "step_limit": Exit.LIMIT}
 _OF_CODE = {Code.INVALID_PARAMS: Exit.USAGE, Code.LIMIT: Exit.LIMIT}
 # The daemon's own advice names methods and params, where a person needs commands and flags.

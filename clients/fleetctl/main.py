@@ -5,7 +5,7 @@ import os
 import sys
 
 from fleetctl.commands import ALIASES, COMMANDS, GROUPS, SYNONYMS, load
-from fleetctl.exits import CommandError, Exit, message_of, status_of_error
+from fleetctl.exits import CommandError, Exit, UsageError, message_of, status_of_error
 from fleetctl.term import screen
 from fleetctl.term.parsing import Parser, suggestion
 from fleetd.protocol import VERSION
@@ -73,7 +73,7 @@ def _dispatch(words: list[str]) -> Exit:
         return Exit.DONE
     name = ALIASES.get(words[0], words[0])
     if name not in COMMANDS:
-        raise CommandError(f"{_no_command(words)} See `fleetctl --help`.", Exit.USAGE)
+        raise UsageError(f"{_no_command(words)} See `fleetctl --help`.")
     parser = Parser(f"fleetctl {name}")
     return load(name, parser).run(parser.read(words[1:])) or Exit.DONE
 

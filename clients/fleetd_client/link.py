@@ -9,9 +9,8 @@ from typing import Any
 
 from fleetd.protocol.errors import FleetError
 from fleetd_client import wire
-from fleetd_client.endpoint import PATIENCE, DaemonEndpoint
+from fleetd_client.endpoint import DELAY, PATIENCE, DaemonEndpoint, Retries
 from fleetd_client.errors import MAYBE_OUTDATED, ConnectionLost, NoDaemon, NotListening, with_restart_advice
-from fleetd_client.retries import DELAY, Retries
 from fleetd_client.wire import BlockingConnection, Json
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from fleetctl.batch.record import BatchRecord, Item, RecordFile, Row, digest
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import UsageError
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError
 from fleetd_client.async_client import AsyncClient
@@ -85,7 +85,7 @@ async def _limits(fleet: AsyncClient, spec: BatchSpec, lines: int) -> Json:
     usual = (await fleet.limits(limits=chosen, model=spec.tree.get("model"))).limits
     fuel = chosen.get("fuel", min(usual.fuel, 1))
     if fuel == 0:
-        raise CommandError("--each needs a fuel of at least 1, to start its workers: add --fuel 1", Exit.USAGE)
+        raise UsageError("--each needs a fuel of at least 1, to start its workers: add --fuel 1")
     return {"fuel": fuel, "max_spawns": lines + (usual.max_spawns if fuel > 1 else 0)} | chosen
 
 

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from fleetctl.batch.plan import BatchSpec, Plan, plan
 from fleetctl.batch.progress import BatchProgress
 from fleetctl.batch.record import BatchRecord, Item, RecordFile, items_of
-from fleetctl.exits import CommandError, Exit, status_of_outcome
+from fleetctl.exits import Exit, UsageError, status_of_outcome
 from fleetctl.progress.display import client_for
-from fleetctl.progress.run import RunFollower
-from fleetctl.progress.stopping import StopRequest, until_stopped
+from fleetctl.progress.run import RunFollower, StopRequest, until_stopped
 from fleetctl.session.first_of import first_of
 from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import Args
@@ -33,9 +32,9 @@ _AT_ONCE = 32
 
 def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json) -> Exit:
     if not link.is_owner:
-        raise CommandError("only the owner can run --each: here, run `fleetctl spawn -d` for each line", Exit.USAGE)
+        raise UsageError("only the owner can run --each: here, run `fleetctl spawn -d` for each line")
     if not 0 < len(lines) <= MOST_LINES:
-        raise CommandError(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}", Exit.USAGE)
+        raise UsageError(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}")
     worker: Json = {key: params.pop(key) for key in ("schema", "worktree") if key in params}
     spec = BatchSpec(template, items_of(lines), {"name": "batch"} | params, worker)
     source = os.path.realpath(args.each) if inputs.is_saved_file(args.each) else [text for _, text in lines]

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from enum import Enum, auto
+from pathlib import Path
 
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.application import in_terminal
@@ -15,20 +16,25 @@ from prompt_toolkit.data_structures import Size
 from prompt_toolkit.document import Document
 from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
-from fleetctl.chat.history import open_history
+from fleetctl.private_file import write_private
 from fleetctl.term import screen
 from fleetctl.term.region import Picture
 from fleetctl.term.screen import GREEN, STDERR
+from fleetd.protocol import places
 
 MARK = "> "
 _REDRAW_SECONDS = 0.03
 _MENU_ROWS = 6
 # A question waits until the person has stopped typing for this long, so that the end of a word cannot answer it.
 _QUIET_SECONDS = 1.5
+_HISTORY_BYTES = 1_000_000
+_MOST_ENTRY_CHARS = 20_000
+_KEY_PREFIX = "sk-ant-"
 
 
 class Keypress(Enum):
@@ -62,7 +68,7 @@ class InputLine:
             self._message,
             multiline=True,
             prompt_continuation=" " * len(MARK),
-            history=open_history(),
+            history=_open_history(),
             completer=completer,
             complete_while_typing=Condition(lambda: self._buffer.text.startswith("/")),
             reserve_space_for_menu=_MENU_ROWS,
@@ -151,3 +157,31 @@ class InputLine:
                 self.typed.put_nowait(Keypress.INTERRUPT)
 
         return keys
+
+
+class _PrivateHistory(FileHistory):
+    def store_string(self, string: str) -> None:
+        # A full disk is no reason to lose the message itself.
+        with suppress(OSError):
+            if len(string) <= _MOST_ENTRY_CHARS and _KEY_PREFIX not in string:
+                _prepare_history(Path(os.fsdecode(self.filename)))
+                super().store_string(string)
+
+
+def _open_history() -> History:
+    """What was typed in earlier chats. It is kept in the state folder, which agents cannot read."""
+    path = Path(places.state_dir(), "chat-history")
+    try:
+        _prepare_history(path)
+    except OSError:
+        return InMemoryHistory()
+    return _PrivateHistory(path)
+
+
+def _prepare_history(path: Path) -> None:
+    """Create the file with mode 0600, or drop its older half if it is full."""
+    if not path.exists():
+        write_private(path, b"")
+    elif path.stat().st_size > _HISTORY_BYTES:
+        _, heading, newer = path.read_bytes()[-_HISTORY_BYTES // 2 :].partition(b"\n# ")
+        write_private(path, heading + newer)

@@ -68,5 +68,5 @@ def load(name: str, parser: Parser) -> Subcommand:
     parser.description = (command.__doc__ or "").replace("\n    ", "\n")
     parser.epilog = "\n  ".join(["examples:", *map(str.strip, command.examples.strip().splitlines())])
     command.declare(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_switch("--json", help="print the result as JSON")
     return command

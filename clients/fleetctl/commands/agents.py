@@ -32,7 +32,7 @@ class AgentsCommand(Subcommand):
     def declare(self, parser: Parser) -> None:
         parser.add_id("list this agent and all below it, ended or not", optional=True)
         parser.add_argument("-a", "--all", "--ended", dest="ended", action="store_true", help="include ended agents")
-        parser.add_argument("--trunks", action="store_true", help="one row for each tree, newest first")
+        parser.add_switch("--trunks", help="one row for each tree, newest first")
         form = parser.add_mutually_exclusive_group()
         form.add_argument("-q", "--quiet", action="store_true", help="print only the ids")
         form.add_argument(

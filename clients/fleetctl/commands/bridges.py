@@ -5,7 +5,7 @@ import signal
 import stat
 from contextlib import suppress
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import UsageError
 from fleetctl.session import tree_flags
 from fleetctl.session.owner import owners_link, start_daemon_meanwhile
 from fleetctl.term import report
@@ -36,9 +36,7 @@ class AcpCommand(Subcommand):
 
     def declare(self, parser: Parser) -> None:
         parser.usage = "%(prog)s [options]"
-        parser.add_argument(
-            "--login", action="store_true", help="run `fleetctl login`; editors add this when you sign in"
-        )
+        parser.add_switch("--login", help="run `fleetctl login`; editors add this when you sign in")
         tree_flags.add_tree_flags(parser)
 
     def run(self, args: Args) -> None:
@@ -48,7 +46,7 @@ class AcpCommand(Subcommand):
             first_steps.LoginCommand().run(Args(forget=False, pasted=[], json=args.json))
             return
         if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
-            raise CommandError(_FOR_AN_EDITOR, Exit.USAGE)
+            raise UsageError(_FOR_AN_EDITOR)
         start_daemon_meanwhile()
         import asyncio
 
@@ -75,7 +73,7 @@ class McpCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         if os.isatty(0):
-            raise CommandError(_FOR_AN_AGENT, Exit.USAGE)
+            raise UsageError(_FOR_AN_AGENT)
         start_daemon_meanwhile()
         import asyncio
 

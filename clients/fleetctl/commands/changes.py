@@ -6,17 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from fleetctl.term import sanitise, screen
-from fleetctl.term.changes import (
-    after_undo,
-    diff_rows,
-    gaps,
-    has_changes,
-    listed,
-    notes,
-    undo_rows,
-    warnings,
-    why_empty,
-)
+from fleetctl.term.changes import diff_notes, diff_rows, has_changes, listed, undo_notes, undo_rows, warnings, why_empty
 from fleetctl.term.parsing import Args, Parser, Subcommand, count
 from fleetctl.term.screen import STDERR, STDOUT
 from fleetd_client.link import Link
@@ -36,10 +26,8 @@ class DiffCommand(Subcommand):
 
     def declare(self, parser: Parser) -> None:
         parser.add_id()
-        parser.add_argument("--files", "--name-only", action="store_true", help="list the files, without the patch")
-        parser.add_argument(
-            "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
-        )
+        parser.add_switch("--files", "--name-only", help="list the files, without the patch")
+        _add_checkpoint(parser)
 
     def run(self, args: Args) -> None:
         changes = Link().read("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
@@ -47,14 +35,12 @@ class DiffCommand(Subcommand):
             screen.out_json(changes)
             return
         is_shown_here = STDOUT.is_terminal or not changes.patch
-        for row in warnings(changes, STDERR):
-            screen.err(row)
+        STDERR.write_rows(warnings(changes, STDERR))
         if changes.files:
             screen.out("\n".join(diff_rows(changes, STDOUT)) if is_shown_here else changes.patch.removesuffix("\n"))
         elif not has_changes(changes):
             screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(args.id)}"))
-        for row in (*notes(changes), *map(STDERR.dim, gaps(changes))):
-            screen.err(row)
+        STDERR.write_rows(diff_notes(changes, STDERR))
 
 
 class UndoCommand(Subcommand):
@@ -75,12 +61,8 @@ class UndoCommand(Subcommand):
         parser.add_argument(
             "paths", nargs="*", metavar="PATH", help="a file or folder, or a ref such as refs/heads/main"
         )
-        parser.add_argument(
-            "--checkpoint", type=count(1), metavar="N", help="the Nth turn that changed files (default: the last)"
-        )
-        parser.add_argument(
-            "--keep-later", action="store_true", help="leave files changed after the run; undo the rest"
-        )
+        _add_checkpoint(parser)
+        parser.add_switch("--keep-later", help="leave files changed after the run; undo the rest")
 
     def run(self, args: Args) -> None:
         link, paths, uncertain = Link(), args.paths, False
@@ -95,12 +77,14 @@ class UndoCommand(Subcommand):
         if args.json:
             screen.out_json(changes)
             return
-        for row in warnings(changes, STDERR):
-            screen.err(row)
-        for row in undo_rows(changes, STDOUT):
-            screen.out(row)
-        for row in (*notes(changes, is_undo=True), *map(STDERR.dim, after_undo(changes))):
-            screen.err(row)
+        STDERR.write_rows(warnings(changes, STDERR))
+        STDOUT.write_rows(undo_rows(changes, STDOUT))
+        STDERR.write_rows(undo_notes(changes, STDERR))
+
+
+def _add_checkpoint(parser: Parser) -> None:
+    help = "the Nth turn that changed files (default: the last)"
+    parser.add_argument("--checkpoint", type=count(1), metavar="N", help=help)
 
 
 def _from_root(path: str, root: str) -> str:

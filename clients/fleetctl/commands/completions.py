@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from fleetctl.commands import COMMANDS, load
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import UsageError
 from fleetctl.term import screen
 from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetd.protocol.errors import FleetError
@@ -36,7 +36,7 @@ class CompletionsCommand(Subcommand):
             return
         shell = args.shell or os.path.basename(os.environ.get("SHELL", ""))
         if shell not in ("bash", "zsh", "fish"):
-            raise CommandError("name a shell: bash, zsh or fish", Exit.USAGE)
+            raise UsageError("name a shell: bash, zsh or fish")
         script = _script(shell)
         screen.out_result(args, {"shell": shell, "script": script}, script)
 
@@ -45,7 +45,7 @@ def _script(shell: str) -> str:
     import shtab
 
     root = Parser("fleetctl")
-    root.add_argument("--version", action="store_true", help="print the version")
+    root.add_switch("--version", help="print the version")
     commands = root.add_subparsers(parser_class=Parser)
     for name, (_, summary) in COMMANDS.items():
         parser = commands.add_parser(name, help=summary)

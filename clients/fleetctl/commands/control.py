@@ -1,6 +1,6 @@
 """Commands that act on one agent, and return at once."""
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import Exit, UsageError
 from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand, count, usd
 from fleetd.protocol.figures import plural
@@ -26,7 +26,7 @@ class MessageCommand(Subcommand):
     def run(self, args: Args) -> Exit:
         text = inputs.read_text(inputs.STDIN, errors="replace") if args.text == inputs.STDIN else args.text
         if not text.strip():
-            raise CommandError("the message is empty", Exit.USAGE)
+            raise UsageError("the message is empty")
         return report.state_line(Link().read("message", id=args.id, text=text, key=args.key), as_json=args.json)
 
 

@@ -6,7 +6,7 @@ from argparse import SUPPRESS
 from getpass import getpass
 from pathlib import Path
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import CommandError, Exit, UsageError
 from fleetctl.private_file import write_private
 from fleetctl.term import inputs, sanitise, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand
@@ -46,16 +46,15 @@ class LoginCommand(Subcommand):
     def declare(self, parser: Parser) -> None:
         # This argument exists only to be refused. The usual error for an extra argument would print the key.
         parser.add_argument("pasted", nargs="*", help=SUPPRESS)
-        parser.add_argument("--forget", action="store_true", help="delete the stored key")
+        parser.add_switch("--forget", help="delete the stored key")
 
     def run(self, args: Args) -> None:
         if os.environ.get("FLEETD_AGENT"):
             raise CommandError("only the owner can log in, and this is an agent's shell")
         if args.pasted:
-            raise CommandError(
+            raise UsageError(
                 "a key given as an argument stays in your shell's history. "
-                "Run `fleetctl login` alone, and paste it there",
-                Exit.USAGE,
+                "Run `fleetctl login` alone, and paste it there"
             )
         path = Path(places.key_file(places.state_dir()))
         if args.forget:
@@ -77,7 +76,7 @@ def _read_key() -> str:
         text = ""
     key = text.strip().partition("\n")[0].strip()
     if not key:
-        raise CommandError("no key was given, so nothing was stored", Exit.USAGE)
+        raise UsageError("no key was given, so nothing was stored")
     if not re.fullmatch(r"[!#-&(-~]{1,1000}", key) or key.startswith("ANTHROPIC_API_KEY="):
-        raise CommandError("that is not an API key: give the key alone, with no spaces, quotes or name", Exit.USAGE)
+        raise UsageError("that is not an API key: give the key alone, with no spaces, quotes or name")
     return key

@@ -21,8 +21,8 @@ class LogCommand(Subcommand):
 
     def declare(self, parser: Parser) -> None:
         parser.add_id()
-        parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the agent ends")
-        parser.add_argument("--full", action="store_true", help="show thinking, and tool inputs and results whole")
+        parser.add_switch("-f", "--follow", help="keep printing until the agent ends")
+        parser.add_switch("--full", help="show thinking, and tool inputs and results whole")
 
     def run(self, args: Args) -> None:
         link = Link()

@@ -2,7 +2,7 @@
 
 import os
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import Exit, UsageError
 from fleetctl.session import tree_flags
 from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand, duration
@@ -30,18 +30,14 @@ class SpawnCommand(Subcommand):
         parser.usage = "%(prog)s [options] [PROMPT]"
         parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task, or - to read it from stdin")
         parser.add_file("-f", "--file", help="read the task from a file, or add the file to PROMPT")
-        parser.add_argument(
-            "-n", "--no-stdin", action="store_true", help="leave stdin alone, as in a `while read` loop"
-        )
-        parser.add_argument("-d", "--detach", action="store_true", help="print the id and return")
+        parser.add_switch("-n", "--no-stdin", help="leave stdin alone, as in a `while read` loop")
+        parser.add_switch("-d", "--detach", help="print the id and return")
         parser.add_file("--schema", help="a JSON Schema for the result, in a file or in place")
         parser.add_argument(
             "--timeout", type=duration, metavar="TIME", help="cancel the tree after this long, and exit 124"
         )
         parser.add_file("--each", help="one worker for each line, which replaces {} in the prompt")
-        parser.add_argument(
-            "--fresh", action="store_true", help="with --each: start over, and do not go on from a stop"
-        )
+        parser.add_switch("--fresh", help="with --each: start over, and do not go on from a stop")
         parser.add_key()
         tree_flags.add_tree_flags(parser)
 
@@ -53,7 +49,7 @@ class SpawnCommand(Subcommand):
             args.prompt, args.file, use_stdin=not args.no_stdin and "-" not in (args.each, args.schema)
         )
         if lines is not None and "{}" not in prompt:
-            raise CommandError('with --each, the prompt needs {} where each line goes, as in "Review {}"', Exit.USAGE)
+            raise UsageError('with --each, the prompt needs {} where each line goes, as in "Review {}"')
         link = Link()
         params = tree_flags.tree_params(args, link, will_follow=not args.detach) | schema
         if lines is not None:
@@ -73,14 +69,14 @@ class SpawnCommand(Subcommand):
 
 def _check(args: Args) -> None:
     if args.detach and args.timeout is not None:
-        raise CommandError("--timeout needs an attached run: with -d, use --ceiling", Exit.USAGE)
+        raise UsageError("--timeout needs an attached run: with -d, use --ceiling")
     if args.timeout == 0:
-        raise CommandError("--timeout 0 would cancel the run as it starts: leave it out to have no timeout", Exit.USAGE)
+        raise UsageError("--timeout 0 would cancel the run as it starts: leave it out to have no timeout")
     if args.fresh and args.each is None:
-        raise CommandError("--fresh goes with --each", Exit.USAGE)
+        raise UsageError("--fresh goes with --each")
     if "{}" in (args.each or "") and not os.path.exists(args.each):
-        raise CommandError('--each takes the list first, as in --each files.txt "Review {}"', Exit.USAGE)
+        raise UsageError('--each takes the list first, as in --each files.txt "Review {}"')
     if args.key is not None and args.each is not None:
-        raise CommandError("--each takes no --key: running a batch again already goes on where it stopped", Exit.USAGE)
+        raise UsageError("--each takes no --key: running a batch again already goes on where it stopped")
     if [args.prompt, args.file, args.each, args.schema].count("-") > 1:
-        raise CommandError("only one of the prompt, --each and --schema can come from stdin", Exit.USAGE)
+        raise UsageError("only one of the prompt, --each and --schema can come from stdin")

@@ -1,6 +1,6 @@
 """Commands that show what a run may spend, and what was spent."""
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import UsageError
 from fleetctl.session import tree_flags
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand, count
@@ -33,9 +33,7 @@ class LimitsCommand(Subcommand):
     def run(self, args: Args) -> None:
         chosen = tree_flags.chosen_limits(args)
         if args.id is not None and (chosen or args.model):
-            raise CommandError(
-                "a tree keeps its limits: leave out the flags, or raise one with `fleetctl resume`", Exit.USAGE
-            )
+            raise UsageError("a tree keeps its limits: leave out the flags, or raise one with `fleetctl resume`")
         worst = Link().call("limits", id=args.id, limits=chosen or None, model=args.model)
         if args.json:
             screen.out_json(worst)

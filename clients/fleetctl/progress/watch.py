@@ -6,7 +6,7 @@ import math
 from fleetctl.exits import Exit
 from fleetctl.progress.display import Display, PinnedDisplay, client_for, describe
 from fleetctl.progress.questions import TerminalAsker
-from fleetctl.progress.stopping import StopRequest
+from fleetctl.progress.run import StopRequest
 from fleetctl.session.first_of import first_of
 from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.term import sanitise, screen, wording

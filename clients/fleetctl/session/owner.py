@@ -4,7 +4,7 @@ import os
 import threading
 from contextlib import suppress
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import UsageError
 from fleetctl.term.screen import STDERR
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
@@ -13,15 +13,13 @@ from fleetd_client.link import Link
 def owners_link(command: str, instead: str = "`fleetctl spawn`") -> Link:
     link = Link()
     if not link.is_owner:
-        raise CommandError(
-            f"only the owner can use `{command}`, and this is an agent's socket. Use {instead}", Exit.USAGE
-        )
+        raise UsageError(f"only the owner can use `{command}`, and this is an agent's socket. Use {instead}")
     return link
 
 
 def terminal_link(command: str, instead: str) -> Link:
     if not (os.isatty(0) and STDERR.can_redraw):
-        raise CommandError(f"`{command}` needs a terminal. In a script or a pipe, use {instead}", Exit.USAGE)
+        raise UsageError(f"`{command}` needs a terminal. In a script or a pipe, use {instead}")
     return owners_link(command, instead)
 
 

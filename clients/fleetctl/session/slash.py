@@ -128,7 +128,7 @@ async def _agents(context: SlashContext, _: str) -> SlashResult:
 
 async def _diff(context: SlashContext, _: str) -> SlashResult:
     found, on = await context.fleet.diff(context.state.root_id), context.screen
-    notes = [*changes.notes(found), *map(on.dim, changes.gaps(found))]
+    notes = changes.diff_notes(found, on)
     if context.patch_chars is not None and len(found.patch or "") > context.patch_chars:
         found.patch = None
         notes += context.say(f"`fleetctl diff {context.state.root_id}` shows the patch.")
@@ -143,8 +143,7 @@ async def _undo(context: SlashContext, words: str) -> SlashResult:
         raise invalid("a quote is not closed: write /undo 'a file.txt'") from None
     paths, on = [word for word in given if word != "--keep-later"], context.screen
     found = await context.fleet.undo(context.state.root_id, paths=paths, keep_later="--keep-later" in given)
-    notes = [*changes.notes(found, is_undo=True), *map(on.dim, changes.after_undo(found))]
-    return SlashResult([*changes.warnings(found, on), *changes.undo_rows(found, on), *notes])
+    return SlashResult([*changes.warnings(found, on), *changes.undo_rows(found, on), *changes.undo_notes(found, on)])
 
 
 async def _cost(context: SlashContext, _: str) -> SlashResult:

@@ -2,7 +2,7 @@
 
 import os
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import CommandError, UsageError
 from fleetctl.term import screen
 from fleetctl.term.parsing import Args, Parser, count, duration, usd
 from fleetd_client.defaults import with_local_defaults
@@ -71,7 +71,5 @@ def tree_params(args: Args, link: Link, *, will_follow: bool = True) -> Json:
         return with_local_defaults(given | {"limits": limits}, owner=True)
     flags = [LIMIT_FLAGS[key][0] for key in limits] + [f"--{k.replace('_', '-')}" for k in _FOR_THE_OWNER if k in given]
     if flags:
-        raise CommandError(
-            f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants", Exit.USAGE
-        )
+        raise UsageError(f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants")
     return with_local_defaults(given, owner=False)

@@ -64,8 +64,9 @@ def notes(changes: Changes, *, is_undo: bool = False) -> list[str]:
     return [f"{heading}: {listed(names)}" for heading, names in parts if names]
 
 
-def gaps(changes: Changes) -> list[str]:
-    return list(map(sanitise.one_line, changes.not_covered))
+def diff_notes(changes: Changes, on: Screen) -> list[str]:
+    """The notes, and then the places that snapshots do not cover."""
+    return notes(changes) + [on.dim(sanitise.one_line(gap)) for gap in changes.not_covered]
 
 
 def file_rows(files: list[FileChange], on: Screen) -> list[str]:
@@ -94,7 +95,8 @@ def undo_rows(changes: Changes, on: Screen) -> list[str]:
     return [heading, *rows] if rows else []
 
 
-def after_undo(changes: Changes) -> list[str]:
-    if not (changes.files or changes.git or changes.ignored):
-        return ["There is nothing to undo."]
-    return [f"Run the same command again to {'redo' if changes.undone else 'undo'} it."]
+def undo_notes(changes: Changes, on: Screen) -> list[str]:
+    """The notes, and then how to take this undo back."""
+    again = f"Run the same command again to {'redo' if changes.undone else 'undo'} it."
+    did_anything = changes.files or changes.git or changes.ignored
+    return [*notes(changes, is_undo=True), on.dim(again if did_anything else "There is nothing to undo.")]

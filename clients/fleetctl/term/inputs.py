@@ -4,7 +4,7 @@ import json
 import os
 import stat
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import UsageError
 from fleetctl.term import piped
 from fleetd.protocol import sizes
 from fleetd_client.wire import Json
@@ -20,15 +20,13 @@ def read_text(path: str, errors: str = "strict") -> str:
         with open(0 if path == STDIN else path, encoding="utf-8-sig", errors=errors, closefd=path != STDIN) as file:
             text = file.read(_MOST_BYTES + 1)
     except OSError as error:
-        raise CommandError(f"cannot read {name}: {error.strerror}", Exit.USAGE) from None
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise CommandError(f"{name} is not UTF-8 text: save it with the UTF-8 encoding", Exit.USAGE) from None
+        raise UsageError(f"{name} is not UTF-8 text: save it with the UTF-8 encoding") from None
     if "\0" in text:
-        raise CommandError(f"{name} is binary or UTF-16, not UTF-8 text: save it with the UTF-8 encoding", Exit.USAGE)
+        raise UsageError(f"{name} is binary or UTF-16, not UTF-8 text: save it with the UTF-8 encoding")
     if len(text) > _MOST_BYTES:
-        raise CommandError(
-            f"{name} has more than {_MOST_BYTES:,} characters: name it in the prompt instead", Exit.USAGE
-        )
+        raise UsageError(f"{name} has more than {_MOST_BYTES:,} characters: name it in the prompt instead")
     return text
 
 
@@ -36,18 +34,17 @@ def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
     """Join the argument, the file and whatever is piped in, in that order. `-` stands for stdin."""
     parts = [read_text(STDIN) if given == STDIN else given, None if file is None else read_text(file)]
     if file not in (None, STDIN) and not (parts[1] or "").strip():
-        raise CommandError(f"{file} is empty: write the task in it", Exit.USAGE)
+        raise UsageError(f"{file} is empty: write the task in it")
     if use_stdin and STDIN not in (given, file) and piped.has_input():
         # Logs and diffs hold stray bytes, which are no reason to refuse them.
         parts.append(read_text(STDIN, errors="replace"))
     text = "\n\n".join(part.strip("\n").rstrip() for part in parts if part and not part.isspace())
     if not text:
-        raise CommandError("there is no prompt: give one in quotes, with --file FILE, or on stdin", Exit.USAGE)
+        raise UsageError("there is no prompt: give one in quotes, with --file FILE, or on stdin")
     if len(text) > sizes.PROMPT_CHARS:
-        raise CommandError(
+        raise UsageError(
             f"the prompt has {len(text):,} characters, and the most is {sizes.PROMPT_CHARS:,}: "
-            "put the text in the workspace, and name the file",
-            Exit.USAGE,
+            "put the text in the workspace, and name the file"
         )
     return text
 
@@ -65,11 +62,11 @@ def schema(given: str) -> Json:
     try:
         value = json.loads(given if inline else read_text(given))
     except ValueError as error:
-        raise CommandError(f"{name} is not valid JSON: {error}", Exit.USAGE) from None
+        raise UsageError(f"{name} is not valid JSON: {error}") from None
     except RecursionError:
-        raise CommandError(f"{name} is nested more than {sizes.NESTING} levels deep", Exit.USAGE) from None
+        raise UsageError(f"{name} is nested more than {sizes.NESTING} levels deep") from None
     if not isinstance(value, dict):
-        raise CommandError(f'{name} must be a JSON Schema, which is an object such as {{"type": "string"}}', Exit.USAGE)
+        raise UsageError(f'{name} must be a JSON Schema, which is an object such as {{"type": "string"}}')
     return value
 
 

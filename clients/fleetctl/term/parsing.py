@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-from fleetctl.exits import CommandError, Exit
+from fleetctl.exits import Exit, UsageError
 from fleetctl.term import screen
 from fleetd.protocol.durations import parse_duration
 
@@ -25,6 +25,9 @@ class Parser(argparse.ArgumentParser):
 
     def add_file(self, *flags: str, help: str) -> None:
         self.completed.append(self.add_argument(*flags, metavar="FILE", help=help))
+
+    def add_switch(self, *flags: str, help: str) -> None:
+        self.add_argument(*flags, action="store_true", help=help)
 
     def add_key(self) -> None:
         self.add_argument("--key", help="a repeat with the same key does nothing twice")
@@ -46,7 +49,7 @@ class Parser(argparse.ArgumentParser):
         return list(dict.fromkeys(re.findall(r"(?:^  |, )(--?[a-zA-Z][\w-]*)", self.format_help(), re.MULTILINE)))
 
     def error(self, message: str) -> NoReturn:
-        raise CommandError(f"{message}\nSee `{self.prog} --help`.", Exit.USAGE)
+        raise UsageError(f"{message}\nSee `{self.prog} --help`.")
 
 
 class Subcommand:

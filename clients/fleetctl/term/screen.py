@@ -48,6 +48,9 @@ class Screen:
     def write(self, text: str) -> None:
         (out if self._descriptor == 1 else err)(text, end="")
 
+    def write_rows(self, rows: list[str]) -> None:
+        self.write("".join(f"{row}\n" for row in rows))
+
     def paint(self, colour: str, text: str) -> str:
         return f"\x1b[{colour}m{text}\x1b[0m" if self.has_colour and colour and text else text
 

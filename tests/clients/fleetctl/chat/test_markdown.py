@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetctl.chat.blocks import MarkdownBlocks
-from fleetctl.chat.markdown import render
+from fleetctl.chat.markdown import MarkdownBlocks, render
 from fleetctl.term.layout import cells
 from fleetctl.term.screen import Screen
 

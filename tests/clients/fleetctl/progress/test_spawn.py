@@ -186,3 +186,13 @@ async def test_on_a_guests_socket_spawn_makes_a_child_and_refuses_the_owners_fla
 async def test_a_piped_result_is_utf8_in_any_locale(fleet, model):
     model.script = lambda request: says("résumé")
     assert (await fleet.fleetctl("spawn", "go", env={"PYTHONIOENCODING": "ascii"}))[1] == "résumé\n"
+
+
+async def test_an_older_daemon_gets_no_run_that_could_not_be_followed(fleet, model, monkeypatch):
+    monkeypatch.setattr("fleetd.ops.host.VERSION", "0.1.0")
+    status, _, err = await fleet.fleetctl("spawn", "go")
+    assert (status, await fleet.tree(None)) == (1, [])
+    assert "fleetctl restart" in err
+    status, _, err = await fleet.fleetctl("spawn", "--detach", "go")
+    assert status == 0
+    assert "fleetctl restart" in err

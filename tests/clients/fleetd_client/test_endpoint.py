@@ -1,9 +1,8 @@
 import pytest
 
-from fleetd_client import ConnectionLost, NoDaemon, retries
-from fleetd_client.endpoint import DaemonEndpoint
+from fleetd_client import ConnectionLost, NoDaemon
+from fleetd_client.endpoint import DaemonEndpoint, Retries
 from fleetd_client.errors import NotListening
-from fleetd_client.retries import Retries
 
 LOST, CRASHED, STOPPED = ConnectionLost(), NotListening("s", stale=True), NotListening("s", stale=False)
 
@@ -17,8 +16,9 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(retries, "time", Clock())
-    return retries.time
+    clock = Clock()
+    monkeypatch.setattr("fleetd_client.endpoint.time", clock)
+    return clock
 
 
 @pytest.fixture
