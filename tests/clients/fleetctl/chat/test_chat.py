@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from fleetd_scripted import Fault, Reply, calls, says
+from tests.support.commands import need_sandbox
 from tests.support.terminal import on_terminal
 from tests.support.waiting import eventually
 
@@ -301,17 +302,17 @@ async def test_an_unused_chat_ends_when_its_terminal_is_killed(fleet):
         await fleet.reaches("talk", outcome="cancelled")
 
 
-async def test_a_turns_ending_names_a_loss_first_and_only_once(fleet, model, monkeypatch):
-    # Whether a large file can be saved depends on the file system, so here every change counts as lost.
-    monkeypatch.setattr("fleetd.workspace.snapshots.report._is_lost", lambda store, change: True)
-    ending = "  Done.\n\nLost, because it was too large to copy first: huge\nturn 1"
-    writes = calls("write", file_path="huge", content="x")
-    model.script = lambda request: says("Done.") if request.step % 2 else writes
-    async with chatting(fleet, "go") as terminal:
-        await terminal.shows(ending)
-        terminal.type(CTRL_D)
-        await terminal.exits()
+async def test_a_turns_ending_names_a_loss_first_and_only_once(fleet, model):
+    await need_sandbox()
+    with open(fleet.work / "huge", "wb") as sparse:
+        sparse.truncate(300 << 20)
+    model.script = lambda request: says("Done.") if request.step % 2 else calls("bash", command=request.prompt)
+    async with chatting(fleet, "echo > huge") as terminal:
+        await terminal.shows("1 file changed: /diff")
+        lost = (await fleet.call("diff", id="talk"))["lost"]  # A file system with reflinks can save even this file.
+        ending = "  Done.\n\n" + "Lost, because it was too large to copy first: huge\n" * len(lost) + "turn 1"
+        assert ending in terminal.text
     async with on_terminal(fleet, "attach", "talk") as terminal:
         await terminal.shows(ending)
-        await say(terminal, "write the same again", "turn 2")
-        assert terminal.text.count("Lost") == 1
+        await say(terminal, "true", "turn 2")
+        assert terminal.text.count("Lost") == len(lost)
