@@ -16,6 +16,8 @@ import structlog
 import uvloop
 
 from fleetd import instance, logs
+from fleetd.agent.loop import AgentRunner
+from fleetd.agent.session import Collaborators, Session
 from fleetd.config import read_settings
 from fleetd.fleet.gates import OWNER
 from fleetd.model.credentials import VARIABLES, Credentials
@@ -25,8 +27,9 @@ from fleetd.protocol import VERSION, places
 from fleetd.protocol.errors import FleetError
 from fleetd.rpc.listeners import Listeners
 from fleetd.runtime.clock import SystemClock
-from fleetd.runtime.core import Runtime
-from fleetd.runtime.settings import Places
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.parts import Runtime
+from fleetd.runtime.places import Places
 from fleetd.runtime.supervisor import Supervisor
 from fleetd.store.journal import Journal
 from fleetd.systemd import Systemd
@@ -54,13 +57,15 @@ async def running(
     with ExitStack() as held:
         instance.claim(where, held, activated=activated is not None)
         journal = held.enter_context(closing(Journal(os.path.join(where.state, "journal.db"))))
-        runtime = Runtime(where, journal, clock, credentials, settings)
-        supervisor = Supervisor(runtime)
-        supervisor.toolbox = Tools(supervisor)
-        runtime.doors = listeners = Listeners(Methods(supervisor))
+        committer = Committer(journal, clock)
+        runtime, sessions = Runtime(where, committer, credentials, settings), dict[str, Session]()
+        listeners = Listeners(Methods(runtime, sessions))
+        tools = Tools(runtime, sessions, listeners)
+        uses = Collaborators(committer, runtime.history, runtime.settings, runtime.catalog, runtime.transport, tools)
+        supervisor = Supervisor(runtime, AgentRunner(uses, sessions), listeners)
         try:
             supervisor.recover()
-            runtime.syncer.sync()  # on a full disk it stays up, to tell clients why and to go on when there is space
+            committer.syncer.sync()  # on a full disk it stays up, to tell clients why and to go on when there is space
             if journal.damage is not None:
                 raise journal.damage
             listeners.serve(activated or instance.open_socket(where, held), OWNER)
@@ -81,13 +86,13 @@ async def _serve(systemd: Systemd, activated: socket.socket | None) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                loop.add_signal_handler(number, runtime.closing.set)
+                loop.add_signal_handler(number, runtime.committer.closing.set)
         # What is imported lives for ever, so the collector need not walk it again and again.
         runtime.transport.load().add_done_callback(lambda _: gc.freeze())
         watchdog = asyncio.create_task(systemd.feed_watchdog())
-        log.info("ready", version=VERSION, socket=where.socket, agents=len(runtime.registry.agents))
+        log.info("ready", version=VERSION, socket=where.socket, agents=len(runtime.committer.registry.agents))
         systemd.notify("READY=1")
-        await runtime.closing.wait()
+        await runtime.committer.closing.wait()
         log.info("stopping")
         systemd.notify("STOPPING=1")
     watchdog.cancel()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fleetd.protocol.places import socket_address, socket_lock
 from fleetd.rpc.listeners import listen
-from fleetd.runtime.settings import Places
+from fleetd.runtime.places import Places
 
 _HANDOVER = 2.0
 

@@ -3,11 +3,11 @@
 These are conditions, checked after every change, so there is no signal that could be missed.
 """
 
-from fleetd.fleet import ceiling, lifecycle, mail, wallet
+from fleetd.fleet import ceiling, finishing, mail, wallet
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import obstacle
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Kind, Outcome, WaitingFor
+from fleetd.protocol.agents import Kind, WaitingFor
 
 
 def advance(tree: Tree) -> None:
@@ -15,8 +15,8 @@ def advance(tree: Tree) -> None:
     while True:
         while tree.unexamined:
             _, agent = tree.unexamined.popitem(last=False)
-            _stir(tree, agent)
-            _place(tree, agent)
+            _wake_or_finish(tree, agent)
+            _update_queues(tree, agent)
         if tree.record.pause is None:
             _grant(tree)
         elif not tree.busy:
@@ -26,16 +26,17 @@ def advance(tree: Tree) -> None:
     ceiling.keep_time(tree)
 
 
-def _stir(tree: Tree, agent: AgentRecord) -> None:
+def _wake_or_finish(tree: Tree, agent: AgentRecord) -> None:
     if not agent.live or agent.busy or agent.kind is Kind.GUEST:
         return
     if mail.wakes(tree, agent):
         agent.busy = True
     elif agent.kind is Kind.WORKER and agent.id not in tree.workers and not agent.wakeups:
-        lifecycle.end(tree, agent, Outcome.DONE)
+        finishing.finish(tree, agent)
 
 
-def _place(tree: Tree, agent: AgentRecord) -> None:
+def _update_queues(tree: Tree, agent: AgentRecord) -> None:
+    """Put the agent in the tree's groups that fit it now, and in or out of the queue for a slot."""
     waiting_for = obstacle(tree, agent) if agent.busy else None
     needs_owner = waiting_for is WaitingFor.APPROVAL
     on_its_own = (agent.busy and not needs_owner and waiting_for is not WaitingFor.CHILDREN) or (

@@ -1,4 +1,4 @@
-"""Cards: one approval runs one command, once."""
+"""Cards, on which an agent asks the owner for approval. One approval runs one command, once."""
 
 from fleetd.fleet.records import AgentRecord, Card
 from fleetd.fleet.tree import Tree
@@ -14,10 +14,15 @@ def granted_in_advance(tree: Tree, need: Need, command: str) -> bool:
     return (need is Need.NETWORK and tree.record.grants.allow_network) or (need, command) in tree.record.always_allowed
 
 
+def has_card(agent: AgentRecord, need: Need) -> bool:
+    """If the sandbox broke across a restart, a card that asked for the network is no approval to run without it."""
+    return agent.card is not None and agent.card.need is need
+
+
 def request(tree: Tree, agent: AgentRecord, call: str, command: str, need: Need, reason: str) -> Card:
     """A call that asked before a restart gets its old card back, with any answer."""
-    if agent.card is None or agent.card.call != call:
-        agent.card = Card(f"{agent.id}-{next(tree.registry.numbers)}", call, command, need, reason)
+    if agent.card is None or (agent.card.call, agent.card.need) != (call, need):
+        agent.card = Card(f"{agent.id}-{next(tree.numbers)}", call, command, need, reason)
         tree.touch(agent)
     return agent.card
 

@@ -35,5 +35,11 @@ def keep_time(tree: Tree) -> None:
     ticking = tree.record.pause is None and bool(tree.moving or not tree.asking) and not tree.at_rest
     if ticking != (tree.ticking_since is not None):
         tree.now()
-        tree.ticking_since = tree.registry.clock.monotonic() if ticking else None
+        tree.ticking_since = tree.clock.monotonic() if ticking else None
         tree.changes.tree = True
+
+
+def save_clock(tree: Tree) -> None:
+    """Bring the tree's clock up to date, and have it stored if it is running."""
+    tree.now()
+    tree.changes.tree |= tree.ticking_since is not None

@@ -14,7 +14,7 @@ from fleetd.protocol.errors import invalid, over_limit, wrong_state
 from fleetd.protocol.results import Mail, Source
 
 
-class Seed(Struct, kw_only=True):
+class NewAgent(Struct, kw_only=True):
     """What the maker of an agent chooses. Fuel is not among it."""
 
     id: str
@@ -27,16 +27,23 @@ class Seed(Struct, kw_only=True):
     worktree: Worktree | None = None
 
 
-def plant(registry: Registry, seed: Seed, limits: Limits, grants: Grants) -> tuple[Tree, AgentRecord]:
-    tree = registry.add_tree(TreeRecord(id=seed.id, limits=limits, grants=grants))
-    return tree, _make(tree, None, seed, limits.fuel)
+def make_trunk(registry: Registry, new: NewAgent, limits: Limits, grants: Grants) -> tuple[Tree, AgentRecord]:
+    tree = registry.add_tree(TreeRecord(id=new.id, limits=limits, grants=grants))
+    return tree, _make(tree, None, new, limits.fuel)
 
 
-def fork(tree: Tree, parent: AgentRecord, seed: Seed) -> AgentRecord:
+def fork(tree: Tree, parent: AgentRecord, new: NewAgent) -> AgentRecord:
     """The child has one unit of fuel less than its parent, and no more access."""
     if parent.access is Access.READ:
-        seed.access = Access.READ
-    return _make(tree, parent, seed, max(parent.fuel - 1, 0))
+        new.access = Access.READ
+    return _make(tree, parent, new, max(parent.fuel - 1, 0))
+
+
+def branch(tree: Tree, parent: AgentRecord, new: NewAgent, turns: int) -> AgentRecord:
+    """A fork that the owner asked for, which is not counted. It goes on from the end of the parent's turn `turns`."""
+    child = fork(tree, parent, new)
+    child.turns = turns
+    return child
 
 
 def check_spawn(tree: Tree, parent: AgentRecord) -> None:
@@ -51,38 +58,37 @@ def check_within(parent: AgentRecord, cwd: str) -> None:
         raise invalid(f"cwd {cwd} is outside the parent's workspace: choose a folder within {parent.cwd}")
 
 
-def spawn(tree: Tree, parent: AgentRecord, seed: Seed, prompt: str) -> AgentRecord:
+def spawn(tree: Tree, parent: AgentRecord, new: NewAgent, prompt: str) -> AgentRecord:
     """A fork that an agent asked for, which is counted."""
     check_spawn(tree, parent)
     tree.record.spawns += 1
-    child = fork(tree, parent, seed)
+    child = fork(tree, parent, new)
     child.turns = 1
     mail.post(tree, child, Mail(Source.AGENT, prompt, parent.id, parent.name))
     return child
 
 
-def _make(tree: Tree, parent: AgentRecord | None, seed: Seed, fuel: int) -> AgentRecord:
-    registry = tree.registry
+def _make(tree: Tree, parent: AgentRecord | None, new: NewAgent, fuel: int) -> AgentRecord:
     agent = AgentRecord(
-        id=seed.id,
-        number=next(registry.numbers),
-        lineage=f"{parent.lineage if parent else '/'}{seed.id}/",
+        id=new.id,
+        number=next(tree.numbers),
+        lineage=f"{parent.lineage if parent else '/'}{new.id}/",
         tree=tree.id,
         parent=parent.id if parent else None,
-        name=seed.name,
-        kind=seed.kind,
+        name=new.name,
+        kind=new.kind,
         fuel=fuel,
-        access=seed.access,
-        cwd=seed.cwd,
-        root=parent.root if parent and not seed.worktree else seed.cwd,
-        model=seed.model,
-        created=registry.clock.wall(),
-        schema=seed.schema,
-        worktree=seed.worktree,
+        access=new.access,
+        cwd=new.cwd,
+        root=parent.root if parent and not new.worktree else new.cwd,
+        model=new.model,
+        created=tree.clock.wall(),
+        schema=new.schema,
+        worktree=new.worktree,
     )
-    registry.add(tree, agent)
-    if seed.worktree:
-        tree.record.worktrees[agent.id] = seed.worktree
+    tree.add(agent)
+    if new.worktree:
+        tree.record.worktrees[agent.id] = new.worktree
     tree.changes.tree = True
     tree.touch(agent)
     if parent:

@@ -1,6 +1,4 @@
-"""How a turn starts, and how an agent rests, replies, is stopped and is revived."""
-
-from typing import Any
+"""How a turn starts, and how an agent rests, is stopped and is revived."""
 
 from fleetd.fleet import ceiling, findings, mail
 from fleetd.fleet.records import AgentRecord
@@ -41,7 +39,7 @@ def start_turn(tree: Tree, agent: AgentRecord) -> None:
 
 
 def restart_steps(agent: AgentRecord) -> None:
-    agent.steps = agent.misfires = agent.truncated_at = 0
+    agent.steps = agent.failed_attempts = agent.truncated_at = 0
     agent.announced = False
     agent.turn_outcome = agent.error = None
 
@@ -53,17 +51,17 @@ def _revive(tree: Tree, agent: AgentRecord) -> None:
             f"{agent.id} and its parent {parent.id} have both ended: message the parent, or branch from {agent.id}"
         )
     agent.outcome = agent.ended_at = None
-    tree.enlist(agent)
+    tree.update_workers(agent)
     if parent is not None:
         tree.touch(parent)
 
 
 def ask_to_compact(tree: Tree, agent: AgentRecord) -> None:
-    """The owner's wish. A chat between turns gets fresh steps for it, and no agent spends its last step on it."""
+    """The owner asks for this. A chat between turns gets new steps for it, and no agent uses its last step on it."""
     if not agent.live or agent.kind is Kind.GUEST:
         raise wrong_state(f"{agent.id} has no live conversation to compact")
     if not agent.busy and between_turns(tree, agent):
-        agent.steps = agent.misfires = 0
+        agent.steps = agent.failed_attempts = 0
     elif not agent.busy and agent.steps + 1 >= tree.record.limits.max_steps:
         raise wrong_state(f"{agent.id} has no step to spare for a summary in this turn: ask again when it is over")
     agent.only_compact |= not agent.busy
@@ -75,21 +73,6 @@ def rest(tree: Tree, agent: AgentRecord) -> None:
     """The model has stopped calling tools. `advance` decides whether that is the end."""
     agent.busy = False
     tree.touch(agent)
-
-
-def reply(tree: Tree, agent: AgentRecord, result: Any, *, unfinished: bool) -> None:
-    if any(letter.mail.source in (Source.OWNER, Source.OUTCOME) for letter in mail.inbox(tree, agent)):
-        findings.note(agent, findings.as_text(result))
-        raise wrong_state("new mail has arrived, and follows this result: read it, then reply again")
-    if not unfinished:
-        agent.answer = result
-        end(tree, agent, Outcome.DONE)
-        return
-    findings.note(agent, findings.as_text(result))
-    if agent.steps >= tree.record.limits.max_steps:
-        out_of_steps(tree, agent)
-    else:
-        end(tree, agent, Outcome.FAILED, "the agent reported that it could not finish")
 
 
 def out_of_steps(tree: Tree, agent: AgentRecord) -> None:
@@ -144,11 +127,11 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
     if not agent.live:
         return
     _halt(tree, agent)
-    agent.outcome, agent.error, agent.ended_at = outcome, error, tree.registry.clock.wall()
+    agent.outcome, agent.error, agent.ended_at = outcome, error, tree.clock.wall()
     agent.deadline, agent.wakeups = None, []
     if outcome is Outcome.DONE:
         agent.notes = ""
-    tree.enlist(agent)
+    tree.update_workers(agent)
     tree.changes.tree = True
     parent = tree.parent_of(agent)
     if parent is not None and agent.kind is Kind.WORKER:
@@ -175,6 +158,7 @@ def task_ended(tree: Tree, agent: AgentRecord) -> None:
     tree.working.discard(agent.id)
     tree.stopping.discard(agent.id)
     tree.blocked.pop(agent.id, None)
+    tree.actions.pop(agent.id, None)
     tree.asks.pop(agent.id, None)
     tree.slots.leave(agent)
     tree.touch(agent)

@@ -14,7 +14,7 @@ def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
 
 def post(tree: Tree, to: AgentRecord, mail: Mail) -> None:
     """A guest may never ask for its workers' outcomes, so those wait in the journal alone."""
-    letter = Letter(next(tree.registry.numbers), to.id, mail)
+    letter = Letter(next(tree.numbers), to.id, mail)
     if to.kind is not Kind.GUEST or mail.source is not Source.OUTCOME:
         tree.inboxes.setdefault(to.id, []).append(letter)
     tree.changes.posted.append(letter)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fleetd.protocol.agents import Access, ApprovalPolicy, Effort, Kind, Limits, Need, Outcome, Pause, Spend, Worktree
 from fleetd.protocol.params import McpServer
@@ -113,10 +113,10 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     card: Card | None = None
     started_call: str | None = None  # a tool call with outside effects that has begun, and must never begin again
     abandoned: bool = False  # it was stopped, so the calls that it left unanswered are not to be run
-    briefed: bool = False
-    announced: bool = False
-    misfires: int = 0  # responses in a row that were of no use
-    truncated_at: int = 0
+    briefed: bool = False  # its present conversation says who it is
+    announced: bool = False  # it has been told that this is its last step
+    failed_attempts: int = field(default=0, name="misfires")  # paid attempts in a row that were of no use
+    truncated_at: int = 0  # the `max_tokens` at which its last response was cut off
     must_compact: bool = False
     only_compact: bool = False  # it was resting when the owner asked, and rests again afterwards
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from fleetd.fleet.clock import Clock
+from fleetd.fleet.day import Day
 from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
 from fleetd.fleet.tree import Tree
-from fleetd.fleet.wallet import Day, hold
+from fleetd.fleet.wallet import hold
 
 
 class Registry:
@@ -16,15 +17,16 @@ class Registry:
         self.day = Day(clock)
         self.numbers = numbers  # for agents, letters, cards and wakeups; they only grow
 
+    def tree_of(self, record: TreeRecord) -> Tree:
+        return Tree(record, self.clock, self.numbers, self.day, self.agents)
+
     def add_tree(self, record: TreeRecord) -> Tree:
-        tree = self.trees[record.id] = Tree(self, record)
+        tree = self.trees[record.id] = self.tree_of(record)
         return tree
 
     def add(self, tree: Tree, agent: AgentRecord, inbox: Iterable[Letter] = ()) -> None:
-        """Take in a new or a stored agent."""
-        self.agents[agent.id] = tree.agents[agent.id] = agent
-        tree.children[agent.parent] += 1
-        tree.enlist(agent)
+        """Take in an agent from the journal."""
+        tree.add(agent)
         if letters := list(inbox):
             tree.inboxes[agent.id] = letters
         if agent.reservation is not None:

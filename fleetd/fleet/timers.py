@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from fleetd.fleet import ceiling, lifecycle, mail, wallet
 from fleetd.fleet.records import AgentRecord, Wakeup
 from fleetd.fleet.tree import Tree
@@ -26,7 +28,7 @@ def schedule(tree: Tree, agent: AgentRecord, note: str, after: float, every: flo
         raise over_limit(f"you have {sizes.WAKEUPS} wakeups pending, which is the most: unschedule one first")
     if (left := ceiling.time_left(tree, agent)) is not None and after >= left:
         raise over_limit(f"your ceiling is {format_duration(left)} away, and a wakeup must come before it")
-    wakeup = Wakeup(f"w{next(tree.registry.numbers)}", note, tree.registry.clock.wall() + after, every)
+    wakeup = Wakeup(f"w{next(tree.numbers)}", note, tree.clock.wall() + after, every)
     agent.wakeups.append(wakeup)
     tree.touch(agent)
     return wakeup
@@ -47,13 +49,13 @@ def due_in(tree: Tree, agents: list[AgentRecord]) -> float:
         if tree.ticking_since is not None and (left := ceiling.time_left(tree, agent)) is not None:
             soonest = min(soonest, left, max(tree.record.limits.ceiling / CLOCK_SAVES, 0.25))
         for wakeup in agent.wakeups:
-            soonest = min(soonest, wakeup.due - tree.registry.clock.wall(), WALL_CHECK)
+            soonest = min(soonest, wakeup.due - tree.clock.wall(), WALL_CHECK)
     return max(soonest, 0.0)
 
 
 def tick(tree: Tree) -> None:
-    now = tree.now()
-    tree.changes.tree |= tree.ticking_since is not None
+    ceiling.save_clock(tree)
+    now = tree.record.clock
     overdue = [agent for agent in tree.agents.values() if agent.deadline is not None and agent.deadline <= now]
     for agent in sorted(overdue, key=lambda agent: agent.deadline or 0.0):
         most = format_duration(tree.record.limits.ceiling)
@@ -68,11 +70,11 @@ def tick(tree: Tree) -> None:
 def _day_has_room(tree: Tree) -> bool:
     """Whether trying again could come to anything but the same pause."""
     request = next(iter(tree.asks.values()), None)
-    return request is None or tree.registry.day.affords(request)
+    return request is None or tree.day.affords(replace(request.wanted, max_tokens=request.floor).pico)
 
 
 def _fire(tree: Tree, agent: AgentRecord) -> None:
-    wall = tree.registry.clock.wall()
+    wall = tree.clock.wall()
     for wakeup in [wakeup for wakeup in agent.wakeups if wakeup.due <= wall]:
         lifecycle.restart_steps(agent)  # also rouses a chat whose turn failed before it had read the last firing
         if not any(letter.mail.sender == wakeup.id for letter in mail.inbox(tree, agent)):

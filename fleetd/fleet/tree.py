@@ -2,16 +2,14 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fleetd.fleet.clock import Clock
+from fleetd.fleet.day import Day
 from fleetd.fleet.records import AgentRecord, Letter, Reservation, TreeRecord
 from fleetd.fleet.slots import Slots
 from fleetd.protocol.agents import Kind, WaitingFor
-
-if TYPE_CHECKING:
-    from fleetd.fleet.registry import Registry
 
 
 class Ask(Struct, frozen=True):
@@ -21,7 +19,7 @@ class Ask(Struct, frozen=True):
     floor: int
 
 
-class Changes(Struct):
+class Uncommitted(Struct):
     """What rules have done to a tree since its last commit."""
 
     tree: bool = False
@@ -33,8 +31,10 @@ class Changes(Struct):
 class Tree:
     """It holds the live agents, those that are still stopping, and the ancestors of both."""
 
-    def __init__(self, registry: "Registry", record: TreeRecord) -> None:
-        self.registry = registry
+    def __init__(
+        self, record: TreeRecord, clock: Clock, numbers: Iterator[int], day: Day, index: dict[str, AgentRecord]
+    ) -> None:
+        self.clock, self.numbers, self.day, self._index = clock, numbers, day, index  # all trees share these
         self.record = record
         self.id = record.id
         self.agents: dict[str, AgentRecord] = {}
@@ -52,10 +52,11 @@ class Tree:
         self.busy: set[str] = set()
         self.moving: set[str] = set()  # able to go on without the owner
         self.asking: set[str] = set()  # waiting for an approval
+        self.actions: dict[str, str] = {}  # what each working agent is doing, in words for people
         self.ticking_since: float | None = None
         self.wrapping_up = False  # it is letting go of what its last turn held, and must stay in memory for that
 
-        self.changes = Changes()
+        self.changes = Uncommitted()
         self.unexamined: OrderedDict[str, AgentRecord] = OrderedDict()
 
     @property
@@ -75,13 +76,23 @@ class Tree:
     def now(self) -> float:
         """The tree's own clock, which ceilings are measured on."""
         if self.ticking_since is not None:
-            moment = self.registry.clock.monotonic()
+            moment = self.clock.monotonic()
             self.record.clock += moment - self.ticking_since
             self.ticking_since = moment
         return self.record.clock
 
+    def add(self, agent: AgentRecord) -> None:
+        self._index[agent.id] = self.agents[agent.id] = agent
+        self.children[agent.parent] += 1
+        self.update_workers(agent)
+
     def touch(self, agent: AgentRecord) -> None:
+        """Mark an agent as changed, so that the next commit looks at it and stores it."""
         self.changes.agents[agent.id] = self.unexamined[agent.id] = agent
+
+    def take_changes(self) -> Uncommitted:
+        changes, self.changes = self.changes, Uncommitted()
+        return changes
 
     def touch_all(self) -> None:
         """For a change to the tree that every agent shows."""
@@ -99,7 +110,7 @@ class Tree:
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())
 
-    def enlist(self, agent: AgentRecord) -> None:
+    def update_workers(self, agent: AgentRecord) -> None:
         """Keep `workers` true after `agent` was made, loaded, ended or revived."""
         if agent.parent is None or agent.kind is not Kind.WORKER:
             return

@@ -5,7 +5,6 @@ import math
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetd.fleet.clock import Clock
 from fleetd.fleet.records import PICO, AgentRecord, Cost, Reservation
 from fleetd.fleet.tree import Ask, Tree
 from fleetd.protocol.agents import Budget, Pause
@@ -13,43 +12,10 @@ from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import dollars
 
 
-class Day:
-    """The machine's daily limit: a second wallet, which every tree draws on.
-
-    A request counts on the day that it settles, so what is held at midnight is held against the new day.
-    """
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._date = clock.today()
-        self._spent = 0
-        self.limit: float | None = None
-        self.held = 0
-        self.waiting: dict[str, Tree] = {}
-
-    @property
-    def spent(self) -> int:
-        if (today := self._clock.today()) != self._date:
-            self._date, self._spent = today, 0
-        return self._spent
-
-    def charge(self, pico: int) -> None:
-        self._spent = self.spent + pico
-
-    @property
-    def overcommitted(self) -> bool:
-        """Whether more is spent and reserved than the limit allows, as after the owner has lowered it."""
-        return self.limit is not None and self.spent + self.held > int(self.limit * PICO)
-
-    def affords(self, request: Ask) -> bool:
-        least = replace(request.wanted, max_tokens=request.floor)
-        return self.limit is None or self.spent + least.pico <= int(self.limit * PICO)
-
-
-class _Purse(Struct):
+class _Budget(Struct):
     """One limit, and what a request would take from it, in that limit's own unit."""
 
-    budget: Budget
+    kind: Budget
     left: int
     held: int
     for_input: int
@@ -59,21 +25,21 @@ class _Purse(Struct):
         return self.held + self.for_input + max_tokens * self.per_output_token <= self.left
 
 
-def _purses(tree: Tree, wanted: Reservation) -> list[_Purse]:
-    limits, spent, day = tree.record.limits, tree.trunk.subtree_spent, tree.registry.day
+def _budgets(tree: Tree, wanted: Reservation) -> list[_Budget]:
+    limits, spent, day = tree.record.limits, tree.trunk.subtree_spent, tree.day
     price = (wanted.input * wanted.input_rate, wanted.output_rate)
-    purses = [_Purse(Budget.TOKENS, limits.max_tree_tokens - spent.tokens, tree.held_tokens, wanted.input, 1)]
+    budgets = [_Budget(Budget.TOKENS, limits.max_tree_tokens - spent.tokens, tree.held_tokens, wanted.input, 1)]
     if limits.max_tree_usd is not None:
-        purses.append(_Purse(Budget.USD, int(limits.max_tree_usd * PICO) - spent.pico, tree.held_pico, *price))
+        budgets.append(_Budget(Budget.USD, int(limits.max_tree_usd * PICO) - spent.pico, tree.held_pico, *price))
     if day.limit is not None:
-        purses.append(_Purse(Budget.DAILY, int(day.limit * PICO) - day.spent, day.held, *price))
-    return purses
+        budgets.append(_Budget(Budget.DAILY, int(day.limit * PICO) - day.spent, day.held, *price))
+    return budgets
 
 
 def hold(tree: Tree, reservation: Reservation, sign: int) -> None:
     tree.held_tokens += sign * reservation.tokens
     tree.held_pico += sign * reservation.pico
-    tree.registry.day.held += sign * reservation.pico
+    tree.day.held += sign * reservation.pico
 
 
 def ask(tree: Tree, agent: AgentRecord, request: Ask) -> None:
@@ -84,20 +50,22 @@ def ask(tree: Tree, agent: AgentRecord, request: Ask) -> None:
 
 def offer(tree: Tree, request: Ask) -> Reservation | None:
     """What the wallet can reserve now. None means wait: for others to settle, or, after a pause, for the owner."""
-    wanted, day = request.wanted, tree.registry.day
-    short = [purse for purse in _purses(tree, wanted) if not purse.affords(wanted.max_tokens)]
-    if any(purse.budget is Budget.DAILY for purse in short):
-        day.waiting[tree.id] = tree
+    wanted, day = request.wanted, tree.day
+    short = [budget for budget in _budgets(tree, wanted) if not budget.affords(wanted.max_tokens)]
+    if any(budget.kind is Budget.DAILY for budget in short):
+        day.waiting[tree.id] = None
     if not short:
         return wanted
-    if any(purse.held for purse in short):
+    if any(budget.held for budget in short):
         return None
-    if empty := [purse for purse in short if not purse.affords(request.floor)]:
+    if empty := [budget for budget in short if not budget.affords(request.floor)]:
         if not tree.held_tokens:
             tree.record.pause = _pause(tree, empty, wanted)
             tree.touch_all()
         return None
-    return replace(wanted, max_tokens=min((purse.left - purse.for_input) // purse.per_output_token for purse in short))
+    return replace(
+        wanted, max_tokens=min((budget.left - budget.for_input) // budget.per_output_token for budget in short)
+    )
 
 
 def reserve(tree: Tree, agent: AgentRecord, reservation: Reservation) -> None:
@@ -117,7 +85,7 @@ def settle(tree: Tree, agent: AgentRecord, cost: Cost | None) -> None:
         return
     agent.steps += 1
     agent.spent += cost
-    tree.registry.day.charge(cost.pico)
+    tree.day.charge(cost.pico)
     for ancestor in tree.ancestry(agent):
         ancestor.subtree_spent += cost
         tree.changes.agents[ancestor.id] = ancestor
@@ -151,10 +119,10 @@ def note_alias(tree: Tree, alias: str, model: str) -> None:
     tree.changes.tree = True
 
 
-def _pause(tree: Tree, empty: list[_Purse], wanted: Reservation) -> Pause:
+def _pause(tree: Tree, empty: list[_Budget], wanted: Reservation) -> Pause:
     """The suggested top-up is half of the limit again, or enough for the next step if that is more."""
-    limits, spent, day = tree.record.limits, tree.trunk.subtree_spent, tree.registry.day
-    budgets = [purse.budget for purse in empty]
+    limits, spent, day = tree.record.limits, tree.trunk.subtree_spent, tree.day
+    budgets = [budget.kind for budget in empty]
     usd_limit = limits.max_tree_usd or 0.0
     add_tokens = math.ceil(max(limits.max_tree_tokens / 2, wanted.tokens) / 1000) * 1000
     add_usd = math.ceil(max(usd_limit / 2, wanted.pico / PICO) * 100) / 100

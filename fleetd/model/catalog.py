@@ -9,7 +9,8 @@ from msgspec import Struct
 from fleetd.fleet.clock import Clock
 from fleetd.model import prices
 from fleetd.model.prices import UNPRICED, ModelSettings, Price, PriceList
-from fleetd.model.transport import ModelInfo, Transport
+from fleetd.model.provider import ModelInfo
+from fleetd.model.transport import Transport
 
 _DEFAULT_WINDOW = 200_000
 _DEFAULT_MAX_OUTPUT = 64_000

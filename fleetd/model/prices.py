@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
 from fleetd.fleet.records import Cost, Reservation
-from fleetd.model.stream import Usage
+from fleetd.model.stream import TokenUsage
 
 PerMillion = Annotated[float, Meta(ge=0, le=100_000)]
 Tokens = Annotated[int, Meta(ge=1024, le=10**9)]
@@ -55,7 +55,7 @@ class Price(Struct, frozen=True):
             input, max_tokens, _regional(dearest_input), _regional(max(tier.output for tier in reachable))
         )
 
-    def cost(self, usage: Usage, output: int) -> Cost:
+    def cost(self, usage: TokenUsage, output: int) -> Cost:
         rates = next(tier for tier in reversed(self.tiers) if tier.above < usage.input)
         fresh, read = usage.input_tokens or 0, usage.cache_read_input_tokens or 0
         written = usage.cache_creation_input_tokens or 0

@@ -22,8 +22,8 @@ from aiohttp.http import HttpProcessingError, StreamWriter
 from fleetd.model import failures
 from fleetd.model.credentials import ANTHROPIC_PREFIX, Endpoint
 from fleetd.model.failures import ApiError, Failure, Remedy
+from fleetd.model.provider import ModelInfo
 from fleetd.model.stream import Response
-from fleetd.model.transport import ModelInfo
 from fleetd.protocol.errors import wrong_state
 
 CONNECT_TIMEOUT = 10.0

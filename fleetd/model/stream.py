@@ -23,7 +23,7 @@ class CacheCreation(Struct):
     ephemeral_1h_input_tokens: Count | None = None
 
 
-class Usage(Struct):
+class TokenUsage(Struct):
     """The three input counts are disjoint. A count is None until the API has reported it."""
 
     input_tokens: Count | None = None
@@ -37,7 +37,7 @@ class Usage(Struct):
     def input(self) -> int:
         return (self.input_tokens or 0) + (self.cache_creation_input_tokens or 0) + (self.cache_read_input_tokens or 0)
 
-    def update(self, later: "Usage") -> None:
+    def update(self, later: "TokenUsage") -> None:
         """Later counts are cumulative, so they replace earlier ones."""
         for field in self.__struct_fields__:
             if (value := getattr(later, field)) is not None:
@@ -60,7 +60,7 @@ class _Delta(Struct, gc=False):
 
 class _Message(Struct):
     model: str | None = None
-    usage: Usage | None = None
+    usage: TokenUsage | None = None
 
 
 class _Event(Struct, gc=False):
@@ -71,7 +71,7 @@ class _Event(Struct, gc=False):
     delta: _Delta | None = None
     content_block: dict[str, Any] | None = None
     message: _Message | None = None
-    usage: Usage | None = None
+    usage: TokenUsage | None = None
     error: ApiError | None = None
 
 
@@ -90,7 +90,7 @@ class Response:
         self.model: str | None = None  # as the server names it
         self.complete = False
         self.failure: Failure | None = None
-        self.usage = Usage()
+        self.usage = TokenUsage()
         self.stop_reason: str | None = None
         self.explanation: str | None = None
         self._on_text, self._on_start = on_text, on_start

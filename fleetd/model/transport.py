@@ -1,45 +1,14 @@
-"""The seam between the agent loop and a model's server: the `Provider` protocol, and the choice of a provider."""
+"""Choosing the provider that a model's requests go to."""
 
 import asyncio
 import importlib
-from typing import Any, Protocol
-
-from msgspec import Struct
+from typing import Any
 
 from fleetd.model.credentials import Credentials, Endpoint
 from fleetd.model.failures import Failure, Remedy
+from fleetd.model.provider import ModelInfo, Provider
 from fleetd.model.stream import Response
 from fleetd.protocol.errors import FleetError
-
-
-class ModelInfo(Struct, frozen=True):
-    """What the Models API says about a model."""
-
-    max_input_tokens: int | None = None
-    max_tokens: int | None = None
-    capabilities: dict[str, Any] | None = None
-
-    @property
-    def thinks_adaptively(self) -> bool:
-        match self.capabilities:
-            case {"thinking": {"types": {"adaptive": {"supported": True}}}}:
-                return True
-        return False
-
-
-class Provider(Protocol):
-    """One server, with its own key and headers. It never retries, and reports a failure instead of raising it."""
-
-    async def send(self, body: bytes, response: Response) -> None:
-        """Send one Messages API request, and fill in `response` until it is complete or has a failure.
-
-        When this returns or is cancelled, the request is closed and `response.billable` says if it may cost money.
-        """
-
-    async def describe(self, model: str) -> ModelInfo | None:
-        """The answer is empty if the server has no Models API, and None if the server could not be asked."""
-
-    async def close(self) -> None: ...
 
 
 class Transport:

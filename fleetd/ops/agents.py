@@ -6,14 +6,13 @@ from fleetd.fleet import lifecycle, mail, wallet
 from fleetd.fleet.findings import as_text, clip
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
-from fleetd.fleet.tree import Tree
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Agents, Message, Params, Resume, Target
 from fleetd.protocol.results import AgentPage, Cancelled, Inbox
-from fleetd.runtime.core import Runtime
 from fleetd.runtime.describe import describe
+from fleetd.runtime.parts import Runtime
 
 PAGE = 200
 _GLIMPSE_CHARS = 200
@@ -31,10 +30,14 @@ async def agents(request: Request, params: Agents) -> AgentPage:
 
 
 def page_of_agents(runtime: Runtime, top: AgentRecord | None, params: Agents) -> AgentPage:
-    registry, after = runtime.registry, position(params.cursor)
-    records, more = runtime.rows.page(top, ended=params.ended, trunks=params.trunks, after=after, most=PAGE)
-    stored = {id: Tree(registry, runtime.rows.tree(id)) for id in {r.tree for r in records} if id not in registry.trees}
-    listed = [describe(runtime, stored.get(r.tree) or registry.trees[r.tree], r) for r in records]
+    registry, after = runtime.committer.registry, position(params.cursor)
+    records, more = runtime.committer.rows.page(top, ended=params.ended, trunks=params.trunks, after=after, most=PAGE)
+    stored = {
+        id: registry.tree_of(runtime.committer.rows.tree(id))
+        for id in {r.tree for r in records}
+        if id not in registry.trees
+    }
+    listed = [describe(runtime.places, stored.get(r.tree) or registry.trees[r.tree], r) for r in records]
     return AgentPage(listed, str(records[-1].number) if more else None)
 
 
@@ -61,7 +64,7 @@ async def message(request: Request, params: Message) -> Agent:
 async def agent_cancel(request: Request, params: Target) -> Cancelled:
     tree, agent = request.find(params.id)
     cancelled = lifecycle.cancel(tree, agent, request.me()[1] if request.caller.id else None)
-    request.runtime.commit(tree)
+    request.committer.commit(tree)
     if request.call is None:  # a tool's result is stored first, and then the loop waits
         await request.stopped(agent)
     return Cancelled(cancelled)
@@ -70,7 +73,7 @@ async def agent_cancel(request: Request, params: Target) -> Cancelled:
 async def interrupt(request: Request, params: Target) -> Agent:
     tree, agent = request.find(params.id)
     lifecycle.interrupt(tree, agent)
-    request.runtime.commit(tree)
+    request.committer.commit(tree)
     await request.stopped(agent)
     return request.describe(agent.id)
 
@@ -82,7 +85,7 @@ async def compact(request: Request, params: Target) -> Agent:
 
 
 async def resume(request: Request, params: Resume) -> Agent:
-    request.runtime.reload_settings()
+    request.runtime.settings.reload()
     tree, agent = request.find(params.id)
     if not (params.add_tokens or params.add_usd or params.add_spawns or tree.record.pause):
         raise wrong_state(f"the tree of {agent.id} is not paused, and nothing was added to it")
@@ -92,8 +95,8 @@ async def resume(request: Request, params: Resume) -> Agent:
 
 async def inbox(request: Request, params: Params) -> Inbox:
     tree, agent = request.me()
-    taken = mail.take(tree, agent, request.runtime.rows.oldest_mail(agent))
-    request.runtime.commit(tree)
+    taken = mail.take(tree, agent, request.committer.rows.oldest_mail(agent))
+    request.committer.commit(tree)
     return Inbox(taken)
 
 

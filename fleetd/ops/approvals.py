@@ -14,7 +14,7 @@ _CARD_ID = re.compile(r"[a-z][2-9][a-z2-9]{4}-[0-9]+")
 
 
 def _pending(request: Request) -> list[Approval]:
-    trees = request.runtime.registry.trees.values()
+    trees = request.committer.registry.trees.values()
     cards = [card for tree in trees for id in tree.asking if (card := approvals.pending(tree, tree.agents[id]))]
     return sorted(cards, key=lambda card: int(card.id.rpartition("-")[2]))
 
@@ -33,10 +33,10 @@ async def approve(request: Request, params: Approve) -> Empty:
     if not matches:
         problem = f"{params.id!r} is not a pending card, and may have been answered"
         raise with_advice(Code.NO_SUCH_AGENT, ErrorReason.UNKNOWN_CARD, problem, "`approvals` lists them")
-    tree, agent = request.runtime.roster.get(matches[0].agent)
+    tree, agent = request.committer.loader.get(matches[0].agent)
     note = params.text and request.runtime.credentials.scrub(params.text)
     approvals.answer(tree, agent, allow=params.allow, note=note, always=params.always)
-    request.runtime.commit(tree)
+    request.committer.commit(tree)
     return Empty()
 
 

@@ -1,5 +1,6 @@
 """`diff` and `undo`."""
 
+from fleetd.agent import prompts
 from fleetd.fleet import mail
 from fleetd.fleet.findings import clip
 from fleetd.fleet.gates import Gate
@@ -8,35 +9,34 @@ from fleetd.protocol.agents import Kind
 from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import Diff, Undo
 from fleetd.protocol.results import Changes, Mail, Source
-from fleetd.runtime import briefing
 from fleetd.workspace.snapshots.undo import Choice
 
 _LIST_CHARS = 2_000
 
 
 async def diff(request: Request, params: Diff) -> Changes:
-    agent, workplaces = request.find(params.id)[1], request.supervisor.workplaces
-    async with workplaces.locked(agent.tree):
-        tree, _ = request.runtime.roster.get(agent.id)
-        return await workplaces.checkpoints.diff(tree, agent.root, params.checkpoint, patch=params.patch)
+    agent, resources = request.find(params.id)[1], request.runtime.resources
+    async with resources.locked(agent.tree):
+        tree, _ = request.committer.loader.get(agent.id)
+        return await resources.checkpoints.diff(tree, agent.root, params.checkpoint, patch=params.patch)
 
 
 async def undo(request: Request, params: Undo) -> Changes:
-    runtime, agent, workplaces = request.runtime, request.find(params.id)[1], request.supervisor.workplaces
-    await request.stopped(runtime.roster.get(agent.tree)[1])
-    async with workplaces.locked(agent.tree):
-        tree, agent = runtime.roster.get(agent.id)
+    agent, resources = request.find(params.id)[1], request.runtime.resources
+    await request.stopped(request.committer.loader.get(agent.tree)[1])
+    async with resources.locked(agent.tree):
+        tree, agent = request.committer.loader.get(agent.id)
         if not tree.at_rest:
             raise wrong_state(f"the tree of {agent.id} is still at work: wait for it, or cancel or interrupt it first")
         choice = Choice(params.paths, params.uncertain, params.keep_later)
-        changes = await workplaces.checkpoints.undo(tree, agent.root, params.checkpoint, choice)
-        tree, agent = runtime.roster.get(agent.id)
-        workplaces.checkpoints.announce(agent, agent.root, changes.files)
+        changes = await resources.checkpoints.undo(tree, agent.root, params.checkpoint, choice)
+        tree, agent = request.committer.loader.get(agent.id)
+        resources.checkpoints.announce(agent, agent.root, changes.files)
         if agent.kind is not Kind.GUEST and (changes.files or changes.git):
             files = clip(", ".join(change.path for change in (*changes.git, *changes.files)), _LIST_CHARS)
             verb = "undone" if changes.undone else "brought back"
-            mail.post(tree, agent, Mail(Source.FLEETD, briefing.UNDONE.format(verb=verb, files=files)))
-        runtime.commit(tree)
+            mail.post(tree, agent, Mail(Source.FLEETD, prompts.UNDONE.format(verb=verb, files=files)))
+        request.committer.commit(tree)
         return changes
 
 

@@ -6,6 +6,7 @@ import time
 
 import structlog
 
+from fleetd.fleet import holdings, progress
 from fleetd.fleet.records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
@@ -24,7 +25,7 @@ async def begin_effects(
 
     A file tool gives its `file`. Anything else that `writes` is taken to be a command.
     """
-    session, call, workplaces = request.session, request.call, request.supervisor.workplaces
+    session, call, resources = request.session, request.call, request.runtime.resources
     tree, agent = session.tree, session.agent
     assert call is not None
     if writes:
@@ -35,12 +36,12 @@ async def begin_effects(
             folder = agent.cwd if sandboxed else agent.root
             reach = await asyncio.to_thread(_reach, folder, commits_above=owns_worktree or not sandboxed)
             activity = Activity(agent.id, agent.root, reach, command[:_COMMAND_CHARS], 0)
-        async with workplaces.locked(tree.id):
-            await workplaces.checkpoints.recorder.begin(tree, activity)
-    agent.card, agent.started_call = None, call.id
+        async with resources.locked(tree.id):
+            await resources.checkpoints.recorder.begin(tree, activity)
+    progress.begin_call(agent, call.id)
     session.in_flight = True
     session.commit()
-    await request.runtime.syncer.durable()
+    await request.committer.syncer.durable()
     return call
 
 
@@ -56,17 +57,16 @@ async def end_effects(request: Request) -> None:
     session = request.session
     for activity in session.tree.record.activities:
         if activity.agent == session.agent.id and activity.end is None:
-            activity.end = time.time_ns()
+            holdings.end_activity(session.tree, activity, time.time_ns())
             await despite_cancellation(_scan(request, activity.root))
             return
 
 
 async def _scan(request: Request, root: str) -> None:
-    workplaces, tree = request.supervisor.workplaces, request.session.tree
+    resources, tree = request.runtime.resources, request.session.tree
     try:
-        async with workplaces.locked(tree.id):
-            await workplaces.checkpoints.recorder.scan(tree, root)
+        async with resources.locked(tree.id):
+            await resources.checkpoints.recorder.scan(tree, root)
     except (FleetError, RuntimeError) as error:
         log.warning("what a call changed will be recorded later", agent=request.session.agent.id, why=str(error))
-        tree.changes.tree = True
-        request.runtime.commit(tree)
+        request.committer.commit(tree)

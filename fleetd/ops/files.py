@@ -12,10 +12,10 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import over_limit
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
-from fleetd.runtime.session import ToolResult
 from fleetd.workspace.files import reading, search, writing
-from fleetd.workspace.paths.confine import Workspace, locate_writable
+from fleetd.workspace.paths.confine import locate_writable
 from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.results import ToolResult
 
 SEARCH_TIMEOUT = 20.0
 _EVENT_CHARS = 100_000
@@ -55,13 +55,9 @@ class Edit(Params, kw_only=True):
     replace_all: bool = False
 
 
-def _workspace(request: Request) -> Workspace:
-    return request.runtime.workspace(request.session.agent.cwd)
-
-
 async def read(request: Request, params: Read) -> ToolResult:
     arguments = (params.file_path, params.offset, params.limit, request.session.secrets.now)
-    found = await asyncio.to_thread(reading.read, _workspace(request), *arguments)
+    found = await asyncio.to_thread(reading.read, request.session.workspace, *arguments)
     image = (found.image.media_type, found.image.data) if found.image else None
     await request.session.secrets.note(found.path)
     return ToolResult(found.text, image=image, saw=(found.path, found.stamp), masked=True)
@@ -69,7 +65,7 @@ async def read(request: Request, params: Read) -> ToolResult:
 
 async def _search(request: Request, function: Callable[..., str], *args: Any) -> str:
     try:
-        return await request.runtime.pool.call(function, _workspace(request), *args, timeout=SEARCH_TIMEOUT)
+        return await request.runtime.pool.call(function, request.session.workspace, *args, timeout=SEARCH_TIMEOUT)
     except TimeoutError:
         raise over_limit(f"the search took more than {SEARCH_TIMEOUT:g} seconds: simplify or narrow it") from None
 
@@ -85,7 +81,7 @@ async def grep(request: Request, params: Grep) -> ToolResult:
 
 
 async def _change(request: Request, function: Callable[..., writing.Written], path: str, *args: Any) -> ToolResult:
-    workspace, session = _workspace(request), request.session
+    workspace, session = request.session.workspace, request.session
     real = await asyncio.to_thread(locate_writable, workspace, path)
     await session.secrets.note(real)
     call = await begin_effects(request, writes=True, file=real)
@@ -95,7 +91,7 @@ async def _change(request: Request, function: Callable[..., writing.Written], pa
     # An editor may write these texts to the file, so they are left out sooner than sent with placeholders.
     if not written.has_secrets and len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
         event.old_text, event.new_text = written.old_text, written.new_text
-    request.runtime.events.emit(session.agent, event)
+    request.committer.events.emit(session.agent, event)
     return ToolResult(written.summary, saw=(written.path, written.stamp))
 
 

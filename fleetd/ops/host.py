@@ -4,7 +4,7 @@ import os
 
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.limits import worst_case
-from fleetd.ops import seeds
+from fleetd.ops import spawn_checks
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
@@ -19,7 +19,7 @@ async def status(request: Request, params: Params) -> Status:
     if request.caller.id is not None:
         return Status(VERSION, request.caller.id)
     try:
-        runtime.reload_settings(keep_safeguards=True)
+        runtime.settings.reload(keep_safeguards=True)
     except FleetError as error:
         config_problem = error.message
     endpoint = runtime.transport.endpoint()
@@ -33,7 +33,7 @@ async def status(request: Request, params: Params) -> Status:
         config_problem=config_problem,
         config_file=runtime.places.config,
         state_dir=runtime.places.state,
-        live_agents=sum(agent.live for agent in runtime.registry.agents.values()),
+        live_agents=sum(agent.live for agent in request.committer.registry.agents.values()),
     )
 
 
@@ -42,20 +42,20 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
     if wanted := params.id or request.caller.id:
         tree, agent = request.find(wanted)
         wakeups = tree.record.grants.allow_schedule
-        return worst_case(tree.record.limits, agent.model, runtime.settings.daily_usd, wakeups=wakeups)
-    settings = runtime.reload_settings(keep_safeguards=True)
+        return worst_case(tree.record.limits, agent.model, runtime.settings.now.daily_usd, wakeups=wakeups)
+    settings = runtime.settings.reload(keep_safeguards=True)
     model = params.model or settings.model
-    chosen = await seeds.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
+    chosen = await spawn_checks.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
     return worst_case(chosen, model, settings.daily_usd)
 
 
 async def prune(request: Request, params: Prune) -> Pruned:
-    usual = request.runtime.reload_settings(keep_safeguards=True).retention or DEFAULT_AGE
-    return await request.supervisor.pruner.prune(usual if params.older_than is None else params.older_than)
+    usual = request.runtime.settings.reload(keep_safeguards=True).retention or DEFAULT_AGE
+    return await request.runtime.pruner.prune(usual if params.older_than is None else params.older_than)
 
 
 async def shutdown(request: Request, params: Params) -> Empty:
-    request.runtime.closing.set()
+    request.committer.closing.set()
     return Empty()
 
 

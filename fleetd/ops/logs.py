@@ -21,12 +21,14 @@ async def log(request: Request, params: Log) -> LogPage:
 
 async def usage(request: Request, params: Usage) -> UsageReport:
     runtime = request.runtime
-    since = date.fromisoformat(runtime.clock.today()) - timedelta(days=params.days - 1)
-    bills = runtime.history_rows.bills(params.by, since.isoformat())
+    since = date.fromisoformat(request.committer.clock.today()) - timedelta(days=params.days - 1)
+    bills = request.committer.history_rows.bills(params.by, since.isoformat())
     requests, input = sum(bill.requests for bill in bills), sum(bill.input for bill in bills)
     total = Bill("total", "", requests, input, sum((bill.cost for bill in bills), Cost()))
     rows = [_row(bill, named=params.by is UsageBy.TREE) for bill in bills]
-    return UsageReport(rows, _row(total, named=False), runtime.registry.day.spent / PICO, runtime.settings.daily_usd)
+    return UsageReport(
+        rows, _row(total, named=False), request.committer.registry.day.spent / PICO, runtime.settings.now.daily_usd
+    )
 
 
 def _row(bill: Bill, *, named: bool) -> UsageRow:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from fleetd.fleet import holdings
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import McpToolRecord
 from fleetd.fleet.tree import Tree
@@ -16,29 +17,27 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.sizes import TOOL_RESULT_CHARS
-from fleetd.runtime.core import Runtime
-from fleetd.runtime.secrets import AgentSecrets
-from fleetd.runtime.session import ToolResult
-from fleetd.runtime.supervisor import Supervisor
+from fleetd.runtime.parts import Runtime
+from fleetd.workspace.results import ToolResult
 
 log = structlog.get_logger()
 
 
-async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
+async def discover(runtime: Runtime, tree: Tree) -> list[str]:
     """The list is fixed for the tree's life, as a conversation's tools must be. Returns the servers' problems."""
     record, problems = tree.record, []
     if not record.grants.mcp_servers:
         return []
-    secrets = await AgentSecrets(supervisor.runtime, tree, tree.trunk).refresh()
+    secrets = await runtime.secrets_of(tree, tree.trunk).refresh()
 
     async def tools_of(name: str) -> list[McpToolRecord]:
         try:
-            server = _server(supervisor.runtime, tree, name)
-            tools = await supervisor.workplaces.servers(tree).tools(name, server, tree.trunk.cwd, secrets)
+            server = _server(runtime, tree, name)
+            tools = await runtime.resources.servers(tree).tools(name, server, tree.trunk.cwd, secrets)
             schemas = [tool.input_schema for tool in tools]
-            flaws = await supervisor.runtime.pool.call(tool_schema_problems, schemas, timeout=None)
+            flaws = await runtime.pool.call(tool_schema_problems, schemas, timeout=None)
         except FleetError as error:
-            why = supervisor.runtime.credentials.scrub(error.message)
+            why = runtime.credentials.scrub(error.message)
             log.warning("an MCP server gave no tools", server=name, why=why)
             problems.append(f"The tools of the MCP server {name} are missing; say so if the task needs them: {why}")
             return []
@@ -53,16 +52,15 @@ async def discover(supervisor: Supervisor, tree: Tree) -> list[str]:
                 problems.append(f"The tool {t.name} is missing; say so if the task needs it: {flaw}")
         return usable
 
-    async with supervisor.workplaces.locked(tree.id):
+    async with runtime.resources.locked(tree.id):
         if record.mcp_tools is None:
             found = await asyncio.gather(*map(tools_of, record.grants.mcp_servers))
-            record.mcp_tools = [tool for tools in found for tool in tools]
-            tree.changes.tree = True
+            holdings.set_mcp_tools(tree, [tool for tools in found for tool in tools])
     return problems
 
 
 def _server(runtime: Runtime, tree: Tree, name: str) -> McpServer:
-    server = tree.record.grants.mcp_servers[name] or runtime.settings.mcp_servers.get(name)
+    server = tree.record.grants.mcp_servers[name] or runtime.settings.now.mcp_servers.get(name)
     if server is None:
         raise wrong_state(f"the MCP server {name} is no longer in the config file: do without its tools")
     return server
@@ -81,7 +79,7 @@ async def _call(tool: McpToolRecord, request: Request, arguments: dict[str, Any]
     secrets = request.session.secrets
     secrets.now.refuse_placeholders(msgspec.json.encode(arguments).decode())
     await begin_effects(request, writes=not tool.read_only)
-    servers = request.supervisor.workplaces.servers(tree)
+    servers = request.runtime.resources.servers(tree)
     result = await servers.call(tool.server, server, agent.cwd, tool.remote, arguments, secrets.now)
     too_long = len(result.text) > TOOL_RESULT_CHARS
     note = f"\n[cut: the result has {len(result.text):,} characters; ask for less]" if too_long else ""

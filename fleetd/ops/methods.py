@@ -1,21 +1,24 @@
 """Runs one call from a socket: it checks the params, runs the handler, and answers once the result is on disk."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
+from fleetd.agent.session import Session
 from fleetd.fleet.gates import Caller
 from fleetd.ops.operation import OnStall, Operation, Peer, Request, Via
 from fleetd.ops.table import view_of
+from fleetd.ops.toolbox import preamble_for
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import Code, FleetError, invalid, wrong_state
 from fleetd.protocol.validation import checked
-from fleetd.runtime.supervisor import Supervisor
+from fleetd.runtime.parts import Runtime
 
 
 class Methods:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor, self.runtime = supervisor, supervisor.runtime
+    def __init__(self, runtime: Runtime, sessions: Mapping[str, Session]) -> None:
+        self.runtime, self._sessions = runtime, sessions
         self._keys_in_use: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def find(self, caller: Caller, name: str) -> Operation:
@@ -28,7 +31,10 @@ class Methods:
         if isinstance(given, list) and given:
             raise invalid("params go by name: send an object, not an array")
         params = checked(given or {}, op.params)
-        request, syncer = Request(self._supervisor, caller, peer=peer), self.runtime.syncer
+        request, syncer = (
+            Request(self.runtime, self._sessions, preamble_for, caller, peer=peer),
+            self.runtime.committer.syncer,
+        )
         if syncer.stall is not None and op.on_stall is OnStall.REFUSE:
             await syncer.or_fail()
         if caller.id is not None and not request.me()[1].live:
@@ -47,8 +53,8 @@ class Methods:
         target = request.find(params.id)[1].id if hasattr(params, "id") else ""
         scoped = f"{request.caller.id or ''}/{op.name}/{target}/{key}"
         async with self._keys_in_use.setdefault(scoped, asyncio.Lock()):
-            if earlier := self.runtime.rows.keyed(scoped):
+            if earlier := request.committer.rows.keyed(scoped):
                 return request.describe(earlier)
             agent: Agent = await op.handler(request, params)
-            self.runtime.rows.save_key(scoped, agent.tree, agent.id)
+            request.committer.rows.save_key(scoped, agent.tree, agent.id)
             return agent

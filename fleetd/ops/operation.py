@@ -1,21 +1,23 @@
 """What an operation is, and what its handler is given."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, Flag, auto
 from typing import Any, Protocol
 
 from msgspec import Struct
 
+from fleetd.agent.session import Session
 from fleetd.fleet.gates import Caller, Gate
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.model.conversation import Preamble
 from fleetd.model.entries import Call
 from fleetd.protocol.agents import Agent
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
 from fleetd.runtime.describe import describe
 from fleetd.runtime.events import Sink, Watcher
-from fleetd.runtime.session import Session
-from fleetd.runtime.supervisor import Supervisor
+from fleetd.runtime.parts import Runtime
+from fleetd.runtime.supervisor import AgentSockets
 
 
 class Via(Flag):
@@ -39,47 +41,50 @@ class Peer(Sink, Protocol):
 
 
 class Request(Struct):
-    """A tool call has `call`, and a method call has `peer`."""
+    """A tool call has `call` and `sockets`, and a method call has `peer`."""
 
-    supervisor: Supervisor
+    runtime: Runtime
+    sessions: Mapping[str, Session]  # of the agents that are running
+    preamble: Callable[[Tree, AgentRecord], Preamble]  # the system prompt and tools for an agent's view
     caller: Caller
     call: Call | None = None
+    sockets: AgentSockets | None = None
     peer: Peer | None = None
 
     @property
-    def runtime(self) -> Runtime:
-        return self.supervisor.runtime
+    def committer(self) -> Committer:
+        return self.runtime.committer
 
     @property
     def session(self) -> Session:
         assert self.caller.id is not None
-        return self.supervisor.sessions[self.caller.id]
+        return self.sessions[self.caller.id]
 
     def me(self) -> tuple[Tree, AgentRecord]:
         assert self.caller.id is not None
-        return self.runtime.roster.get(self.caller.id)
+        return self.committer.loader.get(self.caller.id)
 
     def find(self, wanted: str) -> tuple[Tree, AgentRecord]:
-        return self.runtime.roster.resolve(self.caller, wanted)
+        return self.committer.loader.resolve(self.caller, wanted)
 
     def describe(self, id: str) -> Agent:
-        return describe(self.runtime, *self.runtime.roster.get(id))
+        return describe(self.runtime.places, *self.committer.loader.get(id))
 
     def committed(self, tree: Tree, agent: AgentRecord) -> Agent:
-        self.runtime.commit(tree)
-        return describe(self.runtime, tree, agent)
+        self.committer.commit(tree)
+        return describe(self.runtime.places, tree, agent)
 
     async def stopped(self, top: AgentRecord) -> None:
         """Return when the subtree's requests are closed, its processes are gone, and what it changed is recorded."""
-        runtime = self.runtime
+        committer = self.committer
 
         def quiet() -> bool:
-            tree = runtime.registry.trees.get(top.tree)
-            if tree is None or runtime.syncer.stall is not None:
+            tree = committer.registry.trees.get(top.tree)
+            if tree is None or committer.syncer.stall is not None:
                 return True
             return not (tree.wrapping_up or any(tree.agents[id].within(top) for id in tree.stopping))
 
-        await runtime.until(top.tree, quiet)
+        await committer.until(top.tree, quiet)
 
 
 class Operation(Struct, frozen=True):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from fleetd.fleet import findings, lifecycle
+from fleetd.fleet import findings, finishing
 from fleetd.fleet.gates import Gate
 from fleetd.ops import json_schemas
 from fleetd.ops.operation import Operation, Request, Via
@@ -23,7 +23,7 @@ async def reply(request: Request, params: Reply) -> str:
         result = await json_schemas.check_result(request.runtime.pool, agent.schema, params.result)
     elif params.result is None or not (result := findings.as_text(params.result)).strip():
         raise invalid("result: it is empty, so say what you found or did")
-    lifecycle.reply(tree, agent, result, unfinished=params.unfinished)
+    finishing.reply(tree, agent, result, unfinished=params.unfinished)
     return "Delivered."
 
 

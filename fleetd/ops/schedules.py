@@ -24,7 +24,7 @@ class Unschedule(Params, kw_only=True):
 
 
 def _shown(request: Request, wakeup: Wakeup) -> dict[str, Any]:
-    after = round(max(wakeup.due - request.runtime.clock.wall(), 0), 1)
+    after = round(max(wakeup.due - request.committer.clock.wall(), 0), 1)
     return {"id": wakeup.id, "after": after, "every": wakeup.every}
 
 

@@ -13,7 +13,7 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, ApprovalPolicy, Need
 from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import Params
-from fleetd.runtime.session import ToolResult
+from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import shell
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.sandbox.command import Command
@@ -51,28 +51,29 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     await begin_effects(request, writes=writable or not sandboxed, command=params.command, sandboxed=sandboxed)
     command = Command(
         text=params.command,
-        workspace=runtime.workspace(agent.cwd),
+        workspace=session.workspace,
         writable=writable,
         env=session.tree.record.grants.env,
         network=params.network,
         sandboxed=sandboxed,
-        scratch=request.supervisor.workplaces.scratch(agent),
-        caches=runtime.state_path("caches"),
+        scratch=runtime.resources.folders.of_agent(agent),
+        caches=runtime.places.state_path("caches"),
         agent=agent.id,
-        socket=runtime.socket_of(agent.id),
+        socket=runtime.places.socket_of(agent.id),
         timeout=min(params.timeout, 86_400.0),
         config=runtime.places.config,
         owns_worktree=agent.cwd == agent.root and any(kin.worktree for kin in session.tree.ancestry(agent)),
-        turn=request.supervisor.workplaces.turn(session.tree),
+        turn=runtime.resources.folders.of_turn(session.tree),
         secrets=secrets_in,
     )
-    runtime.doors.open(request.caller, command.socket)
+    assert request.sockets is not None
+    request.sockets.open(request.caller, command.socket)
     try:
         finished = await shell.run(command, session.time_on_hold)
     finally:
-        runtime.doors.close(command.socket)
+        request.sockets.close(command.socket)
     said = f"[The owner allowed this, and said: {note}]\n" if note else ""
-    return ToolResult(said + finished.text, is_error=finished.failed, masked=True)
+    return ToolResult(said + finished.text, is_error=finished.is_error, masked=True)
 
 
 async def _approved(request: Request, command: str, need: Need, reason: str) -> str | None:
@@ -80,19 +81,17 @@ async def _approved(request: Request, command: str, need: Need, reason: str) -> 
     runtime, session, call = request.runtime, request.session, request.call
     tree, agent = session.tree, session.agent
     assert call is not None
-    if agent.card is not None and agent.card.need is not need:
-        agent.card = None  # the sandbox broke across a restart, and a yes to the network is no yes to that
-    if agent.card is None:
+    if not approvals.has_card(agent, need):
         if approvals.granted_in_advance(tree, need, command) or allows(
-            runtime.settings.approvals.parsed(need), command
+            runtime.settings.now.approvals.parsed(need), command
         ):
             return None
         if tree.record.grants.approvals is ApprovalPolicy.DENY:
             why = await sandbox_problem() or _DO_WITHOUT
             raise wrong_state(f"Not run: it needs approval ({need}), and this run has nobody to ask. {why}")
     card = approvals.request(tree, agent, call.id, command, need, reason)
-    runtime.commit(tree)
-    await runtime.until(agent.id, lambda: card.allow is not None)
+    request.committer.commit(tree)
+    await request.committer.until(agent.id, lambda: card.allow is not None)
     if not card.allow:
         raise wrong_state(f"Not run: the owner said no. {f'Their reason: {card.note}' if card.note else _DO_WITHOUT}")
     await session.slot()

@@ -6,13 +6,13 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from fleetd.fleet import fork, lifecycle, mail
-from fleetd.fleet.fork import Seed
+from fleetd.fleet.fork import NewAgent
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model import inheritance
 from fleetd.model.entries import Entry, Role, mail_entry
-from fleetd.ops import seeds
+from fleetd.ops import spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
@@ -38,7 +38,9 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
     if params.schema is not None and kind is Kind.CHAT:
         raise invalid("schema: a chat returns no result, so only a worker can have one")
     prompt = runtime.credentials.scrub(params.prompt or "")
-    tree, agent = fork.plant(runtime.registry, *await seeds.for_trunk(runtime, params, kind, prompt, params.schema))
+    tree, agent = fork.make_trunk(
+        request.committer.registry, *await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
+    )
     if prompt:
         lifecycle.tell(tree, agent, prompt)
     return request.committed(tree, agent)
@@ -47,7 +49,9 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
 async def guest(request: Request, params: OpenTree) -> Agent:
     runtime = request.runtime
     return request.committed(
-        *fork.plant(runtime.registry, *await seeds.for_trunk(runtime, params, Kind.GUEST, "", None))
+        *fork.make_trunk(
+            request.committer.registry, *await spawn_checks.for_trunk(runtime, params, Kind.GUEST, "", None)
+        )
     )
 
 
@@ -55,14 +59,14 @@ async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecor
     runtime = request.runtime
     params.prompt = runtime.credentials.scrub(params.prompt)
     if (me := request.me())[1].kind is Kind.GUEST:  # any other agent did this when its task began
-        await request.supervisor.workplaces.enter(*me)
-    seed = await seeds.for_child(runtime, *request.me(), params)
+        await runtime.resources.restore_worktree(*me)
+    new = await spawn_checks.for_child(runtime, *request.me(), params)
     tree, parent = request.me()
     try:
-        return tree, fork.spawn(tree, parent, seed, params.prompt)
+        return tree, fork.spawn(tree, parent, new, params.prompt)
     except FleetError:
-        if seed.worktree:  # a sibling took the last spawn while git worked
-            await worktrees.tidy(seed.worktree, in_sandbox(runtime, tree.record.grants.env))
+        if new.worktree:  # a sibling took the last spawn while git worked
+            await worktrees.tidy(new.worktree, in_sandbox(runtime.places, tree.record.grants.env))
         raise
 
 
@@ -80,7 +84,7 @@ async def mnemon(request: Request, params: Delegate) -> Agent:
     history = request.runtime.history.entries(parent)
     tree, child = await _spawn(request, SpawnChild(**asdict(params)))
     shared = [history[0], *inheritance.answered_part(history, without_last_response=True)]
-    request.runtime.history.fork(parent, child, request.supervisor.toolbox.preamble(tree, child), shared)
+    request.runtime.history.fork(parent, child, request.preamble(tree, child), shared)
     return request.committed(tree, child)
 
 
@@ -96,16 +100,23 @@ async def branch(request: Request, params: Branch) -> Agent:
     shared = [history[0], *inheritance.answered_part(history, without_last_response=False)]
     if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
         unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]
-        shared += [replace(mail_entry(item, keep=True), at=runtime.clock.wall(), turn=parent.turns) for item in unread]
+        shared += [
+            replace(mail_entry(item, keep=True), at=request.committer.clock.wall(), turn=parent.turns)
+            for item in unread
+        ]
     prompt = runtime.credentials.scrub(params.prompt or "")
-    name = seeds.name_of(runtime, params.name, prompt, "branch")
-    seed = Seed(
-        id=runtime.roster.new_id(), name=name, kind=Kind.CHAT, access=parent.access, cwd=parent.cwd, model=parent.model
+    name = spawn_checks.name_of(runtime, params.name, prompt, "branch")
+    new = NewAgent(
+        id=request.committer.loader.new_id(),
+        name=name,
+        kind=Kind.CHAT,
+        access=parent.access,
+        cwd=parent.cwd,
+        model=parent.model,
     )
-    child = fork.fork(tree, parent, seed)
+    child = fork.branch(tree, parent, new, (params.turn or parent.turns) if len(shared) > 1 else 0)
     if len(shared) > 1:
-        child.turns = params.turn or parent.turns
-        runtime.history.fork(parent, child, request.supervisor.toolbox.preamble(tree, child), shared)
+        runtime.history.fork(parent, child, request.preamble(tree, child), shared)
     if prompt:
         lifecycle.tell(tree, child, prompt)
     return request.committed(tree, child)

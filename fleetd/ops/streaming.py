@@ -17,8 +17,8 @@ from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.events import ApprovalEvent, Event, StateEvent, TextEvent, TurnEndedEvent
 from fleetd.protocol.params import Agents, Stream, Watch
 from fleetd.protocol.results import Empty, Watching
-from fleetd.runtime.announcer import mail_event
 from fleetd.runtime.events import Watcher
+from fleetd.runtime.state_events import mail_event
 from fleetd.runtime.transcript import items_of
 from fleetd.store.journal import JournalError
 
@@ -27,7 +27,7 @@ _CURSOR = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?")
 
 
 async def watch(request: Request, params: Watch) -> Watching:
-    last = request.runtime.events.last
+    last = request.committer.events.last
     after = last if params.after is None else min(params.after, last)
     assert request.peer is not None
     request.peer.watch(Watcher(request.peer, _top(request, params.id), after, text=params.text))
@@ -47,7 +47,7 @@ async def stream(request: Request, params: Stream) -> Empty:
             await _Replay(request, watcher, id, int(cursor[1]), int(cursor[2])).run(params.ended)
 
     assert request.peer is not None
-    after = min(int(cursor[1]), request.runtime.events.last)
+    after = min(int(cursor[1]), request.committer.events.last)
     request.peer.watch(Watcher(request.peer, top, after, text=params.text, replay=replay))
     return Empty()
 
@@ -65,7 +65,8 @@ class _Replay:
     """
 
     def __init__(self, request: Request, watcher: Watcher, speaker: str | None, entry: int, sent: int) -> None:
-        self._request, self._runtime, self._watcher, self._speaker = request, request.runtime, watcher, speaker
+        self._request, self._runtime, self._committer = request, request.runtime, request.committer
+        self._watcher, self._speaker = watcher, speaker
         self._entry, self._sent = entry, sent
 
     async def run(self, ended: bool) -> None:
@@ -82,7 +83,7 @@ class _Replay:
         while self._speaker is not None and self._send_conversation_page(self._speaker):
             await self._make_room()
         top, still_open = self._watcher.top, list(self._still_open())
-        self._watcher.cursor = self._runtime.events.published
+        self._watcher.cursor = self._committer.events.published
         # The trunk has the wallet's total, so it comes first even if it is outside the subtree.
         first = dict.fromkeys(filter(None, [top.tree, top.id, self._speaker] if top else [self._speaker]))
         agents, listing = [self._request.describe(id) for id in first], Agents(ended=ended)
@@ -98,7 +99,7 @@ class _Replay:
 
     async def _make_room(self) -> None:
         """Return when the client has read what was sent, and all that is in memory is on disk too."""
-        syncer = self._runtime.syncer
+        syncer = self._committer.syncer
         await asyncio.sleep(0)
         await self._watcher.sink.drained()
         syncer.sync()
@@ -108,7 +109,7 @@ class _Replay:
 
     def _send_conversation_page(self, id: str) -> bool:
         """Returns whether there are more pages."""
-        agent = self._runtime.roster.get(id)[1]
+        agent = self._committer.loader.get(id)[1]
         entries, following = self._runtime.history.page(agent, self._entry - 1)
         turns = [*(entry.turn for _, entry in entries), following.turn if following else agent.turns]
         for (number, entry), next_turn in zip(entries, turns[1:], strict=True):
@@ -127,14 +128,14 @@ class _Replay:
     def _still_open(self) -> Iterator[Event]:
         """Unread mail, the response in flight, and the cards that wait for an answer."""
         if self._speaker is not None:
-            tree, agent = self._runtime.roster.get(self._speaker)
+            tree, agent = self._committer.loader.get(self._speaker)
             yield from (mail_event(tree, letter) for letter in mail.inbox(tree, agent))
-            session = self._request.supervisor.sessions.get(agent.id)
+            session = self._request.sessions.get(agent.id)
             if agent.kind is Kind.CHAT and agent.turns and between_turns(tree, agent):
                 yield TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns)
             elif session is not None and session.streamed and self._watcher.text:
                 yield TextEvent(agent=agent.id, tree=tree.id, text="".join(session.streamed))
-        for tree in self._runtime.registry.trees.values():
+        for tree in self._committer.registry.trees.values():
             for asker in map(tree.agents.__getitem__, tree.asking):
                 if asker.lineage.startswith(self._watcher.lineage) and (card := approvals.pending(tree, asker)):
                     yield ApprovalEvent(agent=asker.id, tree=tree.id, approval=card)

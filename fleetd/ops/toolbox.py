@@ -1,9 +1,12 @@
-"""The table as a model meets it: a tool list, and a result for every call."""
+"""The table of operations as a model sees it: a list of tools, and a result for every call."""
 
+from collections.abc import Mapping
 from functools import cache
 
 import structlog
 
+from fleetd.agent.prompts import SYSTEM_PROMPT
+from fleetd.agent.session import Session
 from fleetd.fleet.findings import as_text
 from fleetd.fleet.gates import Gate, caller_for
 from fleetd.fleet.records import AgentRecord
@@ -17,37 +20,36 @@ from fleetd.ops.schemas import tool_schema
 from fleetd.ops.table import view_of
 from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.validation import checked
-from fleetd.runtime.briefing import SYSTEM_PROMPT
-from fleetd.runtime.session import Session, ToolResult
-from fleetd.runtime.supervisor import Supervisor
+from fleetd.runtime.parts import Runtime
+from fleetd.runtime.secrets import AgentSecrets
+from fleetd.runtime.supervisor import AgentSockets
 from fleetd.store.journal import JournalError
+from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.results import ToolResult
 
 log = structlog.get_logger()
 
 
 class Tools:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor = supervisor
+    def __init__(self, runtime: Runtime, sessions: Mapping[str, Session], sockets: AgentSockets) -> None:
+        self._runtime, self._sessions, self._sockets = runtime, sessions, sockets
 
-    def _view(self, tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:
-        view = view_of(gates, Via.TOOL)
-        if not tree.record.mcp_tools:
-            return view
-        return view | {op.name: op for op in map(mcp_tools.operation, tree.record.mcp_tools) if op.gate in gates}
+    async def enter(self, tree: Tree, agent: AgentRecord) -> tuple[Workspace, AgentSecrets]:
+        await self._runtime.resources.restore_worktree(tree, agent)
+        return self._runtime.places.workspace(agent.cwd), self._runtime.secrets_of(tree, agent)
 
     async def prepare(self, tree: Tree) -> list[str]:
-        return await mcp_tools.discover(self._supervisor, tree)
+        return await mcp_tools.discover(self._runtime, tree)
 
     def preamble(self, tree: Tree, agent: AgentRecord) -> Preamble:
-        gates = caller_for(tree, agent).gates
-        return _preamble_of(self._view(tree, gates)) if tree.record.mcp_tools else _usual_preamble(gates)
+        return preamble_for(tree, agent)
 
     async def run(self, session: Session, call: Call) -> ToolResult:
         try:
-            op = self._view(session.tree, session.caller.gates).get(call.name)
+            op = _view(session.tree, session.caller.gates).get(call.name)
             if op is None:
                 raise invalid(f"there is no tool named {call.name}: use the tools that you were given")
-            request = Request(self._supervisor, session.caller, call=call)
+            request = Request(self._runtime, self._sessions, preamble_for, session.caller, call, self._sockets)
             try:
                 result = await op.handler(request, checked(call.input, op.params))
             finally:
@@ -62,6 +64,18 @@ class Tools:
         if isinstance(result, ToolResult):
             return result
         return ToolResult(as_text(op.for_model(result) if op.for_model else result))
+
+
+def preamble_for(tree: Tree, agent: AgentRecord) -> Preamble:
+    gates = caller_for(tree, agent).gates
+    return _preamble_of(_view(tree, gates)) if tree.record.mcp_tools else _usual_preamble(gates)
+
+
+def _view(tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:
+    view = view_of(gates, Via.TOOL)
+    if not tree.record.mcp_tools:
+        return view
+    return view | {op.name: op for op in map(mcp_tools.operation, tree.record.mcp_tools) if op.gate in gates}
 
 
 def _preamble_of(view: dict[str, Operation]) -> Preamble:

@@ -14,17 +14,17 @@ from fleetd.runtime.leases import RECONNECT_SECONDS
 
 
 async def wait(request: Request, params: Wait) -> Agent:
-    runtime, me, id = request.runtime, request.caller.id, (target := request.find(params.id)[1]).id
+    committer, me, id = request.committer, request.caller.id, (target := request.find(params.id)[1]).id
     if params.timeout == 0:
         return request.describe(id)
     if me is not None and (target.parent != me or target.kind is not Kind.WORKER):
         raise wrong_state(f"{id} is not a worker of yours, and an agent may wait only on its own workers")
 
     def is_over() -> bool:
-        stalled = runtime.syncer.stall is not None
-        return stalled or state_of(*runtime.roster.get(id))[0] in ((State.ENDED,) if me else STOPPED)
+        stalled = committer.syncer.stall is not None
+        return stalled or state_of(*committer.loader.get(id))[0] in ((State.ENDED,) if me else STOPPED)
 
-    session = request.supervisor.sessions.get(me or "") if not is_over() else None
+    session = request.sessions.get(me or "") if not is_over() else None
     with ExitStack() as hold:
         with ExitStack() as slot_given_back, suppress(TimeoutError):
             if session is not None:
@@ -32,13 +32,13 @@ async def wait(request: Request, params: Wait) -> Agent:
                 slot_given_back.enter_context(session.blocked(WaitingFor.CHILDREN))
             async with asyncio.timeout(params.timeout):
                 while True:
-                    await runtime.until(id, is_over)
+                    await committer.until(id, is_over)
                     await request.stopped(target)
                     if is_over():
                         break
         if session is not None:  # its command goes on only once it has a slot again, or is waiting for another worker
             tree, agent = session.tree, session.agent
-            await runtime.until(agent.id, lambda: me in tree.slots.holders or me in tree.blocked or not agent.busy)
+            await committer.until(agent.id, lambda: me in tree.slots.holders or me in tree.blocked or not agent.busy)
     return request.describe(id)
 
 
@@ -48,9 +48,9 @@ async def get(request: Request, params: Target) -> Agent:
 
 async def lease(request: Request, params: Target) -> Agent:
     """When the client hangs up, this call is cancelled, and that ends the lease."""
-    runtime, (tree, agent) = request.runtime, request.find(params.id)
-    with request.supervisor.leases.held(tree, agent):
-        await runtime.until(agent.id, lambda: not (agent.live and tree.record.leased))
+    committer, (tree, agent) = request.committer, request.find(params.id)
+    with request.runtime.leases.held(tree, agent):
+        await committer.until(agent.id, lambda: not (agent.live and tree.record.leased))
     return request.describe(agent.id)
 
 
@@ -58,8 +58,8 @@ async def release(request: Request, params: Target) -> Agent:
     tree, agent = request.find(params.id)
     lifecycle.take_lease(tree, agent)  # the client's `lease` call may still be on its way
     lifecycle.end_lease(tree)
-    request.runtime.commit(tree)
-    request.runtime.wake(agent.id)
+    request.committer.commit(tree)
+    request.committer.wake(agent.id)
     await request.stopped(agent)
     return request.describe(agent.id)
 

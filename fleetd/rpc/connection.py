@@ -25,7 +25,7 @@ class Connection:
         self, methods: Methods, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self._methods, self._caller, self._reader, self._writer = methods, caller, reader, writer
-        self._runtime = methods.runtime
+        self._committer, self._scrub = methods.runtime.committer, methods.runtime.credentials.scrub
         self._open_calls = 0
         self._waits: set[asyncio.Task[object]] = set()
         self._watcher: Watcher | None = None
@@ -48,7 +48,7 @@ class Connection:
             for wait in self._waits:
                 wait.cancel()
             if self._watcher is not None:
-                self._runtime.events.remove(self._watcher)
+                self._committer.events.remove(self._watcher)
             self._writer.close()
 
     async def _wait_for_hangup(self) -> None:
@@ -59,7 +59,7 @@ class Connection:
         with select.epoll() as hangups:
             hangups.register(self._writer.get_extra_info("socket").fileno(), select.EPOLLHUP)
             loop.add_reader(hangups.fileno(), self._over.set)
-            self._runtime.background.start(self._notice_close())
+            self._committer.background.start(self._notice_close())
             try:
                 await self._over.wait()
             finally:
@@ -78,7 +78,7 @@ class Connection:
         parsed = framing.parse(line)
         calls = parsed if isinstance(parsed, list) else [parsed]
         self._open_calls += len(calls)
-        self._runtime.background.start(self._answer(calls, batch=isinstance(parsed, list)))
+        self._committer.background.start(self._answer(calls, batch=isinstance(parsed, list)))
         await asyncio.sleep(0)
 
     async def _answer(self, calls: list[RpcCall], *, batch: bool) -> None:
@@ -89,7 +89,7 @@ class Connection:
             else:
                 tasks = []
                 for call in calls:
-                    tasks.append(self._runtime.background.start(self._run(call, budget)))
+                    tasks.append(self._committer.background.start(self._run(call, budget)))
                     await asyncio.sleep(0)
                 answers = await asyncio.gather(*tasks)
             if written := b",".join(filter(None, answers)):
@@ -111,12 +111,12 @@ class Connection:
                 raise over_limit("the answers to this batch are too large, so this request was not run: split it")
             answer = framing.result(call.id, result)
         except FleetError as error:
-            scrub = self._runtime.credentials.scrub
+            scrub = self._scrub
             data = {name: scrub(value) for name, value in error.data.items()}
             answer = framing.error(call.id, error.code, scrub(error.message), data)
         except Exception as error:
             log.exception("a method failed", method=call.method)
-            message = self._runtime.credentials.scrub(f"a bug in fleetd, which its log shows: {error!r:.300}")
+            message = self._scrub(f"a bug in fleetd, which its log shows: {error!r:.300}")
             answer = framing.error(call.id, Code.INTERNAL, message)
         budget[0] -= len(answer)
         return answer if call.answered else None
@@ -145,9 +145,9 @@ class Connection:
         """This runs after the answer to `watch` or `stream` is written, so the answer comes before any event."""
         if self._next_watcher is not None and not self._over.is_set():
             if self._watcher is not None:
-                self._runtime.events.remove(self._watcher)
+                self._committer.events.remove(self._watcher)
             self._watcher, self._next_watcher = self._next_watcher, None
-            self._runtime.events.add(self._watcher)
+            self._committer.events.add(self._watcher)
 
     @property
     def _unread(self) -> int:

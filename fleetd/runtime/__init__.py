@@ -1,1 +1,1 @@
-"""What makes the rules happen: the write path, the reconciler, the agent loop, timers and events."""
+"""What makes the rules happen: the one write path, the reconciler, timers, events, and what trees hold outside."""

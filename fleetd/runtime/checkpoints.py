@@ -14,11 +14,11 @@ from fleetd.fleet.tree import Tree
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.results import Changes, FileChange
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.places import Places
 from fleetd.runtime.recorder import Recorder
 from fleetd.store.history_rows import CheckpointRow
-from fleetd.workspace.git import worktrees
-from fleetd.workspace.sandbox import caches
+from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.snapshots import cleanup, format1, recording, report, undo
 from fleetd.workspace.snapshots.watching import Watches
 
@@ -30,10 +30,10 @@ log = structlog.get_logger()
 class Checkpoints:
     """Callers hold the tree's lock."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._store = runtime.state_path("snapshots")
-        self.recorder = Recorder(runtime)
+    def __init__(self, committer: Committer, places: Places, pool: Pool) -> None:
+        self._committer, self._places, self._pool = committer, places, pool
+        self._store = self._places.state_path("snapshots")
+        self.recorder = Recorder(committer, places, pool)
         self._users = 0
         self._will_tidy = False
         self._unused = asyncio.Condition()
@@ -47,38 +47,22 @@ class Checkpoints:
             yield
         finally:
             self._users -= 1
-            self._runtime.background.start(self._notify_unused())
+            self._committer.background.start(self._notify_unused())
 
     async def _notify_unused(self) -> None:
         async with self._unused:
             self._unused.notify_all()
 
-    async def collect(self) -> int:
-        """Free what only pruned trees used. Returns the bytes."""
-        return await self._collect_snapshots() + await self._collect_leftovers()
+    async def collect(self, *, after_turn: bool = False) -> int:
+        """Delete the snapshots that no checkpoint needs, and return the bytes that this freed.
 
-    async def _collect_leftovers(self) -> int:
-        """Package caches, and the notes that bring worktrees back, stay as long as the agent that last had them."""
-        runtime, freed = self._runtime, 0
-
-        def is_pruned(id: str) -> bool:
-            return id not in runtime.registry.agents and runtime.rows.agent(id) is None
-
-        for id, file in (await asyncio.to_thread(worktrees.tip_files, runtime.state_path("worktrees"))).items():
-            if is_pruned(id):
-                file.unlink(missing_ok=True)
-        for copies, id in (await asyncio.to_thread(caches.last_holders, runtime.state_path("caches"))).items():
-            if is_pruned(id):
-                freed += await asyncio.to_thread(caches.discard_copies, copies)
-        return freed
-
-    async def _collect_snapshots(self, *, after_turn: bool = False) -> int:
-        """After a turn, it lets go of large files, and collects the rest only if the store has grown much."""
-        runtime, rows = self._runtime, self._runtime.history_rows
+        After a turn, it only lets go of large files, unless the store has grown much since the last collection.
+        """
+        committer, rows = self._committer, self._committer.history_rows
         async with self._unused:
             await self._unused.wait_for(lambda: not self._users)
-            recordings = {id for tree in runtime.registry.trees.values() for id in tree.record.snapshots.values()}
-            await runtime.syncer.or_fail()
+            recordings = {id for tree in committer.registry.trees.values() for id in tree.record.snapshots.values()}
+            await committer.syncer.or_fail()
             if not os.path.isdir(self._store):
                 return 0
             if after_turn and not await self._call(cleanup.tidy, bool(recordings) or rows.has_unfinished_checkpoint()):
@@ -91,16 +75,16 @@ class Checkpoints:
             self._will_tidy = True
             try:
                 with suppress(FleetError):  # It is tried again after the next turn.
-                    await self._collect_snapshots(after_turn=True)
+                    await self.collect(after_turn=True)
             finally:
                 self._will_tidy = False
 
     async def _call(self, function: Callable[..., T], *args: Any) -> T:
-        return await self._runtime.pool.call(function, self._store, *args, timeout=None)
+        return await self._pool.call(function, self._store, *args, timeout=None)
 
     async def close(self, tree: Tree, root: str) -> None:
         """A turn that changed nothing leaves no checkpoint. One that cannot be finished now is kept unfinished."""
-        runtime, record = self._runtime, None
+        committer, record = self._committer, None
         try:
             with suppress(FleetError):  # This last scan matters only if an activity is not yet accounted for.
                 await self.recorder.scan(tree, root)
@@ -108,25 +92,25 @@ class Checkpoints:
                 record, has_changes = await self._call(recording.finish, tree.record.snapshots[root])
                 if has_changes:
                     files = (await self._call(report.diff, record, False)).files
-                    runtime.history_rows.add_checkpoint(tree.id, root, record)
+                    committer.history_rows.add_checkpoint(tree.id, root, record)
                     self.announce(tree.trunk, root, files)
         except Exception as error:
             record = None
             log.warning("a checkpoint will be finished when it is next used", agent=tree.id, why=str(error))
         if record is None:
             activities = [activity for activity in tree.record.activities if activity.root == root]
-            runtime.history_rows.add_checkpoint(tree.id, root, tree.record.snapshots[root], activities)
+            committer.history_rows.add_checkpoint(tree.id, root, tree.record.snapshots[root], activities)
         self.recorder.stop(tree, root)
-        runtime.background.start(self._tidy())
+        committer.background.start(self._tidy())
 
     def announce(self, agent: AgentRecord, root: str, files: list[FileChange]) -> None:
         for change in files[:_MOST_EVENTS]:
             event = FileChangedEvent(agent=agent.id, tree=agent.tree, path=os.path.join(root, change.path))
-            self._runtime.events.emit(agent, event)
+            self._committer.events.emit(agent, event)
 
     async def diff(self, tree: Tree, root: str, number: int | None, *, patch: bool) -> Changes:
         """A turn that is still going is shown as far as it has got."""
-        stored = self._runtime.history_rows.checkpoints(tree.id, root)
+        stored = self._committer.history_rows.checkpoints(tree.id, root)
         if number in (None, len(stored) + 1) and root in tree.record.snapshots:
             await self.recorder.scan(tree, root)
             number, (record, _) = len(stored) + 1, await self._call(recording.finish, tree.record.snapshots[root])
@@ -138,7 +122,7 @@ class Checkpoints:
 
     async def undo(self, tree: Tree, root: str, number: int | None, choice: undo.Choice) -> Changes:
         """Undoing what is undone brings it back."""
-        rows = self._runtime.history_rows
+        rows = self._committer.history_rows
         stored = rows.checkpoints(tree.id, root)
         if not stored:
             raise wrong_state(f"there is nothing to undo: this run changed no file that snapshots cover in {root}")
@@ -146,7 +130,7 @@ class Checkpoints:
         if choice.paths:
             record = await self._call(undo.save_named, record, choice.paths)
             rows.replace_checkpoint(tree.id, root, number, record)
-            await self._runtime.syncer.or_fail()
+            await self._committer.syncer.or_fail()
         record, changes = await self._call(undo.undo, record, choice)
         rows.replace_checkpoint(tree.id, root, number, record)
         return replace(changes, checkpoint=number)
@@ -159,10 +143,10 @@ class Checkpoints:
         if row.record is None:
             record = await self._call(format1.convert, root, row.before, row.after, row.undone)
         elif row.activities is not None:
-            workspace, context = self._runtime.workspace(root), recording.ScanContext(row.activities)
+            workspace, context = self._places.workspace(root), recording.ScanContext(row.activities)
             record, _ = await self._call(recording.observe, workspace, row.record, Watches(), context)
             record, _ = await self._call(recording.finish, record)
         else:
             return row.number, row.record
-        self._runtime.history_rows.replace_checkpoint(tree.id, root, row.number, record)
+        self._committer.history_rows.replace_checkpoint(tree.id, root, row.number, record)
         return row.number, record

@@ -7,12 +7,12 @@ from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Kind, Outcome, State
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.places import Places
 
 _CAUSES = ((REFUSED, Cause.REFUSED), (TRUNCATED, Cause.TRUNCATED))
 
 
-def describe(runtime: Runtime, tree: Tree, agent: AgentRecord) -> Agent:
+def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
     state, waiting_for = state_of(tree, agent)
     return Agent(
         id=agent.id,
@@ -29,7 +29,7 @@ def describe(runtime: Runtime, tree: Tree, agent: AgentRecord) -> Agent:
         result=_result(tree, agent, state),
         error=agent.error,
         cause=next((cause for start, cause in _CAUSES if (agent.error or "").startswith(start)), None),
-        action=runtime.actions.get(agent.id) if agent.busy else None,
+        action=tree.actions.get(agent.id) if agent.busy else None,
         steps=agent.steps,
         turns=agent.turns,
         spent=agent.spent.shown(),
@@ -40,7 +40,7 @@ def describe(runtime: Runtime, tree: Tree, agent: AgentRecord) -> Agent:
         cwd=agent.cwd,
         access=agent.access,
         worktree=agent.worktree,
-        socket=runtime.socket_of(agent.id) if agent.kind is Kind.GUEST and agent.live else None,
+        socket=places.socket_of(agent.id) if agent.kind is Kind.GUEST and agent.live else None,
         created=agent.created,
         ended_at=agent.ended_at,
     )

@@ -8,26 +8,26 @@ from functools import partial
 from fleetd.fleet import lifecycle
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
 
 RECONNECT_SECONDS = 10.0
 """After the daemon starts, a client has this long to take its lease again."""
 
 
 class Leases:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
         self._holders: Counter[str] = Counter()
 
     def recover(self) -> None:
-        for tree in self._runtime.registry.trees.values():
+        for tree in self._committer.registry.trees.values():
             if tree.record.leased:
-                self._runtime.clock.call_later(RECONNECT_SECONDS, partial(self._end_if_unheld, tree.id))
+                self._committer.clock.call_later(RECONNECT_SECONDS, partial(self._end_if_unheld, tree.id))
 
     @contextmanager
     def held(self, tree: Tree, agent: AgentRecord) -> Iterator[None]:
         lifecycle.take_lease(tree, agent)
-        self._runtime.commit(tree)
+        self._committer.commit(tree)
         self._holders[tree.id] += 1
         try:
             yield
@@ -37,8 +37,8 @@ class Leases:
 
     def _end_if_unheld(self, id: str) -> None:
         """A daemon that is stopping closes every connection itself, which says nothing about the clients."""
-        runtime = self._runtime
-        tree = runtime.registry.trees.get(id)
-        if tree is not None and tree.record.leased and id not in self._holders and not runtime.closing.is_set():
+        committer = self._committer
+        tree = committer.registry.trees.get(id)
+        if tree is not None and tree.record.leased and id not in self._holders and not committer.closing.is_set():
             lifecycle.end_lease(tree)
-            runtime.commit(tree)
+            committer.commit(tree)

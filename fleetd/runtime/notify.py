@@ -10,7 +10,8 @@ import msgspec
 import structlog
 
 from fleetd.protocol.agents import Agent, Approval
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.settings import LiveSettings
 
 TIMEOUT = 30.0
 _AT_ONCE = 4
@@ -25,12 +26,12 @@ class Occasion(StrEnum):
 
 
 class Notifier:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, committer: Committer, settings: LiveSettings) -> None:
+        self._committer, self._settings = committer, settings
         self._room = asyncio.Semaphore(_AT_ONCE)
 
     def notify(self, occasion: Occasion, agent: Agent, message: str, approval: Approval | None = None) -> None:
-        if not (command := self._runtime.settings.notify_command):
+        if not (command := self._settings.now.notify_command):
             return
         details = {"event": occasion, "message": message, "agent": agent, "approval": approval}
         one_line = "".join(char if char.isprintable() else " " for char in message[:_MESSAGE_CHARS])
@@ -42,10 +43,10 @@ class Notifier:
         }
         program, *arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         argv = [os.path.expanduser(program), *arguments]
-        self._runtime.background.start(self._run(argv, variables, msgspec.json.encode(details) + b"\n"))
+        self._committer.background.start(self._run(argv, variables, msgspec.json.encode(details) + b"\n"))
 
     async def _run(self, argv: list[str], variables: dict[str, str], details: bytes) -> None:
-        await self._runtime.syncer.durable()
+        await self._committer.syncer.durable()
         async with self._room:
             try:
                 process = await asyncio.create_subprocess_exec(

@@ -5,7 +5,7 @@ import os
 
 import structlog
 
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.places import Places
 from fleetd.workspace.git.filters import InSandbox
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS
 from fleetd.workspace.paths.removal import remove_tree
@@ -17,7 +17,7 @@ from fleetd.workspace.sandbox.command import Command
 log = structlog.get_logger()
 
 
-def in_sandbox(runtime: Runtime, env: dict[str, str]) -> InSandbox:
+def in_sandbox(places: Places, env: dict[str, str]) -> InSandbox:
     """They get a tree's toolchain, so that they find the same programs as its agents do."""
 
     async def run(folder: str, script: str) -> bool:
@@ -26,25 +26,25 @@ def in_sandbox(runtime: Runtime, env: dict[str, str]) -> InSandbox:
         name = f"fleetd-{os.urandom(8).hex()}"
         command = Command(
             text=script,
-            workspace=runtime.workspace(folder),
+            workspace=places.workspace(folder),
             writable=True,
             env=env,
             network=False,
             sandboxed=True,
-            scratch=runtime.state_path("scratch", name),
-            caches=runtime.state_path("caches"),
+            scratch=places.state_path("scratch", name),
+            caches=places.state_path("caches"),
             agent=name,
-            socket=runtime.socket_of(name),
+            socket=places.socket_of(name),
             timeout=CHECKOUT_SECONDS,
-            config=runtime.places.config,
+            config=places.config,
             owns_worktree=True,
         )
         try:
             finished = await shell.run(command)
         finally:
             await despite_cancellation(asyncio.to_thread(remove_tree, command.scratch))
-        if finished.failed:
+        if finished.is_error:
             log.info("git did not succeed in the sandbox", folder=folder, output=finished.text[-500:])
-        return not finished.failed
+        return not finished.is_error
 
     return run

@@ -5,13 +5,16 @@ import os
 
 import structlog
 
-from fleetd.fleet.tree import Changes, Tree
+from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.results import Pruned
 from fleetd.runtime.checkpoints import Checkpoints
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
+from fleetd.runtime.places import Places
+from fleetd.runtime.settings import LiveSettings
 from fleetd.store import pruning
 from fleetd.workspace.git import worktrees
+from fleetd.workspace.sandbox import caches
 
 DEFAULT_AGE = 30 * 86_400.0
 _PAGE = 100
@@ -22,54 +25,70 @@ log = structlog.get_logger()
 class Pruner:
     """Retention is applied once a day, when a tree next changes, so an idle daemon needs no timer for it."""
 
-    def __init__(self, runtime: Runtime, checkpoints: Checkpoints) -> None:
-        self._runtime, self._checkpoints = runtime, checkpoints
+    def __init__(self, committer: Committer, places: Places, settings: LiveSettings, checkpoints: Checkpoints) -> None:
+        self._committer, self._places, self._settings, self._checkpoints = committer, places, settings, checkpoints
         self._lock = asyncio.Lock()
         self._last_day = ""
+        committer.on_change.append(self._changed)
 
-    def changed(self, tree: Tree, changes: Changes) -> None:
+    def _changed(self, tree: Tree, changes: Uncommitted) -> None:
         if changes.tree:
             self.apply_retention()
 
     def apply_retention(self) -> None:
-        retention = self._runtime.settings.retention
-        if retention is not None and (today := self._runtime.clock.today()) != self._last_day:
+        retention = self._settings.now.retention
+        if retention is not None and (today := self._committer.clock.today()) != self._last_day:
             self._last_day = today
-            self._runtime.background.start(self.prune(retention))
+            self._committer.background.start(self.prune(retention))
 
     async def prune(self, age: float) -> Pruned:
-        runtime, total, after = self._runtime, Pruned(0, 0, 0, []), 0
-        moment = runtime.clock.wall() - age
+        committer, total, after = self._committer, Pruned(0, 0, 0, []), 0
+        moment = committer.clock.wall() - age
         async with self._lock:
-            while page := pruning.finished_before(runtime.journal, moment, after, _PAGE):
+            while page := pruning.finished_before(committer.journal, moment, after, _PAGE):
                 after = page[-1][0]
                 for _, id, is_old in page:
                     if is_old:
                         await self._prune_tree(id, moment, total)
-                runtime.syncer.later()
-                await runtime.syncer.or_fail()
+                committer.syncer.later()
+                await committer.syncer.or_fail()
                 await asyncio.sleep(0)
-            total.bytes_freed += await self._checkpoints.collect()
-            while freed := runtime.journal.shrink(_SHRINK_PAGES):
+            total.bytes_freed += await self._checkpoints.collect() + await self._collect_leftovers()
+            while freed := committer.journal.shrink(_SHRINK_PAGES):
                 total.bytes_freed += freed
                 await asyncio.sleep(0)
         log.info("pruned", trees=total.trees, bytes=total.bytes_freed)
         return total
 
+    async def _collect_leftovers(self) -> int:
+        """Package caches, and the notes that bring worktrees back, stay as long as the agent that last had them."""
+        committer, freed = self._committer, 0
+
+        def is_pruned(id: str) -> bool:
+            return id not in committer.registry.agents and committer.rows.agent(id) is None
+
+        for id, file in (await asyncio.to_thread(worktrees.tip_files, self._places.state_path("worktrees"))).items():
+            if is_pruned(id):
+                file.unlink(missing_ok=True)
+        for copies, id in (await asyncio.to_thread(caches.last_holders, self._places.state_path("caches"))).items():
+            if is_pruned(id):
+                freed += await asyncio.to_thread(caches.discard_copies, copies)
+        return freed
+
     async def _prune_tree(self, id: str, moment: float, total: Pruned) -> None:
         """A tree stays while one of its worktrees holds work, or while anything is using it."""
-        runtime = self._runtime
-        present = [tree for tree in pruning.worktrees_of(runtime.journal, id) if os.path.exists(tree.path)]
-        sandbox = in_sandbox(runtime, runtime.rows.tree(id).grants.env if present else {})
+        committer = self._committer
+        present = [tree for tree in pruning.worktrees_of(committer.journal, id) if os.path.exists(tree.path)]
+        sandbox = in_sandbox(self._places, committer.rows.tree(id).grants.env if present else {})
         kept = [worktree.path for worktree in present if not await worktrees.tidy(worktree, sandbox)]
         total.kept += kept
         await asyncio.sleep(0)
-        if id in runtime.registry.trees:
-            runtime.syncer.sync()  # a tree that was only looked at leaves memory now
+        if id in committer.registry.trees:
+            committer.syncer.sync()  # a tree that was only looked at leaves memory now
         if (
             not kept
-            and id not in runtime.registry.trees
-            and (agents := pruning.delete_tree(runtime.journal, id, moment))
+            and id not in committer.registry.trees
+            and (agents := pruning.delete_tree(committer.journal, id, moment))
         ):
             total.trees += 1
             total.agents += agents

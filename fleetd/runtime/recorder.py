@@ -6,10 +6,13 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from fleetd.fleet import holdings
 from fleetd.fleet.records import Activity
 from fleetd.fleet.tree import Tree
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.places import Places
 from fleetd.workspace.paths.names import within
+from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.snapshots import recording
 from fleetd.workspace.snapshots.recording import ScanContext
 from fleetd.workspace.snapshots.watching import FolderWatcher
@@ -28,23 +31,24 @@ class _Pending(Struct):
 class Recorder:
     """Callers hold the tree's lock. A turn's first scan waits for its first write, so one that only reads is free."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._store = runtime.state_path("snapshots")
+    def __init__(self, committer: Committer, places: Places, pool: Pool) -> None:
+        self._committer, self._places, self._pool = committer, places, pool
+        self._store = self._places.state_path("snapshots")
         self._watcher = FolderWatcher()
         self._pending: dict[int, _Pending] = {}
         if self._watcher.queue is not None:
-            runtime.pool.shared.append(self._watcher.queue)
+            self._pool.shared.append(self._watcher.queue)
 
     def recover(self, tree: Tree) -> None:
         """A command's supervising process outlives the daemon, and notes when the command was gone."""
         for activity in tree.record.activities:
             if activity.end is None:
-                activity.end = activity.start + _SECOND
+                end = activity.start + _SECOND
                 with suppress(OSError):
-                    stopped = os.stat(self._runtime.state_path("scratch", activity.agent, "stopped")).st_mtime_ns
-                    activity.end = stopped if stopped >= activity.start else activity.end
-            activity.is_late = True
+                    stopped = os.stat(self._places.state_path("scratch", activity.agent, "stopped")).st_mtime_ns
+                    end = stopped if stopped >= activity.start else end
+                holdings.end_activity(tree, activity, end)
+            holdings.mark_late([activity])
             self._note_rivals(tree, activity)
 
     async def begin(self, tree: Tree, activity: Activity) -> None:
@@ -53,9 +57,7 @@ class Recorder:
         if activity.root not in tree.record.snapshots:
             await self.scan(tree, activity.root)  # This can take long, so the next scan finds what changed meanwhile.
         await self.scan(tree, activity.root, file)
-        activity.start = time.time_ns()
-        tree.record.activities.append(activity)
-        tree.changes.tree = True
+        holdings.begin_activity(tree, activity, time.time_ns())
         self._note_rivals(tree, activity)
 
     def _note_rivals(self, tree: Tree, activity: Activity) -> None:
@@ -71,9 +73,8 @@ class Recorder:
         """Bring the recording up to date. If this fails, the activities stay, and a later scan accounts for them."""
         record, key = tree.record, (tree.id, root)
         ours = [activity for activity in record.activities if activity.root == root]
-        over = {id(activity) for activity in ours if activity.end is not None}
-        for activity in ours:
-            activity.is_late |= activity.end is not None and time.time_ns() > activity.end + _SECOND
+        over = [activity for activity in ours if activity.end is not None]
+        holdings.mark_late(activity for activity in over if activity.end and time.time_ns() > activity.end + _SECOND)
         if file and self._watcher.covers(key, os.path.dirname(file)):
             file = None
         watches, added = self._watcher.begin_scan(key), dict[str, int | None]()
@@ -81,15 +82,15 @@ class Recorder:
             rivals = {id(rival): rival for activity in ours for rival in self._pending[id(activity)].rivals}
             arguments = (record.snapshots.get(root), watches, ScanContext(ours, list(rivals.values()), file))
             try:
-                record.snapshots[root], added = await self._runtime.pool.call(
-                    recording.observe, self._store, self._runtime.workspace(root), *arguments, timeout=None
+                latest, added = await self._pool.call(
+                    recording.observe, self._store, self._places.workspace(root), *arguments, timeout=None
                 )
             except BaseException:
-                for activity in ours:
-                    activity.is_late |= id(activity) in over
+                holdings.mark_late(over)
                 if root not in record.snapshots:
                     self._watcher.forget(key)
                 raise
+            holdings.set_recording(tree, root, latest)
         self._watcher.end_scan(key, added)
         if added or over:
             self._drop(tree, over)
@@ -97,15 +98,14 @@ class Recorder:
     def stop(self, tree: Tree, root: str) -> None:
         """The turn is over in this workspace."""
         self._watcher.forget((tree.id, root))
-        del tree.record.snapshots[root]
-        self._drop(tree, {id(activity) for activity in tree.record.activities if activity.root == root})
+        holdings.end_recording(tree, root)
+        self._drop(tree, [activity for activity in tree.record.activities if activity.root == root])
 
-    def _drop(self, tree: Tree, over: set[int]) -> None:
-        tree.record.activities = [activity for activity in tree.record.activities if id(activity) not in over]
-        for key in over:
-            del self._pending[key]
-        tree.changes.tree = True
-        self._runtime.commit(tree)
+    def _drop(self, tree: Tree, over: list[Activity]) -> None:
+        holdings.drop_activities(tree, over)
+        for activity in over:
+            del self._pending[id(activity)]
+        self._committer.commit(tree)
 
 
 def _overlap(one: Activity, other: Activity) -> bool:

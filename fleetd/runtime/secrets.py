@@ -1,13 +1,16 @@
 """The secrets that are kept from one agent: those of its project, its tree's variables and the API key."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
-from fleetd.runtime.core import Runtime
+from fleetd.model.credentials import Credentials
+from fleetd.runtime.places import Places
+from fleetd.runtime.settings import LiveSettings
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.secrets.env_files import SCAN_SECONDS, SecretFiles, load_salt
 from fleetd.workspace.secrets.masking import Secrets
@@ -21,20 +24,23 @@ _salt_at = cache(load_salt)
 class AgentSecrets:
     """`now` is as of the last `refresh`."""
 
-    def __init__(self, runtime: Runtime, tree: Tree, agent: AgentRecord) -> None:
-        self._runtime, self._tree, self._agent = runtime, tree, agent
+    def __init__(
+        self, places: Places, settings: LiveSettings, credentials: Credentials, tree: Tree, agent: AgentRecord
+    ) -> None:
+        self._places, self._settings, self._credentials = places, settings, credentials
+        self._tree, self._agent = tree, agent
         self._folders: list[SecretFiles] = []
         self._sources: object = None
-        self._salt = _salt_at(runtime.state_path("secrets-salt"))
+        self._salt = _salt_at(places.state_path("secrets-salt"))
+        self._device = os.stat(places.state).st_dev
         self.now = Secrets((), self._salt)
 
     async def refresh(self, *, scan: bool = False, printed: Iterable[Secret] = ()) -> Secrets:
         """Known files are always checked. New ones are looked for every few seconds, and when `scan` is set."""
-        device = self._runtime.journal.device
-        if scan or not self._folders or not all(folder.is_current(device) for folder in self._folders):
+        if scan or not self._folders or not all(folder.is_current(self._device) for folder in self._folders):
             since = time.monotonic() - (0 if scan or not self._folders else SCAN_SECONDS)
             await asyncio.to_thread(self._read_files, since, self._workspaces(), printed)
-        sources = (self._runtime.credentials.secrets(), self._runtime.settings, [f.known for f in self._folders])
+        sources = (self._credentials.secrets(), self._settings.now, [f.known for f in self._folders])
         if sources != self._sources:
             in_files = (secret for folder in self._folders for secret in folder.known)
             keys = (Secret("API_KEY", key) for key in sorted(sources[0]))
@@ -53,7 +59,7 @@ class AgentSecrets:
 
     def _read_files(self, since: float, workspaces: list[str], printed: Iterable[Secret]) -> None:
         roots = dict.fromkeys(root for folder in workspaces for root in (project_top(folder), folder) if root)
-        folders = self._folders or [_files_of(self._runtime.workspace(root)) for root in roots]
+        folders = self._folders or [_files_of(self._places.workspace(root)) for root in roots]
         for folder in folders:
             folder.refresh(since, printed=printed)
         self._folders = folders
@@ -62,6 +68,6 @@ class AgentSecrets:
         grants = self._tree.record.grants
         found = in_variables(grants.env)
         for name, given in grants.mcp_servers.items():
-            if server := given or self._runtime.settings.mcp_servers.get(name):
+            if server := given or self._settings.now.mcp_servers.get(name):
                 found += (*in_variables(server.env), *in_urls(" ".join(server.args)))
         return found

@@ -1,17 +1,21 @@
 """The owner's settings, in the shape of the config file."""
 
+import os
+from collections.abc import Callable
 from typing import Annotated
 
+import structlog
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from fleetd.fleet.allow_rules import Rule, parse_rule
 from fleetd.model.prices import ModelSettings
-from fleetd.protocol import places
 from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
+from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer, ModelName, Span
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
+log = structlog.get_logger()
 
 
 class AllowRules(Struct, frozen=True, forbid_unknown_fields=True):
@@ -57,11 +61,39 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         )
 
 
-class Places(Struct, frozen=True):
-    socket: str
-    state: str
-    config: str
+class LiveSettings:
+    """The settings that are in force, which follow the config file while the daemon runs."""
 
-    @property
-    def agent_sockets(self) -> str:
-        return places.agent_sockets(self.socket)
+    def __init__(self, path: str, read: Callable[[], Settings], apply: Callable[[Settings], None]) -> None:
+        self._path, self._read, self._apply = path, read, apply
+        self.reload()
+
+    def reload(self, *, keep_safeguards: bool = False) -> Settings:
+        """A bad config file raises, and leaves the last good settings in force.
+
+        A missing safeguard is taken to have been removed on purpose only when the owner starts or resumes a tree.
+        """
+        self._stamp = _stamp(self._path)
+        read = self._read()
+        self.now: Settings = read.keeping_safeguards(self.now) if keep_safeguards else read
+        self._apply(self.now)
+        return self.now
+
+    def notice_edit(self) -> bool:
+        """Apply the config file if it has changed, and return whether it has. Otherwise this costs one `stat`."""
+        if _stamp(self._path) in (self._stamp, None):
+            return False
+        try:
+            self.reload(keep_safeguards=True)
+        except FleetError as error:
+            log.warning("the last good settings stay in force", why=error.message)
+        return True
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    """What changes when a file does. None while it is missing or empty, as it is for a moment during a save."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_size, status.st_ctime_ns) if status.st_size else None

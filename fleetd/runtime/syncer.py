@@ -9,7 +9,8 @@ from fleetd.runtime.clock import SystemClock, Timer
 from fleetd.store.journal import Journal, JournalError
 
 LINGER = 0.025
-"""A change that nobody waits for may wait this long for company. Streamed text goes out at the same pace."""
+"""Delay a sync this long when nobody is waiting for it, so that several changes share one. Streamed text goes out at
+the same pace."""
 
 RETRY = 1.0
 log = structlog.get_logger()

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
-from fleetd.fleet.tree import Changes, Tree
+from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.agents import Kind
 from fleetd.protocol.results import Source
 from fleetd.store.journal import Journal
@@ -29,7 +29,7 @@ class FleetRows:
         self._journal = journal
         self._stored: dict[str, bool] = {}  # for the agents in memory that have a row, whether it is listed as open
 
-    def save(self, tree: Tree, changes: Changes) -> None:
+    def save(self, tree: Tree, changes: Uncommitted) -> None:
         write = self._journal.write
         if changes.tree:
             record = tree.record

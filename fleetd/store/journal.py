@@ -1,6 +1,5 @@
 """The one way to read and write the journal."""
 
-import os
 import sqlite3
 from collections.abc import Callable, Hashable, Iterable
 from itertools import count
@@ -37,7 +36,6 @@ class Journal:
         self._unkeyed = count()
         try:
             self._db = opening.connect(path)
-            self.device = os.stat(path).st_dev
         except opening.Unusable as error:
             raise JournalError(str(error)) from None
         except (OSError, sqlite3.Error) as error:

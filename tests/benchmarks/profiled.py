@@ -11,12 +11,12 @@ import aiohttp
 import anthropic
 
 from fleetd import daemon
+from fleetd.agent.loop import AgentRunner
 from fleetd.model.sdk import SdkProvider
 from fleetd.ops.methods import Methods
 from fleetd.ops.toolbox import Tools
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
 from fleetd.runtime.events import Events
-from fleetd.runtime.supervisor import Supervisor
 from fleetd.store.journal import Journal
 
 PARTS = {
@@ -25,8 +25,8 @@ PARTS = {
     "Reading and decoding the stream": [(SdkProvider, "send")],
     "The journal, with its sync": [(Journal, "commit"), (Journal, "read")],
     "The `read` tool": [(Tools, "run")],
-    "Rules, wallet and events": [(Runtime, "commit"), (Runtime, "settle"), (Events, "publish")],
-    "The agent loop and its conversation": [(Supervisor, "_supervise")],
+    "Rules, wallet and events": [(Committer, "commit"), (Committer, "settle"), (Events, "publish")],
+    "The agent loop and its conversation": [(AgentRunner, "run")],
     "`spawn`": [(Methods, "call")],
 }
 seconds = Counter()

@@ -8,7 +8,7 @@ from fleetd.protocol.results import Source
 
 
 def test_steering_restarts_no_count(rules):
-    rules.spawn(chat := rules.plant(Kind.CHAT))
+    rules.spawn(chat := rules.make_trunk(Kind.CHAT))
     chat.steps = 5
     for _ in ("while it works", "while it waits for its worker"):
         rules.do(lifecycle.tell, chat, "also this")
@@ -17,7 +17,7 @@ def test_steering_restarts_no_count(rules):
 
 
 def test_a_message_to_a_chat_that_only_has_a_wakeup_pending_starts_a_turn(rules):
-    chat = rules.plant(Kind.CHAT, max_steps=5)
+    chat = rules.make_trunk(Kind.CHAT, max_steps=5)
     rules.do(timers.schedule, chat, "tomorrow", 86_400, None)
     chat.steps = 5
     rules.do(lifecycle.out_of_steps, chat)
@@ -26,7 +26,7 @@ def test_a_message_to_a_chat_that_only_has_a_wakeup_pending_starts_a_turn(rules)
 
 
 def test_messages_during_an_idle_chats_compaction_start_one_turn(rules):
-    rules.rest(chat := rules.plant(Kind.CHAT))
+    rules.rest(chat := rules.make_trunk(Kind.CHAT))
     rules.do(lifecycle.ask_to_compact, chat)
     rules.do(lifecycle.tell, chat, "next question")
     rules.do(lifecycle.tell, chat, "and a detail")
@@ -34,7 +34,7 @@ def test_messages_during_an_idle_chats_compaction_start_one_turn(rules):
 
 
 def test_a_compaction_never_takes_the_last_step_of_a_waiting_agent(rules):
-    rules.spawn(trunk := rules.plant(max_steps=3))
+    rules.spawn(trunk := rules.make_trunk(max_steps=3))
     rules.rest(trunk)
     trunk.steps = 2
     with pytest.raises(FleetError, match="no step to spare"):
@@ -43,7 +43,7 @@ def test_a_compaction_never_takes_the_last_step_of_a_waiting_agent(rules):
 
 
 def test_a_repeating_wakeup_rouses_a_chat_whose_turn_failed_before_it_read_the_last_one(rules):
-    chat = rules.plant(Kind.CHAT)
+    chat = rules.make_trunk(Kind.CHAT)
     rules.do(timers.schedule, chat, "check", 10, 10)
     rules.pass_time(10)
     rules.do(lifecycle.give_up, chat, Outcome.FAILED, "refused")
@@ -54,7 +54,7 @@ def test_a_repeating_wakeup_rouses_a_chat_whose_turn_failed_before_it_read_the_l
 
 
 def test_an_agent_has_a_bounded_number_of_wakeups(rules):
-    agent = rules.plant()
+    agent = rules.make_trunk()
     for _ in range(sizes.WAKEUPS):
         rules.do(timers.schedule, agent, "later", 10, None)
     with pytest.raises(FleetError, match="unschedule one"):
@@ -63,7 +63,7 @@ def test_an_agent_has_a_bounded_number_of_wakeups(rules):
 
 @pytest.mark.parametrize(("size", "fit"), [(1, sizes.INBOX_MESSAGES), (sizes.INBOX_CHARS // 2, 2)])
 def test_agents_can_fill_an_inbox_but_not_crowd_out_the_owner(rules, size, fit):
-    child = rules.spawn(trunk := rules.plant())
+    child = rules.spawn(trunk := rules.make_trunk())
     for _ in range(fit):
         rules.do(mail.send, child, trunk, "x" * size)
     with pytest.raises(FleetError, match="is full"):
@@ -74,7 +74,7 @@ def test_agents_can_fill_an_inbox_but_not_crowd_out_the_owner(rules, size, fit):
 
 @pytest.mark.parametrize("stop", [lifecycle.interrupt, lambda tree, agent: lifecycle.cancel(tree, agent, None)])
 def test_an_agent_that_was_stopped_with_a_full_inbox_can_be_started_again(rules, stop):
-    chat = rules.plant(Kind.CHAT)
+    chat = rules.make_trunk(Kind.CHAT)
     for _ in range(sizes.INBOX_MESSAGES - 1):
         rules.do(lifecycle.tell, chat, "more")
     with pytest.raises(FleetError, match="is full"):
@@ -85,7 +85,7 @@ def test_an_agent_that_was_stopped_with_a_full_inbox_can_be_started_again(rules,
 
 
 def test_an_agent_may_cancel_any_worker_but_itself_and_its_ancestors(rules):
-    trunk = rules.plant(max_concurrent=9)
+    trunk = rules.make_trunk(max_concurrent=9)
     parent, uncle = rules.spawn(trunk), rules.spawn(trunk)
     me, cousin, branch = rules.spawn(parent), rules.spawn(uncle), rules.branch(uncle)
     for forbidden in (me, parent, trunk, branch):
@@ -97,7 +97,7 @@ def test_an_agent_may_cancel_any_worker_but_itself_and_its_ancestors(rules):
 
 
 def test_only_the_owner_revives_and_only_under_a_live_parent(rules):
-    child = rules.spawn(trunk := rules.plant())
+    child = rules.spawn(trunk := rules.make_trunk())
     rules.rest(child)
     with pytest.raises(FleetError, match="only the owner"):
         rules.do(mail.send, trunk, child, "come back")
@@ -110,6 +110,6 @@ def test_only_the_owner_revives_and_only_under_a_live_parent(rules):
 
 
 def test_a_stopped_agent_spawns_nothing(rules):
-    rules.do(lifecycle.cancel, trunk := rules.plant(), None)
+    rules.do(lifecycle.cancel, trunk := rules.make_trunk(), None)
     with pytest.raises(FleetError, match="stopped"):
         rules.spawn(trunk)

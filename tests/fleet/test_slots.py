@@ -14,13 +14,13 @@ def served(rules, agents):
 
 
 def test_the_queue_is_first_in_first_out(rules):
-    guest = rules.plant(Kind.GUEST, max_concurrent=1)
+    guest = rules.make_trunk(Kind.GUEST, max_concurrent=1)
     workers = [rules.spawn(guest) for _ in range(5)]
     assert served(rules, workers) == workers
 
 
 def test_a_turn_that_the_owner_starts_goes_to_the_front_and_steering_does_not(rules):
-    guest = rules.plant(Kind.GUEST, max_concurrent=1)
+    guest = rules.make_trunk(Kind.GUEST, max_concurrent=1)
     first, second, third = (rules.spawn(guest) for _ in range(3))
     rules.do(lifecycle.tell, third, "steered")
     rules.do(lifecycle.tell, branch := rules.branch(first), "a question")
@@ -42,7 +42,7 @@ def for_a_wakeup(rules, agent):
     ],
 )
 def test_an_agent_that_waits_gives_its_slot_back(rules, waiting_for, wait):
-    guest = rules.plant(Kind.GUEST, max_concurrent=1)
+    guest = rules.make_trunk(Kind.GUEST, max_concurrent=1)
     agent = rules.spawn(guest)
     queued = rules.spawn(agent if waiting_for == "children" else guest)
     assert rules.state(queued) == "queued"
@@ -51,7 +51,7 @@ def test_an_agent_that_waits_gives_its_slot_back(rules, waiting_for, wait):
 
 
 def test_a_cancelled_agent_keeps_its_slot_until_its_request_is_closed(rules):
-    guest = rules.plant(Kind.GUEST, max_concurrent=1)
+    guest = rules.make_trunk(Kind.GUEST, max_concurrent=1)
     first, second = rules.spawn(guest), rules.spawn(guest)
     rules.do(lifecycle.cancel, first, None)
     assert rules.state(second) == "queued"
@@ -60,4 +60,4 @@ def test_a_cancelled_agent_keeps_its_slot_until_its_request_is_closed(rules):
 
 
 def test_trees_do_not_compete_for_slots(rules):
-    assert {rules.state(rules.plant(max_concurrent=1)) for _ in range(20)} == {"running"}
+    assert {rules.state(rules.make_trunk(max_concurrent=1)) for _ in range(20)} == {"running"}

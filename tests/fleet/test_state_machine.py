@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from fleetd.fleet import approvals, lifecycle, mail, states, timers
+from fleetd.fleet import approvals, finishing, lifecycle, mail, states, timers
 from fleetd.fleet.records import PICO, Cost
 from fleetd.protocol.agents import Access, Budget, Kind, Need, Outcome, WaitingFor
 from fleetd.protocol.errors import FleetError
@@ -66,10 +66,10 @@ class Forest(RuleBasedStateMachine):
         chosen=st.lists(trunks, min_size=1, max_size=3),
         workers=st.sampled_from([3, 1, 0]),
     )
-    def plant(self, daily, chosen, workers):
+    def make_trunk(self, daily, chosen, workers):
         self.rules.registry.day.limit = daily
         for trunk in chosen:
-            self.allow_a_turn(self.rules.plant(**trunk))
+            self.allow_a_turn(self.rules.make_trunk(**trunk))
         for pick in range(len(chosen)):
             self.spawn(pick, workers)
 
@@ -127,7 +127,7 @@ class Forest(RuleBasedStateMachine):
             elif how == "rest" or agent.kind is not Kind.WORKER:
                 self.rules.rest(agent)
             else:
-                self.try_to(lifecycle.reply, agent, "found", unfinished=how == "unfinished")
+                self.try_to(finishing.reply, agent, "found", unfinished=how == "unfinished")
 
     @rule()
     def tasks_end(self):

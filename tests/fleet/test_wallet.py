@@ -21,7 +21,7 @@ def guest(rules, budget):
     """A tree that can pay for exactly 1,000 tokens, by each of the three limits in turn."""
     rules.registry.day.limit = 0.001 if budget is Budget.DAILY else None
     limits = {Budget.TOKENS: {"max_tree_tokens": 1000}, Budget.USD: {"max_tree_usd": 0.001}}.get(budget, {})
-    return rules.plant(Kind.GUEST, **limits)
+    return rules.make_trunk(Kind.GUEST, **limits)
 
 
 @pytest.mark.parametrize(("input", "max_tokens"), [(600, 400), (601, 399), (900, 100)])
@@ -64,7 +64,7 @@ def test_cancelling_whoever_could_not_pay_ends_the_pause(rules, guest):
 
 
 def test_the_suggested_top_up_pays_for_the_next_step_and_less_pauses_again(rules):
-    rules.ask(agent := rules.plant(max_tree_tokens=1000, max_tree_usd=0.001), 50_000, 400)
+    rules.ask(agent := rules.make_trunk(max_tree_tokens=1000, max_tree_usd=0.001), 50_000, 400)
     rules.resume(agent, add_tokens=1)
     pause = rules.tree(agent).record.pause
     rules.resume(agent, add_tokens=pause.add_tokens, add_usd=pause.add_usd)
@@ -73,12 +73,12 @@ def test_the_suggested_top_up_pays_for_the_next_step_and_less_pauses_again(rules
 
 def test_dollars_cannot_be_added_to_a_tree_without_a_dollar_limit(rules):
     with pytest.raises(FleetError, match="no dollar limit"):
-        rules.resume(rules.plant(max_tree_usd=None), add_usd=1)
+        rules.resume(rules.make_trunk(max_tree_usd=None), add_usd=1)
 
 
 def test_trees_share_the_daily_limit_and_go_on_at_midnight(rules):
     rules.registry.day.limit = 0.001
-    one, other = rules.plant(ceiling=60), rules.plant(ceiling=60)
+    one, other = rules.make_trunk(ceiling=60), rules.make_trunk(ceiling=60)
     rules.ask(one, 300, 300)
     rules.ask(other, 500, 300)
     assert rules.state(other) == "money"

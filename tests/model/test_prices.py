@@ -5,7 +5,7 @@ import pytest
 
 from fleetd.fleet.records import PICO
 from fleetd.model.prices import UNPRICED, ModelSettings, PriceList, configured
-from fleetd.model.stream import CacheCreation, Usage
+from fleetd.model.stream import CacheCreation, TokenUsage
 
 published = PriceList().find
 MODELS = ["claude-sonnet-5-6", "claude-opus-5-6", "claude-fable-5-2", "claude-haiku-5-5"]
@@ -23,8 +23,8 @@ def splits():
 def test_a_cost_is_what_genai_prices_calculates(name):
     price, _ = published(name)
     for fresh, written, read, output in splits():
-        ours = Usage(fresh, written, read, output, CacheCreation(written // 3))
-        theirs = genai_prices.Usage(
+        ours = TokenUsage(fresh, written, read, output, CacheCreation(written // 3))
+        theirs = genai_prices.TokenUsage(
             input_tokens=fresh + written + read,
             cache_write_tokens=written,
             cache_write_1h_tokens=written // 3,
@@ -40,13 +40,13 @@ def test_a_cost_is_what_genai_prices_calculates(name):
 def test_a_reservation_covers_every_way_that_its_request_can_be_billed(name):
     price, _ = published(name)
     for fresh, written, read, output in splits():
-        dearest = price.cost(Usage(fresh, written, read, output, inference_geo="us"), output)
+        dearest = price.cost(TokenUsage(fresh, written, read, output, inference_geo="us"), output)
         assert dearest.pico <= price.reserve(fresh + written + read, output).pico
 
 
 def test_inference_in_the_us_costs_a_tenth_more():
     price, _ = published("claude-sonnet-5-6")
-    costs = [price.cost(Usage(10**6, inference_geo=geo), 10**5).pico / PICO for geo in (None, "global", "us")]
+    costs = [price.cost(TokenUsage(10**6, inference_geo=geo), 10**5).pico / PICO for geo in (None, "global", "us")]
     assert costs == [3.0, 3.0, 3.3]
 
 
@@ -73,14 +73,16 @@ def test_inference_in_the_us_costs_a_tenth_more():
 )
 def test_a_claude_model_has_its_own_price_under_any_spelling(spelling, name):
     theirs = genai_prices.calc_price(
-        genai_prices.Usage(input_tokens=1000, output_tokens=100), name, provider_id="anthropic"
+        genai_prices.TokenUsage(input_tokens=1000, output_tokens=100), name, provider_id="anthropic"
     )
-    assert published(spelling).price.cost(Usage(1000), 100).pico == theirs.total_price * PICO
+    assert published(spelling).price.cost(TokenUsage(1000), 100).pico == theirs.total_price * PICO
 
 
 @pytest.mark.parametrize("prefix", ["us", "bedrock/eu", "arn:aws:bedrock:ap-south-1:1:inference-profile/apac"])
 def test_a_bedrock_region_costs_a_tenth_more(prefix):
-    assert published(f"{prefix}.anthropic.claude-sonnet-5-6-v1:0").price.cost(Usage(10**6), 0).pico == 22 * PICO // 10
+    assert (
+        published(f"{prefix}.anthropic.claude-sonnet-5-6-v1:0").price.cost(TokenUsage(10**6), 0).pico == 22 * PICO // 10
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_a_bedrock_region_costs_a_tenth_more(prefix):
 )
 def test_a_new_claude_model_costs_no_less_than_any_known_one(name):
     for fresh, written, read, output in splits():
-        usage = Usage(fresh, written, read)
+        usage = TokenUsage(fresh, written, read)
         known = [published(other).price.cost(usage, output).pico for other in (*MODELS, "claude-opus-4-1")]
         assert published(name).price.cost(usage, output).pico == max(known)
 
@@ -103,4 +105,4 @@ def test_an_unknown_model_has_no_price_until_the_config_gives_one():
     assert published("my-local-model") == (UNPRICED, None)
     assert configured(ModelSettings(context_window=4096)) is None
     price = configured(ModelSettings(input=0.1, output=0.3))
-    assert price.cost(Usage(10**6, 10**6, 10**6), 10**6).pico == (100 + 125 + 100 + 300) * PICO // 1000
+    assert price.cost(TokenUsage(10**6, 10**6, 10**6), 10**6).pico == (100 + 125 + 100 + 300) * PICO // 1000

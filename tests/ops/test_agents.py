@@ -18,7 +18,7 @@ async def guest(fleet):
 
 
 async def test_a_name_or_a_unique_prefix_works_as_an_id(fleet, monkeypatch):
-    monkeypatch.setattr(fleet.runtime.roster, "new_id", iter(["k2aaaa", "k2abbb", "m3cccc"]).__next__)
+    monkeypatch.setattr(fleet.committer.loader, "new_id", iter(["k2aaaa", "k2abbb", "m3cccc"]).__next__)
     await fleet.run(name="one")
     await fleet.run(name="two")
     await fleet.run(name="k2aaaa")
@@ -132,7 +132,7 @@ async def test_a_guests_outcomes_wait_on_disk_and_come_in_order_a_page_at_a_time
         await fleet.call("message", id=guest["id"], text=f"after the {name}")
     if restart:
         await fleet.restart()
-    held = fleet.runtime.registry.trees[guest["id"]].inboxes
+    held = fleet.committer.registry.trees[guest["id"]].inboxes
     assert [letter.mail.text for letter in held[guest["id"]]] == ["after the first", "after the second"]
     pages = [[item["text"] for item in (await fleet.call("inbox", socket=door))["mail"]] for _ in range(5)]
     assert (pages, held) == ([["ok"], ["after the first"], ["ok"], ["after the second"], []], {})

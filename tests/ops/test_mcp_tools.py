@@ -98,13 +98,13 @@ async def test_a_tree_that_ends_while_its_lock_is_held_still_stops_its_servers(f
     cast(model, trunk=[use("echo", text="started"), stop])
     id = await fleet.spawn(mcp_servers=SERVERS)
     await model.until(lambda: len(model.requests) == 2)
-    workplaces = fleet.runtime.doors._methods._supervisor.workplaces
-    async with workplaces.locked(id):  # as a slow `diff` holds it
+    resources = fleet.runtime.resources
+    async with resources.locked(id):  # as a slow `diff` holds it
         stop.until.set()
         await fleet.reaches(id, state="ended")
     await fleet.wait(id)
-    assert not workplaces._servers
-    await eventually(lambda: not fleet.runtime.registry.trees)
+    assert not resources._servers
+    await eventually(lambda: not fleet.committer.registry.trees)
 
 
 async def test_a_server_in_the_config_file_stays_out_of_the_journal_and_follows_the_file(fleet, model):

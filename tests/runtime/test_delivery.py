@@ -6,11 +6,11 @@ import re
 
 import pytest
 
+from fleetd.agent.session import Session
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code
-from fleetd.runtime.session import Session
 from fleetd_scripted import calls, says
 from fleetd_scripted.script import blocks_of
 from tests.support.commands import need_sandbox
@@ -118,7 +118,7 @@ async def test_no_request_starts_after_a_cancel_is_answered(fleet, model):
     await model.until(lambda: len(model.requests) > 20)
     branch = await fleet.call("branch", id=id)
     cancelled = (await fleet.call("agent_cancel", id=id))["cancelled"]
-    assert not any(tree.working or tree.held_tokens for tree in fleet.runtime.registry.trees.values())
+    assert not any(tree.working or tree.held_tokens for tree in fleet.committer.registry.trees.values())
     agents = await fleet.tree(id)
     assert branch["id"] in cancelled
     assert [(agent["id"], agent["outcome"]) for agent in agents] == [(id, "cancelled") for id in cancelled]
@@ -186,7 +186,7 @@ async def test_ended_agents_leave_memory_even_after_they_are_looked_at(fleet, mo
     for id in ids:
         await fleet.call("log", id=id)
         await fleet.wait(id)
-    await eventually(lambda: not fleet.runtime.registry.trees)
+    await eventually(lambda: not fleet.committer.registry.trees)
     gc.collect()
     kept = [item for item in gc.get_objects() if type(item) in (AgentRecord, Tree, Session)]
     assert [item for item in kept if getattr(item, "agent", item).id in ids] == []

@@ -32,7 +32,7 @@ async def test_a_chat_is_kept_if_something_was_said_in_its_tree(fleet):
     async with leasing(fleet, unused), leasing(fleet, used), leasing(fleet, branched):
         await fleet.call("message", id=used, text="hello")
         await fleet.call("branch", id=branched, prompt="hello")
-    await eventually(lambda: not any(tree.record.leased for tree in fleet.runtime.registry.trees.values()))
+    await eventually(lambda: not any(tree.record.leased for tree in fleet.committer.registry.trees.values()))
     assert [(await fleet.agent(id))["outcome"] for id in (unused, used, branched)] == ["cancelled", None, None]
 
 

@@ -98,7 +98,7 @@ async def test_a_command_that_waits_on_its_own_socket_gives_its_slot_back(fleet,
 async def test_a_commands_wait_returns_only_once_its_agent_has_a_slot_again(fleet, model):
     await need_sandbox()
     model.script = by_name(trunk=[calls("bash", command="touch began; sleep 600")], second=[second := held()])
-    socket = fleet.runtime.socket_of(await fleet.spawn(limits={"max_concurrent": 1}))
+    socket = fleet.runtime.places.socket_of(await fleet.spawn(limits={"max_concurrent": 1}))
     await eventually((fleet.work / "began").exists)
     for name in ("first", "second"):
         await fleet.call("spawn", socket=socket, prompt="go", name=name)
@@ -201,7 +201,7 @@ async def test_the_reapers_clock_is_stored_while_nothing_else_changes(fleet, mod
     await model.until(lambda: model.in_flight)
     clock.advance(305)
     await fleet.call("agents")
-    assert fleet.runtime.rows.tree(id).clock >= 305 - 600 / 60
+    assert fleet.committer.rows.tree(id).clock >= 305 - 600 / 60
 
 
 async def test_neither_sleep_nor_a_restart_moves_the_reapers_clock(fleet, model, clock):
@@ -238,7 +238,7 @@ async def test_a_long_run_of_calls_that_never_wait_lets_other_work_go_on(fleet, 
             passes[0] += 1
             await asyncio.sleep(0)
 
-    fleet.runtime.on_change.append(lambda tree, changes: seen.append(passes[0]))
+    fleet.committer.on_change.append(lambda tree, changes: seen.append(passes[0]))
     counting = asyncio.create_task(count_passes())
     await fleet.run()
     counting.cancel()

@@ -74,4 +74,4 @@ async def test_a_command_that_fails_or_hangs_holds_up_nothing(fleet, notes, monk
     monkeypatch.setattr(notify, "TIMEOUT", 0.05)
     fleet.config.write_text(f"notify_command = {command}")
     assert (await fleet.run())["outcome"] == "done"
-    await eventually(lambda: not fleet.runtime.background.tasks)
+    await eventually(lambda: not fleet.committer.background.tasks)

@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
+from fleetd.agent.attempts import USUAL_MAX_TOKENS
+from fleetd.agent.prompts import INTERRUPTED
 from fleetd.rpc.listeners import listen
-from fleetd.runtime.attempts import USUAL_MAX_TOKENS
-from fleetd.runtime.briefing import INTERRUPTED
 from fleetd_scripted import Reply, calls, says
 from tests.support.crash import crash
 from tests.support.daemon import eventually
@@ -234,6 +234,6 @@ async def test_a_stop_just_after_a_start_does_not_wait_for_the_sdk_to_load(unsta
 
 async def test_the_socket_of_a_command_that_a_crash_cut_short_is_removed(fleet):
     await fleet.stop()
-    listen(stale := fleet.runtime.socket_of("k2aaaa")).close()
+    listen(stale := fleet.runtime.places.socket_of("k2aaaa")).close()
     await fleet.start()
     assert not os.path.exists(stale)

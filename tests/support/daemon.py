@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fleetd.daemon import running
 from fleetd.model.credentials import Credentials
-from fleetd.runtime.settings import Places
+from fleetd.runtime.places import Places
 from tests.support.waiting import deadline, eventually
 from tests.support.wire import RpcError, connect
 
@@ -109,10 +109,11 @@ class InProcess(Fleet):
         places = Places(str(self.socket), str(self.state), str(self.config))
         credentials = Credentials(self.env, places.state)
         self.runtime = await self._stack.enter_async_context(running(places, self.env, credentials, self.clock))
+        self.committer = self.runtime.committer
 
     async def stop(self, grace=0):
         """As SIGTERM does, but by default without waiting for what is in flight."""
-        self.runtime.settings = replace(self.runtime.settings, shutdown_grace=grace)
+        self.runtime.settings.now = replace(self.runtime.settings.now, shutdown_grace=grace)
         await self._stack.aclose()
 
     async def restart(self):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from fleetd.runtime.briefing import INTERRUPTED
+from fleetd.agent.prompts import INTERRUPTED
 from fleetd_scripted import Fault, Reply, calls, says
 from tests.support.waiting import SECONDS, deadline
 

@@ -7,7 +7,7 @@ from fleetd.fleet.advance import advance
 from fleetd.fleet.records import Grants, Reservation
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.states import state_of
-from fleetd.fleet.tree import Ask, Changes
+from fleetd.fleet.tree import Ask, Uncommitted
 from fleetd.protocol.agents import Access, Kind, Limits
 from tests.support.clock import FakeClock
 
@@ -31,7 +31,7 @@ class Rules:
 
     def commit(self, tree):
         advance(tree)
-        changes, tree.changes = tree.changes, Changes()
+        changes, tree.changes = tree.changes, Uncommitted()
         self.posted += changes.posted
         self.taken += changes.taken
 
@@ -45,10 +45,10 @@ class Rules:
 
     def seed(self, kind=Kind.WORKER, access=Access.WRITE):
         id = f"a{next(self._ids)}"
-        return fork.Seed(id=id, name=id, kind=kind, access=access, cwd="/work", model="model")
+        return fork.NewAgent(id=id, name=id, kind=kind, access=access, cwd="/work", model="model")
 
     def plant(self, kind=Kind.WORKER, access=Access.WRITE, **limits):
-        _, trunk = fork.plant(self.registry, self.seed(kind, access), Limits(**limits), Grants(allow_schedule=True))
+        _, trunk = fork.make_trunk(self.registry, self.seed(kind, access), Limits(**limits), Grants(allow_schedule=True))
         if kind is Kind.GUEST:
             self.commit(self.tree(trunk))
         else:

@@ -16,6 +16,7 @@ from fleetd.protocol.params import McpServer
 from fleetd.protocol.toolchain import without_secrets
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.results import ToolResult
 from fleetd.workspace.secrets.masking import NO_SECRETS, Secrets
 
 if TYPE_CHECKING:
@@ -39,13 +40,6 @@ class McpTool(Struct, frozen=True, kw_only=True):
     description: str
     input_schema: dict[str, Any]
     read_only: bool
-
-
-class McpResult(Struct, frozen=True):
-    """`text` is whole and not masked, since the call itself may have made a secret."""
-
-    text: str
-    is_error: bool
 
 
 class McpServers:
@@ -87,9 +81,10 @@ class McpServers:
         remote: str,
         arguments: dict[str, Any],
         secrets: Secrets = NO_SECRETS,
-    ) -> McpResult:
+    ) -> ToolResult:
+        """The text is whole and not masked, because the call itself may have made a secret."""
         result = await self._ask(name, server, cwd, lambda client: client.call_tool(remote, arguments), secrets)
-        return McpResult(_text_of(result), result.is_error)
+        return ToolResult(_text_of(result), result.is_error)
 
     async def close(self) -> None:
         """Stop every server. When this returns, or its cancellation does, their processes are gone."""

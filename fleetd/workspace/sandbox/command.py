@@ -1,4 +1,4 @@
-"""A shell command with all that is needed to run it, and its result."""
+"""A shell command with all that is needed to run it."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -38,10 +38,3 @@ class Command(Struct, kw_only=True):
         """The folder that a variable names, else `default`, which may be relative to the home folder."""
         chosen = self.env.get(variable) or self.env.get(variable.lower(), "")
         return chosen if os.path.isabs(chosen) else os.path.join(os.path.expanduser("~"), default)
-
-
-class Finished(Struct, frozen=True):
-    """`text` is for the model: the output, and a last line that says how the command ended."""
-
-    text: str
-    failed: bool

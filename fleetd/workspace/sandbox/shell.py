@@ -17,9 +17,10 @@ from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import Program, despite_cancellation, open_pipe, owner_env
 from fleetd.workspace.process.protected_paths import restore_protected_paths
+from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import bubblewrap, tracked_hooks
 from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
-from fleetd.workspace.sandbox.command import Command, Finished
+from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.mount_watch import MountWatch
 from fleetd.workspace.sandbox.mounts import Mounts
 from fleetd.workspace.sandbox.output import MOST_BYTES, Output
@@ -45,7 +46,7 @@ class _Launch(Struct, frozen=True):
     policy: Policy = Policy(Mounts(), {}, "/", True, Protection(), [])
 
 
-async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> Finished:
+async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> ToolResult:
     """Run a command. When this returns, or its cancellation does, every process of the command is gone.
 
     `on_hold` gives the seconds so far that do not count against the timeout.
@@ -71,7 +72,7 @@ async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> F
         if not _running[command.scratch]:
             del _running[command.scratch]
     notes = "".join(f"\n[{printable(note)}]" for note in (*launch.policy.notes, *refused))
-    return Finished(finished.text + notes, finished.failed or bool(refused))
+    return ToolResult(finished.text + notes, finished.is_error or bool(refused), masked=True)
 
 
 def _script(text: str) -> bytes:
@@ -113,7 +114,7 @@ def _tidy(command: Command, launch: _Launch) -> list[str]:
     return notes + [note for folder in launch.policy.protection.hooks for note in tracked_hooks.settle(folder)]
 
 
-async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float], starts: int = 5) -> Finished:
+async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float], starts: int = 5) -> ToolResult:
     output = Output(command)
     with open_pipe() as pipe:
         async with (
@@ -147,7 +148,7 @@ async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float]
         ending = f"exit status {status}"
     else:
         ending = f"timed out after {format_duration(command.timeout)}, and was stopped" if late else "killed"
-    return Finished(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), failed=status != 0 or bool(mounts.problem))
+    return ToolResult(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), is_error=status != 0 or bool(mounts.problem))
 
 
 async def _stop_when_late(program: Program, timeout: float, on_hold: Callable[[], float]) -> bool:

@@ -131,4 +131,4 @@ async def test_the_owners_methods_send_what_the_daemon_takes(fleet, model, clien
         await client.message("host", "hello")
         assert [mail.text for mail in (await inside.inbox()).mail] == ["hello"]
     await client.shutdown()
-    assert fleet.runtime.closing.is_set()
+    assert fleet.committer.closing.is_set()

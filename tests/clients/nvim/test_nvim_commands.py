@@ -52,7 +52,7 @@ async def test_a_tree_gets_the_options_and_the_same_environment_as_from_fleetctl
     await editor.lua("require('fleetd').setup({ spawn = { kind = 'chat', limits = { fuel = 1 } } })")
     await editor.command("Fleet spawn go")
     await editor.told("idle")
-    [tree] = fleet.runtime.registry.trees.values()
+    [tree] = fleet.committer.registry.trees.values()
     assert tree.record.limits.fuel == 1
     assert tree.record.grants.env == toolchain.toolchain_env(fleet.env | env)
     assert "secret" not in json.dumps(tree.record.grants.env)

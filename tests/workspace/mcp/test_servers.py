@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer
-from fleetd.workspace.mcp.servers import McpResult, McpServers
+from fleetd.workspace.mcp.servers import McpServers
+from fleetd.workspace.results import ToolResult
 from tests.support import mcp_server
 from tests.support.commands import is_locked
 from tests.support.daemon import eventually
@@ -44,8 +45,8 @@ async def test_a_list_that_never_ends_is_refused(servers, tmp_path):
 
 
 async def test_a_call_gives_its_text(call):
-    assert await call("echo", text="é") == McpResult("é", is_error=False)
-    assert await call("fail") == McpResult("(no output)", is_error=True)
+    assert await call("echo", text="é") == ToolResult("é", is_error=False)
+    assert await call("fail") == ToolResult("(no output)", is_error=True)
 
 
 async def test_calls_share_one_server_which_outlives_an_error(call):

@@ -84,7 +84,7 @@ async def test_a_worktrees_command_does_not_reach_a_clone_through_the_shared_obj
 async def test_another_name_of_a_hook_cannot_be_written(bench):
     bench.git("init")
     hook = link(bench, bench.write("work/check", "mine"), "work/.git/hooks/pre-commit")
-    assert (await bench.run("echo theirs > check")).failed
+    assert (await bench.run("echo theirs > check")).is_error
     assert (hook.read_text(), hook.stat().st_nlink) == ("mine", 2)
 
 

@@ -41,7 +41,7 @@ def meanwhile(bench, monkeypatch):
 
 async def test_git_config_leaves_the_config_read_only_and_the_command_running(bench, meanwhile):
     finished = await meanwhile(lambda: bench.git("config", "a.b", "mine"), "git config a.b; ! echo x >> .git/config")
-    assert (finished.text.split("\n")[0], finished.failed) == ("mine", False)
+    assert (finished.text.split("\n")[0], finished.is_error) == ("mine", False)
     assert "Read-only" in finished.text
 
 
@@ -50,7 +50,7 @@ async def test_a_hooks_folder_that_is_moved_away_and_made_anew_is_covered(bench,
         (bench.work / ".git/hooks").rename(bench.work / ".git/old")
         (bench.work / ".git/hooks").mkdir()
 
-    assert not (await meanwhile(renew, "! touch .git/hooks/pre-commit && ! mv .git/hooks moved")).failed
+    assert not (await meanwhile(renew, "! touch .git/hooks/pre-commit && ! mv .git/hooks moved")).is_error
 
 
 @pytest.mark.parametrize("writable", [True, False])
@@ -70,14 +70,14 @@ async def test_a_hidden_file_stays_hidden(bench, meanwhile, writable, replaced):
 async def test_a_command_is_stopped_when_a_protected_path_stays_away(bench, meanwhile, monkeypatch):
     monkeypatch.setattr(mount_watch, "_COMES_BACK_SECONDS", 0.05)
     finished = await meanwhile(lambda: shutil.rmtree(bench.work / ".git/hooks"), "mkdir .git/hooks")
-    assert (finished.failed, "was removed from outside" in finished.text) == (True, True)
+    assert (finished.is_error, "was removed from outside" in finished.text) == (True, True)
     assert not (bench.work / ".git/hooks").exists()
 
 
 async def test_a_command_is_stopped_when_a_path_cannot_be_covered_again(bench, meanwhile, monkeypatch):
     monkeypatch.setattr(mount_watch, "_BOOT", "raise SystemExit(1)")
     finished = await meanwhile(lambda: bench.git("config", "a.b", "mine"), "git config a.b theirs")
-    assert (finished.failed, "could not be protected again" in finished.text) == (True, True)
+    assert (finished.is_error, "could not be protected again" in finished.text) == (True, True)
     assert bench.git("config", "a.b") == "mine\n"
 
 

@@ -42,7 +42,7 @@ async def test_only_the_workspace_and_a_private_tmp_keep_what_is_written(bench):
     assert (os.listdir(bench.work), os.listdir(bench.home)) == (["inside"], [])
     assert not (bench.root / "outside").exists()
     assert await bench.output("cat /tmp/note") == "kept"
-    assert (await bench.run("cat /tmp/note", agent="a2")).failed
+    assert (await bench.run("cat /tmp/note", agent="a2")).is_error
 
 
 async def test_read_access_cannot_write_to_the_workspace(bench):
@@ -84,7 +84,7 @@ async def test_a_workspace_that_happens_to_be_named_worktrees_cannot_claim_the_f
     bench.write("home/worktrees/own/commondir", "../..")
     bench.write("home/worktrees/own/gitdir", "../sub/.git")
     sub = bench.write("home/worktrees/sub/.git", "gitdir: ../own").parent
-    assert (await bench.run("cat ~/notes", cwd=sub)).failed
+    assert (await bench.run("cat ~/notes", cwd=sub)).is_error
 
 
 async def test_even_root_has_no_power_over_the_system(bench):
@@ -100,15 +100,15 @@ async def test_only_the_agents_own_socket_can_be_reached(bench):
         await bench.output(connect("'$FLEETD_SOCKET'"))
         for path in others:
             with listening(path):
-                assert not (await bench.run(connect(path), sandboxed=False)).failed
-                assert (await bench.run(connect(path), network=True)).failed
+                assert not (await bench.run(connect(path), sandboxed=False)).is_error
+                assert (await bench.run(connect(path), network=True)).is_error
 
 
 async def test_the_network_is_there_only_when_granted(bench):
     with socket.create_server(("127.0.0.1", 0)) as server:
         dial = f"echo > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
-        assert (await bench.run(dial)).failed
-        assert not (await bench.run(dial, network=True)).failed
+        assert (await bench.run(dial)).is_error
+        assert not (await bench.run(dial, network=True)).is_error
 
 
 async def test_an_abstract_socket_is_out_of_reach_even_with_the_network(bench):
@@ -116,7 +116,7 @@ async def test_an_abstract_socket_is_out_of_reach_even_with_the_network(bench):
         pytest.xfail("this kernel's Landlock cannot bar abstract sockets")
     name = f"fleetd-test-{uuid.uuid4()}"
     with listening(f"\0{name}"):
-        assert not (await bench.run(connect(rf"\0{name}"), sandboxed=False)).failed
+        assert not (await bench.run(connect(rf"\0{name}"), sandboxed=False)).is_error
         assert "PermissionError" in (await bench.run(connect(rf"\0{name}"), network=True)).text
 
 
@@ -140,7 +140,7 @@ async def test_git_commits_as_the_person_with_their_ignore_file_and_no_other_set
     ["git config a.b c", "echo >> .git/config", "touch .git/hooks/pre-commit", "mv .git/hooks h", "mv .git moved"],
 )
 async def test_hooks_and_config_cannot_be_changed_or_moved(bench, repository, change):
-    assert (await bench.run(change)).failed
+    assert (await bench.run(change)).is_error
 
 
 async def test_hooks_and_config_cannot_be_added_where_there_were_none(bench, repository):
@@ -158,7 +158,7 @@ async def test_git_commits_in_a_linked_worktree_in_the_state_folder(bench, repos
     assert bench.git("log", "-1", "--format=%s", "side") == "second\n"
     changes = [f"touch '{repository}/{name}'" for name in ("config", "hooks/x", "HEAD", "worktrees/w/commondir")]
     for change in (*changes, "touch .git", "cat ../../journal"):
-        assert (await bench.run(change, cwd=tree)).failed, change
+        assert (await bench.run(change, cwd=tree)).is_error, change
 
 
 async def test_git_commits_in_a_submodule(bench, repository):
@@ -171,7 +171,7 @@ async def test_git_commits_in_a_submodule(bench, repository):
 async def test_a_git_file_that_names_another_repository_does_not_reveal_it(bench, repository):
     bench.git("worktree", "add", bench.root / "theirs")
     mine = bench.write("mine/.git", f"gitdir: {repository}/worktrees/theirs\n").parent
-    assert (await bench.run(f"ls '{repository}'", cwd=mine)).failed
+    assert (await bench.run(f"ls '{repository}'", cwd=mine)).is_error
 
 
 async def test_a_reader_may_work_in_the_home_folder_or_above_it(bench):

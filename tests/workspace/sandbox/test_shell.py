@@ -36,7 +36,7 @@ async def sandboxed(request):
 
 async def test_a_result_has_both_streams_and_the_exit_status(bench, sandboxed):
     finished = await bench.run(r"cat; pwd; printf 'a\xff\0\n' >/dev/stderr; exit 3", sandboxed=sandboxed)
-    assert (finished.text, finished.failed) == (f"{bench.work}\na\ufffd\ufffd\n[exit status 3]", True)
+    assert (finished.text, finished.is_error) == (f"{bench.work}\na\ufffd\ufffd\n[exit status 3]", True)
 
 
 async def test_a_command_gets_ordinary_signals_and_no_stray_descriptors(bench, sandboxed):
@@ -62,7 +62,7 @@ async def test_long_output_keeps_its_ends_and_says_where_the_rest_is(bench, sand
 async def test_endless_output_is_stopped_and_only_its_start_is_saved(bench, monkeypatch):
     monkeypatch.setattr(output, "FILE_BYTES", 1 << 20)
     finished = await bench.run("cat /dev/zero", sandboxed=False)
-    assert finished.failed
+    assert finished.is_error
     assert finished.text.endswith("[stopped after 1 GiB of output]")
     assert (bench.state / "scratch/a1/shared/output/1").stat().st_size == 1 << 20
 
@@ -147,14 +147,14 @@ async def test_a_late_command_is_stopped_and_keeps_its_output(bench, sandboxed):
 
     started = asyncio.get_running_loop().time()
     finished = await run(bench.command(f"echo early; {HIDE} sleep 100", sandboxed=sandboxed, timeout=0.05), on_hold)
-    assert finished.failed
+    assert finished.is_error
     assert re.fullmatch(r"early\n(Terminated.*\n)?\[timed out after 0.1s, and was stopped\]", finished.text)
     assert not is_locked(bench.work / "lock")
 
 
 async def test_time_on_hold_does_not_count_against_the_timeout(bench):
     finished = await run(bench.command("sleep 0.2", sandboxed=False, timeout=0.01), lambda: 100.0)
-    assert not finished.failed
+    assert not finished.is_error
 
 
 async def test_without_bubblewrap_only_unsandboxed_commands_run(bench, monkeypatch):

@@ -32,7 +32,7 @@ async def test_a_virtualenv_in_the_home_folder_works_and_cannot_be_changed(bench
     venv = bench.home / "envs/one"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     assert await bench.output("python -c 'import sys, json; print(sys.prefix)'", env=on_path(venv / "bin")) == str(venv)
-    assert (await bench.run("touch ~/envs/one/lib/x", env=on_path(venv / "bin"))).failed
+    assert (await bench.run("touch ~/envs/one/lib/x", env=on_path(venv / "bin"))).is_error
 
 
 async def test_a_program_linked_onto_the_path_brings_its_installation_and_nothing_else(bench):

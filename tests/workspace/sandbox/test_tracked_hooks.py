@@ -86,14 +86,18 @@ async def test_a_hooks_folder_that_the_branch_lacks_comes_with_the_switch(bench)
 async def test_a_commands_own_change_does_not_reach_the_hooks(bench, command):
     before = picture(bench.work / ".husky")
     finished = await bench.run(command)
-    assert (finished.failed, "may not change" in finished.text, picture(bench.work / ".husky")) == (True, True, before)
+    assert (finished.is_error, "may not change" in finished.text, picture(bench.work / ".husky")) == (
+        True,
+        True,
+        before,
+    )
 
 
 async def test_a_hook_from_this_turn_is_refused_whatever_its_date_and_no_commit_reverts_it(bench):
     old = "GIT_COMMITTER_DATE=2001-01-01T00:00 GIT_AUTHOR_DATE=2001-01-01T00:00"
     await bench.output(f"git switch -qc new; echo x > .husky/pre-commit; {old} git commit -qam x; git switch -q main")
     finished = await bench.run("git switch new")
-    assert (finished.failed, "no commit from before this turn" in finished.text, hooks(bench)) == (True, True, MAIN)
+    assert (finished.is_error, "no commit from before this turn" in finished.text, hooks(bench)) == (True, True, MAIN)
     await bench.output("echo 2 > a; git commit -qam two", agent="a2")
     assert bench.git("show", "new:.husky/pre-commit") == "x\n"
     await bench.output("git switch other")
@@ -157,4 +161,4 @@ async def test_a_switch_is_finished_for_a_single_file_that_a_hook_links_to(bench
 
 async def test_a_commit_that_reverts_such_a_file_in_the_same_command_is_reported(bench, linked):
     finished = await bench.run("git switch other; echo 2 > a; git commit -am two")
-    assert (finished.failed, "reverted it" in finished.text) == (True, True)
+    assert (finished.is_error, "reverted it" in finished.text) == (True, True)

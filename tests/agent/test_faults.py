@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from fleetd.runtime.attempts import USUAL_MAX_TOKENS
-from fleetd.runtime.step import MOST_MISFIRES
+from fleetd.agent.attempts import USUAL_MAX_TOKENS
+from fleetd.fleet.progress import MOST_FAILED_ATTEMPTS
 from fleetd_scripted import Fault, Reply, ScriptedModel, calls, says
 from tests.support.daemon import eventually
 
@@ -40,7 +40,7 @@ async def test_a_paused_turn_is_continued(fleet, model):
 async def test_a_response_that_stops_oddly_is_dropped_and_runs_none_of_its_tools(fleet, model, stop):
     model.script = lambda request: Reply(text="partial", calls=[("amnemon", {"prompt": "x"})], stop=stop)
     trunk = await fleet.run()
-    assert (trunk["outcome"], trunk["result"], trunk["steps"]) == ("failed", None, MOST_MISFIRES)
+    assert (trunk["outcome"], trunk["result"], trunk["steps"]) == ("failed", None, MOST_FAILED_ATTEMPTS)
     assert len(await fleet.tree(trunk["id"])) == 1
     assert trunk["spent"]["tokens"] == model.tokens
 
@@ -49,7 +49,7 @@ async def test_a_response_that_stops_oddly_is_dropped_and_runs_none_of_its_tools
 async def test_an_empty_response_is_never_done(fleet, model, reply):
     model.script = lambda request: reply
     trunk = await fleet.run()
-    assert (trunk["outcome"], len(model.requests)) == ("failed", MOST_MISFIRES)
+    assert (trunk["outcome"], len(model.requests)) == ("failed", MOST_FAILED_ATTEMPTS)
 
 
 async def test_truncation_raises_max_tokens_until_a_response_fits(fleet, model):
@@ -101,7 +101,7 @@ async def test_a_broken_stream_is_charged_its_input_and_all_of_max_tokens(fleet,
 async def test_streams_that_always_break_cannot_drain_the_wallet(fleet, model):
     model.script = lambda request: says("half", fault=Fault.CUT)
     trunk = await fleet.run()
-    assert (trunk["outcome"], trunk["steps"]) == ("failed", MOST_MISFIRES)
+    assert (trunk["outcome"], trunk["steps"]) == ("failed", MOST_FAILED_ATTEMPTS)
 
 
 async def test_a_request_cancelled_before_any_usage_is_charged_its_whole_reservation(fleet, model):
@@ -151,7 +151,7 @@ async def test_an_agent_that_backs_off_holds_up_neither_a_cancel_nor_the_daemons
 
     async def script(request):
         if request.name == "late":
-            await fleet.runtime.closing.wait()
+            await fleet.committer.closing.wait()
         return Reply(status=500, headers={"retry-after": "1000"})
 
     model.script = script

@@ -43,7 +43,7 @@ async def test_a_reservation_covers_a_cache_miss_at_one_byte_per_token(fleet, mo
     reserved = []
 
     def script(request):
-        reserved.append(fleet.runtime.registry.agents[request.agent].reservation)
+        reserved.append(fleet.committer.registry.agents[request.agent].reservation)
         return says("over") if request.step == 3 else calls("read", file_path="dense.txt")
 
     model.script, model.bytes_per_token = script, 1
@@ -179,10 +179,10 @@ async def test_a_response_from_a_dearer_model_raises_any_price_but_the_owners(fl
 
 async def test_a_stored_claude_tree_without_a_dollar_limit_gets_one_before_its_next_request(fleet, model):
     id = (await fleet.run(model="anthropic/claude-sonnet-5.6", kind="chat"))["id"]
-    tree = fleet.runtime.registry.trees[id]
+    tree = fleet.committer.registry.trees[id]
     tree.record.limits = replace(tree.record.limits, max_tree_usd=None)  # as an earlier version stored it
     tree.touch_all()
-    fleet.runtime.commit(tree)
+    fleet.committer.commit(tree)
     fleet.config.write_text("[limits]\nmax_tree_usd = 0.01")
     await fleet.restart()
     await fleet.call("message", id=id, text="again")
@@ -231,13 +231,13 @@ async def test_a_half_saved_config_lifts_no_daily_limit_until_the_owner_resumes(
 
 
 async def test_money_that_was_granted_before_the_daily_limit_fell_is_not_spent(fleet, model, monkeypatch):
-    durable = fleet.runtime.syncer.durable
+    durable = fleet.committer.syncer.durable
 
     async def lower_meanwhile():
-        if fleet.runtime.registry.day.held:
+        if fleet.committer.registry.day.held:
             fleet.config.write_text("daily_usd = 0.01")
-            fleet.runtime.reload_settings()
+            fleet.runtime.settings.reload()
         await durable()
 
-    monkeypatch.setattr(fleet.runtime.syncer, "durable", lower_meanwhile)
+    monkeypatch.setattr(fleet.committer.syncer, "durable", lower_meanwhile)
     assert ((await fleet.run())["state"], model.requests) == ("paused", [])

@@ -8,12 +8,13 @@ from fleetd.fleet import approvals
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.states import between_turns, state_of
-from fleetd.fleet.tree import Changes, Tree
+from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.agents import Kind, Limits, Outcome, Pause, State, WaitingFor
 from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, MailEvent, StateEvent, TurnEndedEvent
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
 from fleetd.runtime.describe import describe
 from fleetd.runtime.notify import Notifier, Occasion
+from fleetd.runtime.places import Places
 
 _MAIL_CHARS = 4_000
 log = structlog.get_logger()
@@ -33,10 +34,9 @@ class _Shown(Struct, frozen=True, gc=False):
     pause: Pause | None
 
 
-class Announcer:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._notifier = Notifier(runtime)
+class StateEvents:
+    def __init__(self, committer: Committer, places: Places, notifier: Notifier) -> None:
+        self._committer, self._places, self._notifier = committer, places, notifier
         self._shown: dict[str, _Shown] = {}
         self._cards: dict[str, str] = {}
 
@@ -46,13 +46,13 @@ class Announcer:
         if card := approvals.pending(tree, agent):
             self._cards[agent.id] = card.id
 
-    def changed(self, tree: Tree, changes: Changes) -> None:
+    def changed(self, tree: Tree, changes: Uncommitted) -> None:
         for agent in changes.agents.values():
             self._announce_state(tree, agent)
             if agent.card is not None or agent.id in self._cards:
                 self._announce_card(tree, agent)
         for letter in changes.posted:
-            self._runtime.events.emit(tree.agents[letter.to], mail_event(tree, letter))
+            self._committer.events.emit(tree.agents[letter.to], mail_event(tree, letter))
 
     def forgotten(self, agent: AgentRecord) -> None:
         self._shown.pop(agent.id, None)
@@ -62,10 +62,10 @@ class Announcer:
         if now == before or (before is None and not agent.live):  # the latter was only loaded, not changed
             return
         self._shown[agent.id] = now
-        info = describe(self._runtime, tree, agent)
-        self._runtime.events.emit(agent, StateEvent(agent=agent.id, tree=tree.id, state=now.state, info=info))
+        info = describe(self._places, tree, agent)
+        self._committer.events.emit(agent, StateEvent(agent=agent.id, tree=tree.id, state=now.state, info=info))
         if before is not None and now.between_turns and not before.between_turns and agent.kind is Kind.CHAT:
-            self._runtime.events.emit(agent, TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns))
+            self._committer.events.emit(agent, TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns))
         if before is None:
             log.info("started", agent=agent.id, name=agent.name, kind=agent.kind.value, parent=agent.parent)
         elif agent.outcome is not None and before.state is not State.ENDED:
@@ -81,7 +81,7 @@ class Announcer:
         before, card = self._cards.get(agent.id), approvals.pending(tree, agent)
         if before == (card and card.id):
             return
-        emit = self._runtime.events.emit
+        emit = self._committer.events.emit
         if before is not None:
             del self._cards[agent.id]
             allow = agent.card.allow if agent.card and agent.card.id == before else None
@@ -90,7 +90,7 @@ class Announcer:
             self._cards[agent.id] = card.id
             emit(agent, ApprovalEvent(agent=agent.id, tree=tree.id, approval=card))
             log.info("needs approval", agent=agent.id, card=card.id, need=card.need.value)
-            info = describe(self._runtime, tree, agent)
+            info = describe(self._places, tree, agent)
             self._notifier.notify(Occasion.APPROVAL, info, f"asks to run ({card.need}): {card.command}", card)
 
 

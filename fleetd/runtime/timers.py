@@ -1,23 +1,24 @@
-"""One timer per tree, set only while time can do something to it: the reaper, a wakeup, or a new day."""
+"""One timer for each tree, which is set only while something can fall due: the reaper, a wakeup or a new day."""
 
 import math
 from functools import partial
 
 from fleetd.fleet import timers
 from fleetd.fleet.records import AgentRecord
-from fleetd.fleet.tree import Changes, Tree
+from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.runtime.clock import Timer
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.settings import LiveSettings
 
 
-class Alarms:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+class TreeTimers:
+    def __init__(self, committer: Committer, settings: LiveSettings) -> None:
+        self._committer, self._settings = committer, settings
         self._set: dict[str, tuple[float, Timer]] = {}
         self._ticking: set[str] = set()
 
-    def changed(self, tree: Tree, changes: Changes) -> None:
-        """Only what changed can bring the alarm forward, unless the tree's clock has just started or stopped."""
+    def changed(self, tree: Tree, changes: Uncommitted) -> None:
+        """Only what changed can make the timer due sooner, unless the tree's clock has just started or stopped."""
         if (tree.ticking_since is not None) == (tree.id in self._ticking):
             self._bring_forward(tree, list(changes.agents.values()))
         else:
@@ -30,23 +31,24 @@ class Alarms:
         self._ticking.discard(agent.id)
 
     def close(self) -> None:
+        self._committer.on_change.remove(self.changed)
         for id in list(self._set):
             self._clear(id)
 
     def _bring_forward(self, tree: Tree, agents: list[AgentRecord]) -> None:
-        clock, delay = self._runtime.clock, timers.due_in(tree, agents)
+        clock, delay = self._committer.clock, timers.due_in(tree, agents)
         due = clock.monotonic() + delay
         if due < self._set.get(tree.id, (math.inf,))[0] - 0.001:
             self._clear(tree.id)
-            self._set[tree.id] = (due, clock.call_later(delay, partial(self._ring, tree)))
+            self._set[tree.id] = (due, clock.call_later(delay, partial(self._fire, tree)))
 
     def _clear(self, id: str) -> None:
-        if alarm := self._set.pop(id, None):
-            alarm[1].cancel()
+        if entry := self._set.pop(id, None):
+            entry[1].cancel()
 
-    def _ring(self, tree: Tree) -> None:
+    def _fire(self, tree: Tree) -> None:
         del self._set[tree.id]
-        self._runtime.notice_config_edit()  # a tree that the daily limit paused goes on when that is raised
+        self._settings.notice_edit()  # a tree that the daily limit paused goes on when that is raised
         timers.tick(tree)
-        self._runtime.commit(tree)
+        self._committer.commit(tree)
         self._bring_forward(tree, list(tree.agents.values()))

@@ -8,35 +8,31 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetd.fleet import mail, states
+from fleetd.agent import prompts
+from fleetd.fleet import mail, progress, states
 from fleetd.fleet.gates import caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.model.catalog import Catalog
 from fleetd.model.conversation import Conversation, Preamble
 from fleetd.model.entries import Call, Entry, Role, mail_entry, notice
+from fleetd.model.transport import Transport
 from fleetd.protocol.agents import WaitingFor
 from fleetd.protocol.events import DiscardedEvent
-from fleetd.runtime import briefing
-from fleetd.runtime.core import Runtime
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.history import History
 from fleetd.runtime.secrets import AgentSecrets
+from fleetd.runtime.settings import LiveSettings
 from fleetd.workspace.files.instructions import load_instructions
-
-
-class ToolResult(Struct):
-    """`image` is a media type and base64 data. `saw` is a file and its stamp.
-
-    A tool that cuts its text masks the secrets first, and sets `masked`. The loop masks every other result.
-    """
-
-    text: str
-    is_error: bool = False
-    image: tuple[str, str] | None = None
-    saw: tuple[str, str] | None = None
-    masked: bool = False
+from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.results import ToolResult
 
 
 class Toolbox(Protocol):
     """The table of operations, as the loop needs it."""
+
+    async def enter(self, tree: Tree, agent: AgentRecord) -> tuple[Workspace, AgentSecrets]:
+        """Make the agent's workspace ready, and return it with the secrets to keep from the agent."""
 
     async def prepare(self, tree: Tree) -> list[str]:
         """Find the tree's MCP tools, once. Returns what went wrong."""
@@ -46,13 +42,26 @@ class Toolbox(Protocol):
     async def run(self, session: "Session", call: Call) -> ToolResult: ...
 
 
+class Collaborators(Struct, frozen=True):
+    """All that the loop needs from the rest of the daemon."""
+
+    committer: Committer
+    history: History
+    settings: LiveSettings
+    catalog: Catalog
+    transport: Transport
+    toolbox: Toolbox
+
+
 class Session:
     conversation: Conversation
 
-    def __init__(self, runtime: Runtime, tree: Tree, agent: AgentRecord) -> None:
-        self.runtime, self.tree, self.agent = runtime, tree, agent
+    def __init__(
+        self, uses: Collaborators, tree: Tree, agent: AgentRecord, workspace: Workspace, secrets: AgentSecrets
+    ) -> None:
+        self.uses, self.committer = uses, uses.committer
+        self.tree, self.agent, self.workspace, self.secrets = tree, agent, workspace, secrets
         self.caller = caller_for(tree, agent)
-        self.secrets = AgentSecrets(runtime, tree, agent)
         self.in_flight = False  # stopping now would waste money or cut a command short
         self.streamed: list[str] = []  # the text of the response in flight, for a client that joins midway
         self._on_hold = 0.0
@@ -60,13 +69,13 @@ class Session:
 
     def commit(self) -> None:
         self.tree.touch(self.agent)
-        self.runtime.commit(self.tree)
+        self.committer.commit(self.tree)
 
     def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
-        self.runtime.history.add(self.agent, entry)
+        self.uses.history.add(self.agent, entry)
         self.conversation.append(entry, calls)
         if self.streamed and entry.role is Role.DROPPED:
-            self.runtime.events.emit(self.agent, DiscardedEvent(agent=self.agent.id, tree=self.tree.id))
+            self.committer.events.emit(self.agent, DiscardedEvent(agent=self.agent.id, tree=self.tree.id))
         self.streamed.clear()
 
     def take_mail(self) -> None:
@@ -76,38 +85,36 @@ class Session:
 
     async def brief(self) -> None:
         """Tell a new conversation whose it is. A fork has the workspace's instructions from its parent."""
-        runtime, inherits = self.runtime, self.conversation.inherits
-        if not inherits:
-            workspace, secrets = runtime.workspace(self.agent.cwd), self.secrets.now
-            if text := await asyncio.to_thread(load_instructions, workspace, secrets):
-                self.append(notice(briefing.INSTRUCTIONS.format(text=text)))
-        self.append(notice(briefing.introduction(self.tree, self.agent, runtime.clock.today(), inherits=inherits)))
-        self.agent.briefed = True
+        inherits, today = self.conversation.inherits, self.committer.clock.today()
+        if not inherits and (text := await asyncio.to_thread(load_instructions, self.workspace, self.secrets.now)):
+            self.append(notice(prompts.INSTRUCTIONS.format(text=text)))
+        self.append(notice(prompts.introduction(self.tree, self.agent, today, inherits=inherits)))
+        progress.set_briefed(self.agent, True)
         self.commit()
 
     async def slot(self) -> None:
-        await self.runtime.until(self.agent.id, lambda: self.agent.id in self.tree.slots.holders)
+        await self.committer.until(self.agent.id, lambda: self.agent.id in self.tree.slots.holders)
 
     @contextmanager
     def blocked(self, reason: WaitingFor) -> Iterator[None]:
         states.block(self.tree, self.agent, reason)
-        self.runtime.commit(self.tree)
+        self.committer.commit(self.tree)
         try:
             yield
         finally:
             if states.unblock(self.tree, self.agent, reason):
-                self.runtime.commit(self.tree)
+                self.committer.commit(self.tree)
 
     @contextmanager
     def on_hold(self) -> Iterator[None]:
         """Time in here does not count toward a command's timeout. Holds may overlap."""
-        self._on_hold -= 0 if self._holds else self.runtime.clock.monotonic()
+        self._on_hold -= 0 if self._holds else self.committer.clock.monotonic()
         self._holds += 1
         try:
             yield
         finally:
             self._holds -= 1
-            self._on_hold += 0 if self._holds else self.runtime.clock.monotonic()
+            self._on_hold += 0 if self._holds else self.committer.clock.monotonic()
 
     def time_on_hold(self) -> float:
-        return self._on_hold + (self.runtime.clock.monotonic() if self._holds else 0)
+        return self._on_hold + (self.committer.clock.monotonic() if self._holds else 0)

@@ -5,7 +5,10 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from fleetd.fleet import findings, lifecycle, mail, wallet
+from fleetd.agent import compacting, prompts
+from fleetd.agent.attempts import Attempts
+from fleetd.agent.session import Session
+from fleetd.fleet import findings, lifecycle, mail, progress, wallet
 from fleetd.fleet.limits import choose
 from fleetd.fleet.records import Cost
 from fleetd.model import compaction
@@ -16,13 +19,7 @@ from fleetd.model.prices import UNPRICED
 from fleetd.model.stream import Response
 from fleetd.protocol.agents import REFUSED, TRUNCATED, Kind, Outcome
 from fleetd.protocol.errors import wrong_state
-from fleetd.protocol.events import CompactedEvent, RetryEvent, SaidEvent
-from fleetd.runtime import briefing
-from fleetd.runtime.attempts import Attempts
-from fleetd.runtime.session import Session
-
-MOST_MISFIRES = 5
-"""Paid attempts in a row that may come to nothing before the agent fails."""
+from fleetd.protocol.events import RetryEvent, SaidEvent
 
 _MOST_SUMMARIES = 3
 _REASON_CHARS = 600
@@ -34,7 +31,7 @@ log = structlog.get_logger()
 class Step:
     def __init__(self, session: Session, attempts: Attempts) -> None:
         self._session, self._attempts = session, attempts
-        self._runtime, self._tree, self._agent = session.runtime, session.tree, session.agent
+        self._uses, self._tree, self._agent = session.uses, session.tree, session.agent
         self._failures = 0
 
     async def take(self) -> None:
@@ -43,15 +40,18 @@ class Step:
             await session.brief()
         model = await self._model()
         if agent.must_compact and not session.conversation.responses:
-            self._compacted()
+            progress.end_compaction(self._tree, agent)
+            session.commit()
             return
         summary_prompt, reservation = None, None
         while reservation is None:
-            summary_prompt = compaction.SUMMARY_PROMPT if self._should_compact(model) else None
+            summary_prompt = compaction.SUMMARY_PROMPT if compacting.is_wanted(session, model) else None
             if summary_prompt is None:
                 session.take_mail()
-                self._announce_last_step()
-            self._runtime.actions[agent.id] = "compacting" if summary_prompt else "thinking"
+                if progress.announce_last_step(self._tree, agent):
+                    how = prompts.LAST_STEP_OF_WORKER if agent.kind is Kind.WORKER else ""
+                    session.append(notice(prompts.LAST_STEP.format(how=how)))
+            progress.set_action(self._tree, agent, "compacting" if summary_prompt else "thinking")
             reservation = await self._attempts.reserve(session, model, summary_prompt)
             if reservation is None and agent.id not in self._tree.asks:
                 return
@@ -62,21 +62,20 @@ class Step:
         elif response.stop_reason == "model_context_window_exceeded":
             await self._failed(model, Failure(Remedy.SHORTEN, "the conversation filled the context window"), cost)
         elif flaw := _flaw(response, content, summary=summary_prompt is not None):
-            self._misfired(response, flaw, cost, reservation.max_tokens, advise=summary_prompt is None)
-            if summary_prompt is not None and agent.busy and agent.misfires >= _MOST_SUMMARIES:
-                self._restart(model, self._transcript(model))
+            self._reject(response, flaw, cost, reservation.max_tokens, advise=summary_prompt is None)
+            if summary_prompt is not None and agent.busy and agent.failed_attempts >= _MOST_SUMMARIES:
+                compacting.restart(session, model)
         elif summary_prompt is not None:
             self._drop("a summary was written", cost)
-            self._restart(model, text_in(content or []))
+            compacting.restart(session, model, text_in(content or []))
         else:
             self._accept(response, content or [], cost)
         session.commit()
 
     async def _model(self) -> Model:
-        runtime, record, name = self._runtime, self._tree.record, self._agent.model
-        runtime.notice_config_edit()
-        settings = runtime.settings
-        model = await runtime.catalog.model(name, settings.of_model(name), record.aliases.get(name))
+        self._uses.settings.notice_edit()
+        settings, record, name = self._uses.settings.now, self._tree.record, self._agent.model
+        model = await self._uses.catalog.model(name, settings.of_model(name), record.aliases.get(name))
         has_limit = record.limits.max_tree_usd is not None
         if model.price is UNPRICED:
             if settings.daily_usd is not None or (has_limit and not record.began_unpriced):
@@ -86,20 +85,6 @@ class Step:
         elif not has_limit and (usd := choose(settings.limits, priced=True).max_tree_usd) is not None:
             wallet.start_dollar_limit(self._tree, usd)
         return model
-
-    def _should_compact(self, model: Model) -> bool:
-        """Never on the last step, which is for findings."""
-        due = compaction.is_due(self._session.conversation, model.window, self._runtime.settings.compact_at)
-        return self._agent.only_compact or ((due or self._agent.must_compact) and not self._is_last_step())
-
-    def _is_last_step(self) -> bool:
-        return self._agent.steps + 1 >= self._tree.record.limits.max_steps
-
-    def _announce_last_step(self) -> None:
-        if self._is_last_step() and not self._agent.announced:
-            self._agent.announced = True
-            how = briefing.LAST_STEP_OF_WORKER if self._agent.kind is Kind.WORKER else ""
-            self._session.append(notice(briefing.LAST_STEP.format(how=how)))
 
     def _accept(self, response: Response, content: list[dict[str, Any]], cost: Cost | None) -> None:
         session, tree, agent, usage = self._session, self._tree, self._agent, response.usage
@@ -111,46 +96,47 @@ class Step:
         )
         findings.note(agent, text or text_in(content, "thinking"))
         if text:
-            self._runtime.events.emit(agent, SaidEvent(agent=agent.id, tree=tree.id, text=text))
-        self._failures = agent.truncated_at = 0
+            self._uses.committer.events.emit(agent, SaidEvent(agent=agent.id, tree=tree.id, text=text))
+        self._failures = 0
         pending = agent.id in tree.workers or agent.wakeups or mail.wakes(tree, agent)
         if not calls and agent.schema is not None and not pending:
-            session.append(notice(briefing.REPLY_NEEDED))
-            self._count_misfire("it did not return its result through `reply`")
+            session.append(notice(prompts.REPLY_NEEDED))
+            progress.count_failed_attempt(tree, agent, "it did not return its result through `reply`")
             return
-        agent.misfires = 0
-        if not calls and response.stop_reason == "pause_turn":
-            session.append(notice(briefing.GO_ON))
-        elif not calls:
-            agent.answer = text
-            lifecycle.rest(tree, agent)
+        if has_paused := not calls and response.stop_reason == "pause_turn":
+            session.append(notice(prompts.GO_ON))
+        progress.accept_response(tree, agent, None if calls or has_paused else text)
 
-    def _misfired(self, response: Response, flaw: str, cost: Cost | None, max_tokens: int, *, advise: bool) -> None:
+    def _reject(self, response: Response, flaw: str, cost: Cost | None, max_tokens: int, *, advise: bool) -> None:
         agent, truncated = self._agent, response.stop_reason == "max_tokens"
         self._drop(flaw, cost)
         if response.stop_reason == "refusal":
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, flaw)
             return
         if truncated:
-            agent.truncated_at = max_tokens
-        if advise and not agent.misfires and (truncated or response.stop_reason == "end_turn"):
-            self._session.append(notice(briefing.TRUNCATED if truncated else briefing.EMPTY))
-        if self._count_misfire(flaw):
-            self._runtime.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=flaw, delay=0))
+            progress.note_truncation(agent, max_tokens)
+        if advise and not agent.failed_attempts and (truncated or response.stop_reason == "end_turn"):
+            self._session.append(notice(prompts.TRUNCATED if truncated else prompts.EMPTY))
+        if progress.count_failed_attempt(self._tree, agent, flaw):
+            self._uses.committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=flaw, delay=0))
 
     async def _failed(self, model: Model, failure: Failure, cost: Cost | None) -> None:
         session, agent = self._session, self._agent
-        failure = replace(failure, reason=findings.clip(self._runtime.credentials.scrub(failure.reason), _REASON_CHARS))
+        failure = replace(
+            failure, reason=findings.clip(self._uses.transport.credentials.scrub(failure.reason), _REASON_CHARS)
+        )
         self._drop(failure.reason, cost)
         if failure.remedy is Remedy.SHORTEN and session.conversation.responses:
-            self._restart(model, self._transcript(model))
+            compacting.restart(session, model)
         elif failure.remedy is Remedy.SHORTEN:
             # Mail alone is too long. That fails this turn, and is cut so that it does not fail every later one.
-            self._restart(model, self._transcript(model), cut=True)
+            compacting.restart(session, model, cut=True)
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, failure.reason)
         elif failure.remedy is Remedy.NONE or (failure.remedy is Remedy.ADD_KEY and not session.conversation.responses):
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, failure.reason)
-        elif not _may_have_wasted_output(failure, cost) or self._count_misfire(failure.reason):
+        elif not _may_have_wasted_output(failure, cost) or progress.count_failed_attempt(
+            self._tree, agent, failure.reason
+        ):
             log.warning("will try again", agent=agent.id, why=failure.reason)
             self._failures += 1
             await self._attempts.back_off(session, model, failure, self._failures - 1)
@@ -158,40 +144,6 @@ class Step:
     def _drop(self, why: str, cost: Cost | None) -> None:
         if cost is not None:
             self._session.append(Entry(Role.DROPPED, text=why, cost=cost))
-
-    def _count_misfire(self, flaw: str) -> bool:
-        """Returns whether to try again."""
-        self._agent.misfires += 1
-        if self._agent.misfires >= MOST_MISFIRES:
-            lifecycle.give_up(self._tree, self._agent, Outcome.FAILED, f"{flaw}, after {MOST_MISFIRES} attempts")
-        return self._agent.busy
-
-    def _transcript(self, model: Model) -> str:
-        room = min(model.window // 2, self._session.conversation.estimate, self._runtime.settings.compact_at)
-        return compaction.transcript(self._runtime.history.entries(self._agent), room)
-
-    def _restart(self, model: Model, summary: str, *, cut: bool = False) -> None:
-        """A new conversation for the same agent, with the same preamble."""
-        session, history, agent = self._session, self._runtime.history, self._agent
-        room = min(model.window, self._runtime.settings.compact_at) // 2
-        kept = compaction.instructions(history.entries(agent), room)
-        if cut:
-            kept = [compaction.shortened(entry, room // 4) for entry in kept]
-        inherited = sum(entry.inherited for entry in kept) if agent.kind is Kind.WORKER else 0
-        session.conversation = history.begin(agent, session.conversation.preamble, summarised=True)
-        agent.briefed = False
-        for entry in (*kept, compaction.summary_entry(summary, inherited)):
-            session.append(entry)
-        self._runtime.events.emit(agent, CompactedEvent(agent=agent.id, tree=agent.tree))
-        self._compacted()
-
-    def _compacted(self) -> None:
-        agent = self._agent
-        if agent.only_compact:
-            lifecycle.rest(self._tree, agent)
-        agent.must_compact = agent.only_compact = agent.announced = False
-        agent.misfires = agent.truncated_at = 0
-        self._session.commit()
 
 
 def _may_have_wasted_output(failure: Failure, cost: Cost | None) -> bool:

@@ -14,7 +14,7 @@ _DIGITS = "23456789"
 _ALPHABETS = (_LETTERS, _DIGITS, *[_LETTERS + _DIGITS] * 4)
 
 
-class Roster:
+class AgentLoader:
     def __init__(self, registry: Registry, rows: FleetRows) -> None:
         self._registry, self._rows = registry, rows
         self._leaving: dict[str, AgentRecord] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from fleetd.fleet import fork
-from fleetd.fleet.fork import Seed
+from fleetd.fleet.fork import NewAgent
 from fleetd.fleet.limits import choose
 from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
@@ -19,8 +19,8 @@ from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenTree, SpawnChild
 from fleetd.protocol.toolchain import toolchain_env
-from fleetd.runtime.core import Runtime
 from fleetd.runtime.own_commands import in_sandbox
+from fleetd.runtime.parts import Runtime
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.paths.confine import Workspace, check_workspace, locate
 
@@ -38,7 +38,7 @@ def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: str) -
 
 
 async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str]) -> Limits:
-    settings = runtime.settings
+    settings = runtime.settings.now
     unpriced = [model for model in models if not await _is_priced(runtime, model)]
     limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models))
     if unpriced:
@@ -47,11 +47,11 @@ async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str])
 
 
 async def _is_priced(runtime: Runtime, model: str) -> bool:
-    return await runtime.catalog.price(model, runtime.settings.of_model(model)) is not UNPRICED
+    return await runtime.catalog.price(model, runtime.settings.now.of_model(model)) is not UNPRICED
 
 
 def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
-    if limits.max_tree_usd is not None or runtime.settings.daily_usd is not None:
+    if limits.max_tree_usd is not None or runtime.settings.now.daily_usd is not None:
         limit = "max_tree_usd" if limits.max_tree_usd is not None else "daily_usd"
         raise invalid(
             f"the price of {model} is not known, so {limit} could not be kept. "
@@ -61,10 +61,10 @@ def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None
 
 async def for_trunk(
     runtime: Runtime, params: OpenTree, kind: Kind, prompt: str, schema: dict[str, Any] | None
-) -> tuple[Seed, Limits, Grants]:
+) -> tuple[NewAgent, Limits, Grants]:
     if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
         raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
-    settings = runtime.reload_settings()
+    settings = runtime.settings.reload()
     runtime.transport.endpoint().check()
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
     limits = await tree_limits(runtime, params.limits, [model, worker_model or model])
@@ -77,10 +77,10 @@ async def for_trunk(
         env=_environment(runtime, params.env),
         mcp_servers={**dict.fromkeys(settings.mcp_servers), **params.mcp_servers},
     )
-    cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.hidden)
+    cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.places.hidden)
     name = name_of(runtime, params.name, prompt, kind.value)
-    seed = Seed(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
-    return await _completed(runtime, seed, grants, worktree=params.worktree), limits, grants
+    new = NewAgent(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
+    return await _completed(runtime, new, grants, worktree=params.worktree), limits, grants
 
 
 def _environment(runtime: Runtime, given: dict[str, str] | None) -> dict[str, str]:
@@ -91,10 +91,10 @@ def _environment(runtime: Runtime, given: dict[str, str] | None) -> dict[str, st
     return {name: value for name, value in given.items() if runtime.credentials.scrub(value) == value}
 
 
-async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> Seed:
+async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> NewAgent:
     fork.check_spawn(tree, parent)
     usual = tree.record.grants.worker_model or parent.model
-    model, allowed = params.model or usual, {parent.model, usual, *runtime.settings.child_models}
+    model, allowed = params.model or usual, {parent.model, usual, *runtime.settings.now.child_models}
     if model not in allowed:
         raise invalid(f"model: the owner allows only {', '.join(sorted(allowed))}")
     if model not in (parent.model, usual) and not await _is_priced(runtime, model):
@@ -105,24 +105,24 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
             raise invalid("cwd: a path cannot hold a NUL character")
         cwd = await asyncio.to_thread(os.path.realpath, os.path.join(parent.cwd, params.cwd))
         fork.check_within(parent, cwd)
-        await asyncio.to_thread(_check_folder, runtime.workspace(parent.cwd), cwd, access)
+        await asyncio.to_thread(_check_folder, runtime.places.workspace(parent.cwd), cwd, access)
     if params.worktree and parent.access is Access.READ:
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     name = name_of(runtime, params.name, params.prompt, "worker")
-    seed = Seed(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
-    return await _completed(runtime, seed, tree.record.grants, worktree=params.worktree)
+    new = NewAgent(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
+    return await _completed(runtime, new, tree.record.grants, worktree=params.worktree)
 
 
 def _check_folder(parent: Workspace, path: str, access: Access) -> None:
     check_workspace(locate(parent, path), access, ())  # `locate` refuses what is hidden
 
 
-async def _completed(runtime: Runtime, seed: Seed, grants: Grants, *, worktree: bool) -> Seed:
-    if seed.schema is not None:
-        await json_schemas.check_schema(runtime.pool, seed.schema)
-    seed.id = runtime.roster.new_id()
+async def _completed(runtime: Runtime, new: NewAgent, grants: Grants, *, worktree: bool) -> NewAgent:
+    if new.schema is not None:
+        await json_schemas.check_schema(runtime.pool, new.schema)
+    new.id = runtime.committer.loader.new_id()
     if worktree:
-        label = f"{name_from(seed.name)}-{seed.id}".lstrip("-")
-        folder = runtime.state_path("worktrees", label)
-        seed.worktree, seed.cwd = await worktrees.create(seed.cwd, folder, label, in_sandbox(runtime, grants.env))
-    return seed
+        label = f"{name_from(new.name)}-{new.id}".lstrip("-")
+        folder = runtime.places.state_path("worktrees", label)
+        new.worktree, new.cwd = await worktrees.create(new.cwd, folder, label, in_sandbox(runtime.places, grants.env))
+    return new

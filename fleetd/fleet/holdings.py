@@ -1,0 +1,62 @@
+"""A tree's record of what it holds outside the journal: worktrees, MCP tools, and the recordings that undo needs."""
+
+from collections.abc import Iterable
+
+from fleetd.fleet.records import Activity, McpToolRecord
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Worktree
+
+
+def set_mcp_tools(tree: Tree, tools: list[McpToolRecord]) -> None:
+    tree.record.mcp_tools, tree.changes.tree = tools, True
+
+
+def hold_worktree(tree: Tree, agent: str, worktree: Worktree) -> None:
+    tree.record.worktrees[agent], tree.changes.tree = worktree, True
+
+
+def release_worktree(tree: Tree, agent: str) -> None:
+    del tree.record.worktrees[agent]
+    tree.changes.tree = True
+
+
+def vacant_worktrees(tree: Tree) -> list[str]:
+    """The agents whose worktrees no live agent works in."""
+    if not tree.record.worktrees:
+        return []
+    occupied = {id for agent in tree.agents.values() if agent.live for id in agent.lineage_ids}
+    return [id for id in tree.record.worktrees if id not in occupied]
+
+
+def set_wrapping_up(tree: Tree, wrapping_up: bool) -> None:
+    tree.wrapping_up = wrapping_up
+
+
+def set_recording(tree: Tree, root: str, recording: str) -> None:
+    tree.changes.tree |= tree.record.snapshots.get(root) != recording
+    tree.record.snapshots[root] = recording
+
+
+def end_recording(tree: Tree, root: str) -> None:
+    del tree.record.snapshots[root]
+    tree.changes.tree = True
+
+
+def begin_activity(tree: Tree, activity: Activity, moment: int) -> None:
+    activity.start, tree.changes.tree = moment, True
+    tree.record.activities.append(activity)
+
+
+def end_activity(tree: Tree, activity: Activity, moment: int) -> None:
+    activity.end, tree.changes.tree = moment, True
+
+
+def mark_late(activities: Iterable[Activity]) -> None:
+    for activity in activities:
+        activity.is_late = True
+
+
+def drop_activities(tree: Tree, accounted_for: list[Activity]) -> None:
+    gone = set(map(id, accounted_for))
+    tree.record.activities = [activity for activity in tree.record.activities if id(activity) not in gone]
+    tree.changes.tree = True

@@ -1,0 +1,69 @@
+"""The facts that the agent loop keeps about its own progress, so that it can go on from them after a restart."""
+
+from fleetd.fleet import lifecycle
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Outcome
+
+MOST_FAILED_ATTEMPTS = 5
+"""An agent fails after this many paid attempts in a row that were of no use."""
+
+
+def is_last_step(tree: Tree, agent: AgentRecord) -> bool:
+    return agent.steps + 1 >= tree.record.limits.max_steps
+
+
+def announce_last_step(tree: Tree, agent: AgentRecord) -> bool:
+    """Returns whether the agent must be told now that this step is its last."""
+    is_news = is_last_step(tree, agent) and not agent.announced
+    agent.announced |= is_news
+    return is_news
+
+
+def set_action(tree: Tree, agent: AgentRecord, action: str) -> None:
+    tree.actions[agent.id] = action
+
+
+def set_briefed(agent: AgentRecord, briefed: bool) -> None:
+    agent.briefed = briefed
+
+
+def begin_call(agent: AgentRecord, call: str) -> None:
+    """This uses up any approval. Once it is stored, no restart runs the call again."""
+    agent.card, agent.started_call = None, call
+
+
+def end_call(agent: AgentRecord) -> None:
+    agent.card = agent.started_call = None
+
+
+def resume(agent: AgentRecord) -> None:
+    """Every call that an earlier stop left open now has a result."""
+    agent.abandoned = False
+
+
+def accept_response(tree: Tree, agent: AgentRecord, answer: str | None) -> None:
+    """A response that calls no tool has an `answer`, and the agent then rests."""
+    agent.failed_attempts = agent.truncated_at = 0
+    if answer is not None:
+        agent.answer = answer
+        lifecycle.rest(tree, agent)
+
+
+def note_truncation(agent: AgentRecord, max_tokens: int) -> None:
+    agent.truncated_at = max_tokens
+
+
+def count_failed_attempt(tree: Tree, agent: AgentRecord, why: str) -> bool:
+    """Returns whether to try again."""
+    agent.failed_attempts += 1
+    if agent.failed_attempts >= MOST_FAILED_ATTEMPTS:
+        lifecycle.give_up(tree, agent, Outcome.FAILED, f"{why}, after {MOST_FAILED_ATTEMPTS} attempts")
+    return agent.busy
+
+
+def end_compaction(tree: Tree, agent: AgentRecord) -> None:
+    if agent.only_compact:
+        lifecycle.rest(tree, agent)
+    agent.must_compact = agent.only_compact = agent.announced = False
+    agent.failed_attempts = agent.truncated_at = 0

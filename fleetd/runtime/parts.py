@@ -1,0 +1,58 @@
+"""Builds the long-lived parts of the daemon, and hands each the others that it needs."""
+
+import asyncio
+from collections.abc import Callable
+
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.model.catalog import Catalog
+from fleetd.model.credentials import Credentials
+from fleetd.model.transport import Transport
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.history import History
+from fleetd.runtime.leases import Leases
+from fleetd.runtime.places import Places
+from fleetd.runtime.pruning import Pruner
+from fleetd.runtime.secrets import AgentSecrets
+from fleetd.runtime.settings import LiveSettings, Settings
+from fleetd.runtime.tree_resources import TreeResources
+from fleetd.workspace.process.pool import Pool
+
+_LAST_WORK_SECONDS = 5.0
+
+
+class Runtime:
+    """Only the table of operations and the daemon's start-up get the whole of this."""
+
+    def __init__(
+        self, places: Places, committer: Committer, credentials: Credentials, read: Callable[[], Settings]
+    ) -> None:
+        self.places, self.committer, self.credentials = places, committer, credentials
+        self.pool = Pool()
+        self.history = History(committer.journal, committer.history_rows, committer.clock)
+        self.transport = Transport(credentials, None, 0)
+        self.catalog = Catalog(self.transport, committer.clock)
+        self.settings = LiveSettings(places.config, read, self._apply)
+        self.resources = TreeResources(committer, places, self.pool)
+        self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints)
+        self.leases = Leases(committer)
+
+    def _apply(self, settings: Settings) -> None:
+        self.committer.registry.day.limit = settings.daily_usd
+        self.transport.base_url, self.transport.trusted_urls = settings.base_url, settings.send_anthropic_key_to
+        self.transport.stall_timeout = settings.stall_timeout
+
+    def secrets_of(self, tree: Tree, agent: AgentRecord) -> AgentSecrets:
+        return AgentSecrets(self.places, self.settings, self.credentials, tree, agent)
+
+    def recover(self) -> None:
+        """Call this when the stored trees are in memory, to deal with what a crash has left outside the journal."""
+        self.leases.recover()
+        self.resources.clean_up_after_crash()
+        self.pruner.apply_retention()
+
+    async def close(self) -> None:
+        await self.committer.background.close(grace=_LAST_WORK_SECONDS)
+        await asyncio.gather(self.resources.close(), self.transport.close(), self.pool.close())
+        self.committer.syncer.sync()
+        self.committer.syncer.close()

@@ -1,0 +1,116 @@
+"""What a tree holds outside the journal (snapshots, worktrees, MCP servers and folders), and when it is freed."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+import structlog
+
+from fleetd.fleet import holdings
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree, Uncommitted
+from fleetd.protocol.agents import Worktree
+from fleetd.protocol.toolchain import toolchain_env
+from fleetd.runtime.checkpoints import Checkpoints
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.own_commands import in_sandbox
+from fleetd.runtime.places import Places
+from fleetd.runtime.scratch_folders import ScratchFolders
+from fleetd.workspace.git import worktrees
+from fleetd.workspace.mcp.servers import McpServers
+from fleetd.workspace.process.pool import Pool
+
+log = structlog.get_logger()
+
+
+class TreeResources:
+    def __init__(self, committer: Committer, places: Places, pool: Pool) -> None:
+        self._committer, self._places = committer, places
+        self.checkpoints = Checkpoints(committer, places, pool)
+        self.folders = ScratchFolders(committer, places)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._servers: dict[str, McpServers] = {}
+        committer.on_change.append(self._changed)
+
+    @asynccontextmanager
+    async def locked(self, tree: str) -> AsyncIterator[None]:
+        """Hold this while using a tree's snapshots, worktrees or servers, so that only one task does at a time."""
+        async with self._locks.setdefault(tree, asyncio.Lock()), self.checkpoints.in_use():
+            yield
+
+    def servers(self, tree: Tree) -> McpServers:
+        if tree.id not in self._servers:
+            self._servers[tree.id] = McpServers(tree.record.grants.env, tree.trunk.cwd)
+        return self._servers[tree.id]
+
+    async def restore_worktree(self, tree: Tree, agent: AgentRecord) -> None:
+        """An agent that is revived or branched may need a worktree that was tidied away."""
+        owner = next((kin for kin in reversed(list(tree.ancestry(agent))) if kin.worktree), None)
+        if owner is None or owner.worktree is None:
+            return
+        async with self.locked(tree.id):
+            if not agent.live:
+                return
+            in_use = owner.id in tree.record.worktrees
+            await worktrees.ensure(owner.worktree, in_sandbox(self._places, tree.record.grants.env), in_use=in_use)
+            if not in_use:
+                tree, _ = self._committer.loader.get(agent.id)  # a guest has no task to keep its tree in memory
+                holdings.hold_worktree(tree, owner.id, owner.worktree)
+                self._committer.commit(tree)
+
+    def _changed(self, tree: Tree, changes: Uncommitted) -> None:
+        # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
+        if tree.in_turn or tree.wrapping_up or self._committer.closing.is_set():
+            return
+        if tree.record.snapshots or tree.id in self._servers or holdings.vacant_worktrees(tree):
+            holdings.set_wrapping_up(tree, True)
+            self._committer.background.start(self._wrap_up(tree))
+
+    async def _wrap_up(self, tree: Tree) -> None:
+        """A new turn may begin meanwhile. It waits for the lock before it writes."""
+        committer = self._committer
+        try:
+            await committer.until(tree.id, lambda: tree.busy or not tree.working)
+            async with self.locked(tree.id):
+                if tree.at_rest:
+                    await self._release(tree)
+        finally:
+            holdings.set_wrapping_up(tree, False)
+            committer.loader.may_leave(tree.trunk)
+            committer.commit(tree)
+            committer.wake(tree.id)
+
+    async def _release(self, tree: Tree) -> None:
+        if servers := self._servers.pop(tree.id, None):
+            await servers.close()
+        for root in list(tree.record.snapshots):
+            await self.checkpoints.close(tree, root)
+        for id in holdings.vacant_worktrees(tree):
+            try:
+                await worktrees.tidy(tree.record.worktrees[id], in_sandbox(self._places, tree.record.grants.env))
+            except Exception as error:
+                log.warning("a worktree was left as it is", agent=id, why=str(error))
+            holdings.release_worktree(tree, id)
+
+    def clean_up_after_crash(self) -> None:
+        committer = self._committer
+        self.folders.clean_up_after_crash()
+        left = worktrees.left_by_a_crash(
+            self._places.state_path("worktrees"), lambda id: bool(committer.rows.agent(id))
+        )
+        # A tree that was recovered finishes or removes its own worktrees.
+        agents = committer.registry.agents.values()
+        held = {agent.worktree for agent in agents if agent.live}
+        held.update(each for tree in committer.registry.trees.values() for each in tree.record.worktrees.values())
+        for worktree in set(left) - held:
+            committer.background.start(self._sweep_worktree(worktree))
+
+    async def _sweep_worktree(self, worktree: Worktree) -> None:
+        owner = self._committer.rows.agent(worktrees.agent_of(worktree.path))
+        async with self.locked(owner.tree if owner else worktree.path):
+            await worktrees.tidy(worktree, in_sandbox(self._places, toolchain_env(os.environ)))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(servers.close() for servers in self._servers.values()))

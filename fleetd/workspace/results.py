@@ -1,0 +1,13 @@
+"""What a tool gives back to the model."""
+
+from msgspec import Struct
+
+
+class ToolResult(Struct):
+    """A tool that cuts its text masks the secrets first, and sets `masked`. The agent loop masks every other result."""
+
+    text: str
+    is_error: bool = False
+    image: tuple[str, str] | None = None  # a media type, and base64 data
+    saw: tuple[str, str] | None = None  # a file that the tool showed or wrote, and its stamp
+    masked: bool = False
