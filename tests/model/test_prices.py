@@ -24,7 +24,7 @@ def test_a_cost_is_what_genai_prices_calculates(name):
     price, _ = published(name)
     for fresh, written, read, output in splits():
         ours = TokenUsage(fresh, written, read, output, CacheCreation(written // 3))
-        theirs = genai_prices.TokenUsage(
+        theirs = genai_prices.Usage(
             input_tokens=fresh + written + read,
             cache_write_tokens=written,
             cache_write_1h_tokens=written // 3,
@@ -73,7 +73,7 @@ def test_inference_in_the_us_costs_a_tenth_more():
 )
 def test_a_claude_model_has_its_own_price_under_any_spelling(spelling, name):
     theirs = genai_prices.calc_price(
-        genai_prices.TokenUsage(input_tokens=1000, output_tokens=100), name, provider_id="anthropic"
+        genai_prices.Usage(input_tokens=1000, output_tokens=100), name, provider_id="anthropic"
     )
     assert published(spelling).price.cost(TokenUsage(1000), 100).pico == theirs.total_price * PICO
 

@@ -7,7 +7,7 @@ from fleetd.fleet.advance import advance
 from fleetd.fleet.records import Grants, Reservation
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.states import state_of
-from fleetd.fleet.tree import Ask, Uncommitted
+from fleetd.fleet.tree import Ask
 from fleetd.protocol.agents import Access, Kind, Limits
 from tests.support.clock import FakeClock
 
@@ -31,7 +31,7 @@ class Rules:
 
     def commit(self, tree):
         advance(tree)
-        changes, tree.changes = tree.changes, Uncommitted()
+        changes = tree.take_changes()
         self.posted += changes.posted
         self.taken += changes.taken
 
@@ -47,8 +47,10 @@ class Rules:
         id = f"a{next(self._ids)}"
         return fork.NewAgent(id=id, name=id, kind=kind, access=access, cwd="/work", model="model")
 
-    def plant(self, kind=Kind.WORKER, access=Access.WRITE, **limits):
-        _, trunk = fork.make_trunk(self.registry, self.seed(kind, access), Limits(**limits), Grants(allow_schedule=True))
+    def make_trunk(self, kind=Kind.WORKER, access=Access.WRITE, **limits):
+        _, trunk = fork.make_trunk(
+            self.registry, self.seed(kind, access), Limits(**limits), Grants(allow_schedule=True)
+        )
         if kind is Kind.GUEST:
             self.commit(self.tree(trunk))
         else:
@@ -70,7 +72,7 @@ class Rules:
         wallet.settle(self.tree(agent), agent, cost)
         day = self.registry.day
         waiting, day.waiting = day.waiting, {}
-        for tree in (*waiting.values(), self.tree(agent)):
+        for tree in (*map(self.registry.trees.get, waiting), self.tree(agent)):
             self.commit(tree)
 
     def rest(self, agent):
