@@ -149,7 +149,8 @@ def test_each_make_target_exists(page):
 def test_each_path_on_the_architecture_page_exists():
     paths = [span for span in manual.code_spans("docs/architecture.md") if re.search(r"/|\.(py|toml)$", span)]
     assert paths
-    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "fleetd" / path).exists()] == []
+    folders = [ROOT / folder for folder in (".", "fleetd", "fleetd/workspace", "clients")]
+    assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
 
 
 @pytest.mark.parametrize(("page", "heading", "column"), [("README.md", "Flag", 0), ("docs/limits.md", "Key", 1)])
