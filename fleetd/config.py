@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from fleetd.protocol.agents import LimitChoices
-from fleetd.protocol.durations import parse_duration
 from fleetd.protocol.errors import FleetError, invalid
+from fleetd.protocol.figures import parse_duration
 from fleetd.protocol.validation import checked
 from fleetd.runtime.settings import Settings
 

@@ -1,12 +1,12 @@
 """systemd's side of a service: socket activation, readiness and the watchdog."""
 
 import asyncio
-import json
 import os
 import socket
 from contextlib import suppress
 
 from fleetd.protocol.errors import Code, ErrorReason
+from fleetd.rpc.listeners import refuse
 
 _FIRST_PASSED_FD = 3
 
@@ -49,10 +49,8 @@ class Systemd:
 
 def _turn_away_all(listener: socket.socket, why: str) -> None:
     """A client that was left in the backlog would make systemd start the daemon again at once, without end."""
-    error = {"code": Code.WRONG_STATE, "message": why, "data": {"reason": ErrorReason.CANNOT_START, "problem": why}}
-    answer = json.dumps({"jsonrpc": "2.0", "id": None, "error": error})
+    data = {"reason": ErrorReason.CANNOT_START, "problem": why}
     with listener, suppress(OSError):
         listener.setblocking(False)
         while True:
-            with listener.accept()[0] as client, suppress(OSError):
-                client.send(f"{answer}\n".encode(), socket.MSG_DONTWAIT)
+            refuse(listener.accept()[0], Code.WRONG_STATE, why, data)

@@ -12,10 +12,10 @@ from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import FleetError
 from fleetd_client import wire
 from fleetd_client.channel import AsyncConnection, Channel
-from fleetd_client.defaults import OPENS_A_TREE, with_local_defaults
 from fleetd_client.endpoint import DELAY, PATIENCE, DaemonEndpoint, Retries
 from fleetd_client.errors import MAYBE_OUTDATED, ConnectionLost, NotListening, with_restart_advice
 from fleetd_client.feed import Event, Feed
+from fleetd_client.link import OPENS_A_TREE, with_local_defaults
 from fleetd_client.methods import ClientMethods, plain
 from fleetd_client.wire import Json
 

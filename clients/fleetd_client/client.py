@@ -8,11 +8,10 @@ from typing import Self, TypeVar
 import msgspec
 
 from fleetd.protocol.agents import Agent
-from fleetd_client.defaults import OPENS_A_TREE, with_local_defaults
 from fleetd_client.endpoint import PATIENCE, Retries
 from fleetd_client.errors import ConnectionLost, NotListening
 from fleetd_client.feed import Event, Feed
-from fleetd_client.link import Link
+from fleetd_client.link import OPENS_A_TREE, Link, with_local_defaults
 from fleetd_client.methods import ClientMethods, plain
 from fleetd_client.wire import BlockingConnection
 

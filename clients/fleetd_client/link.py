@@ -7,11 +7,14 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any
 
-from fleetd.protocol.errors import FleetError
+from fleetd.protocol.errors import FleetError, invalid
+from fleetd.protocol.toolchain import toolchain_env
 from fleetd_client import wire
 from fleetd_client.endpoint import DELAY, PATIENCE, DaemonEndpoint, Retries
 from fleetd_client.errors import MAYBE_OUTDATED, ConnectionLost, NoDaemon, NotListening, with_restart_advice
 from fleetd_client.wire import BlockingConnection, Json
+
+OPENS_A_TREE = ("spawn", "guest")
 
 
 class Record(Json):
@@ -92,3 +95,21 @@ class Link:
     @property
     def is_owner(self) -> bool:
         return self.status.get("caller") is None
+
+
+def with_local_defaults(params: Json, *, owner: bool) -> Json:
+    """Fill in this process's folder and toolchain for the owner. A child inherits both, so nothing is filled in."""
+    filled = dict(params)
+    if owner or params.get("cwd"):
+        try:
+            filled["cwd"] = os.path.abspath(params.get("cwd") or os.curdir)
+        except FileNotFoundError:
+            raise invalid("the current folder has been deleted: change to one that exists") from None
+    if owner and params.get("env") is None:
+        # A value that is not UTF-8 cannot be sent, and is no reason to refuse the whole spawn.
+        filled["env"] = {name: value for name, value in toolchain_env(os.environ).items() if _is_utf8(value)}
+    return filled
+
+
+def _is_utf8(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text

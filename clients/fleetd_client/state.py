@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, Approval, Kind, Limits, Pause, Spend
-from fleetd.protocol.durations import format_duration
+from fleetd.protocol.figures import format_duration
 from fleetd_client.async_client import AsyncEvents
 from fleetd_client.feed import Event
 

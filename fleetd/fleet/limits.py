@@ -3,8 +3,7 @@
 from msgspec.structs import asdict, replace
 
 from fleetd.protocol.agents import LimitChoices, Limits
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import dollars, plural
+from fleetd.protocol.figures import dollars, format_duration, plural
 from fleetd.protocol.results import WorstCase
 
 

@@ -9,8 +9,8 @@ from fleetd.fleet.records import AgentRecord, Wakeup
 from fleetd.fleet.tree import Tree
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Budget, Outcome
-from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import invalid, over_limit
+from fleetd.protocol.figures import format_duration
 from fleetd.protocol.results import Mail, Source
 
 CLOCK_SAVES = 60

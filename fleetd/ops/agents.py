@@ -1,11 +1,14 @@
-"""Seeing, messaging, stopping and resuming agents."""
+"""Seeing, messaging, stopping and resuming agents, and the `reply` with which a worker ends."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fleetd.fleet import lifecycle, mail, wallet
+from msgspec import Meta
+
+from fleetd.fleet import finishing, lifecycle, mail, wallet
 from fleetd.fleet.findings import as_text, clip
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
+from fleetd.ops import json_schemas
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import invalid, wrong_state
@@ -25,8 +28,7 @@ def position(cursor: str | None) -> int | None:
 
 
 async def agents(request: Request, params: Agents) -> AgentPage:
-    wanted = params.id or request.caller.tree
-    return page_of_agents(request.runtime, request.find(wanted)[1] if wanted else None, params)
+    return page_of_agents(request.runtime, request.subtree(params.id), params)
 
 
 def page_of_agents(runtime: Runtime, top: AgentRecord | None, params: Agents) -> AgentPage:
@@ -100,75 +102,49 @@ async def inbox(request: Request, params: Params) -> Inbox:
     return Inbox(taken)
 
 
+class ReplyParams(Params, kw_only=True):
+    result: Annotated[Any, Meta(description="Text, or the JSON value that your schema asks for.")]
+    unfinished: Annotated[bool, Meta(description="You could not finish; `result` says how far you got.")] = False
+
+
+async def reply(request: Request, params: ReplyParams) -> str:
+    tree, agent = request.me()
+    if agent.schema is not None and not params.unfinished:
+        result = await json_schemas.check_result(request.runtime.pool, agent.schema, params.result)
+    elif params.result is None or not (result := as_text(params.result)).strip():
+        raise invalid("result: it is empty, so say what you found or did")
+    finishing.reply(tree, agent, result, unfinished=params.unfinished)
+    return "Delivered."
+
+
+_AGENTS = (
+    "List live agents and what each is doing. An agent sees its own tree, and has no need to poll: "
+    "the results of its workers come as mail."
+)
+_MESSAGE = (
+    "Send text to an agent, which reads it before its next step. It wakes one that is waiting. "
+    "Only the owner's message revives one that has ended."
+)
+_CANCEL = (
+    "Stop an agent and the workers below it. Its findings so far go to its parent. "
+    "An agent may cancel any worker of its tree but itself and its ancestors."
+)
+_INTERRUPT = "Stop a chat's turn, its workers and its wakeups, and leave it idle."
+_COMPACT = "Replace an agent's conversation by a summary before its next step. It answers at once."
+_RESUME = "Raise the limits of an agent's tree, and go on from the step where it paused."
+_INBOX = "Take the guest's oldest mail: messages, and the outcomes of its workers. Ask until it is empty."
+_REPLY = (
+    "Return your result and end now, cancelling any workers of yours that are still live. Plain text without a tool "
+    "call does the same once nothing is pending, so you need this only if you have a schema, want to stop early, or "
+    "could not finish."
+)
 OPERATIONS = [
-    Operation(
-        "agents",
-        Gate.ALWAYS,
-        Via.BOTH,
-        Agents,
-        agents,
-        "List live agents and what each is doing. An agent sees its own tree, and has no need to poll: "
-        "the results of its workers come as mail.",
-        AgentPage,
-        _listing,
-    ),
-    Operation(
-        "message",
-        Gate.ALWAYS,
-        Via.BOTH,
-        Message,
-        message,
-        "Send text to an agent, which reads it before its next step. It wakes one that is waiting. "
-        "Only the owner's message revives one that has ended.",
-        Agent,
-        lambda agent: f"Sent to {agent.id}.",
-    ),
-    Operation(
-        "agent_cancel",
-        Gate.ALWAYS,
-        Via.BOTH,
-        Target,
-        agent_cancel,
-        "Stop an agent and the workers below it. Its findings so far go to its parent. "
-        "An agent may cancel any worker of its tree but itself and its ancestors.",
-        Cancelled,
-        on_stall=OnStall.ACT,
-    ),
-    Operation(
-        "interrupt",
-        Gate.OWNER,
-        Via.METHOD,
-        Target,
-        interrupt,
-        "Stop a chat's turn, its workers and its wakeups, and leave it idle.",
-        Agent,
-        on_stall=OnStall.ACT,
-    ),
-    Operation(
-        "compact",
-        Gate.OWNER,
-        Via.METHOD,
-        Target,
-        compact,
-        "Replace an agent's conversation by a summary before its next step. It answers at once.",
-        Agent,
-    ),
-    Operation(
-        "resume",
-        Gate.OWNER,
-        Via.METHOD,
-        Resume,
-        resume,
-        "Raise the limits of an agent's tree, and go on from the step where it paused.",
-        Agent,
-    ),
-    Operation(
-        "inbox",
-        Gate.GUEST,
-        Via.METHOD,
-        Params,
-        inbox,
-        "Take the guest's oldest mail: messages, and the outcomes of its workers. Ask until it is empty.",
-        Inbox,
-    ),
+    Operation("agents", Gate.ALWAYS, Via.BOTH, Agents, agents, _AGENTS, AgentPage, _listing),
+    Operation("message", Gate.ALWAYS, Via.BOTH, Message, message, _MESSAGE, Agent, lambda to: f"Sent to {to.id}."),
+    Operation("agent_cancel", Gate.ALWAYS, Via.BOTH, Target, agent_cancel, _CANCEL, Cancelled, on_stall=OnStall.ACT),
+    Operation("interrupt", Gate.OWNER, Via.METHOD, Target, interrupt, _INTERRUPT, Agent, on_stall=OnStall.ACT),
+    Operation("compact", Gate.OWNER, Via.METHOD, Target, compact, _COMPACT, Agent),
+    Operation("resume", Gate.OWNER, Via.METHOD, Resume, resume, _RESUME, Agent),
+    Operation("inbox", Gate.GUEST, Via.METHOD, Params, inbox, _INBOX, Inbox),
+    Operation("reply", Gate.RETURNS, Via.TOOL, ReplyParams, reply, _REPLY),
 ]

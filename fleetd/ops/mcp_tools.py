@@ -42,14 +42,12 @@ async def discover(runtime: Runtime, tree: Tree) -> list[str]:
             problems.append(f"The tools of the MCP server {name} are missing; say so if the task needs them: {why}")
             return []
         usable = []
-        for t, flaw in zip(tools, flaws, strict=True):
+        for tool, flaw in zip(tools, flaws, strict=True):
             if flaw is None:
-                usable.append(
-                    McpToolRecord(t.name, name, t.remote, secrets.mask(t.description), t.input_schema, t.read_only)
-                )
+                usable.append(msgspec.structs.replace(tool, description=secrets.mask(tool.description)))
             else:
-                log.warning("an MCP tool was left out", tool=t.name, why=flaw)
-                problems.append(f"The tool {t.name} is missing; say so if the task needs it: {flaw}")
+                log.warning("an MCP tool was left out", tool=tool.name, why=flaw)
+                problems.append(f"The tool {tool.name} is missing; say so if the task needs it: {flaw}")
         return usable
 
     async with runtime.resources.locked(tree.id):

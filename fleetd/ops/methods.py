@@ -31,10 +31,8 @@ class Methods:
         if isinstance(given, list) and given:
             raise invalid("params go by name: send an object, not an array")
         params = checked(given or {}, op.params)
-        request, syncer = (
-            Request(self.runtime, self._sessions, preamble_for, caller, peer=peer),
-            self.runtime.committer.syncer,
-        )
+        request = Request(self.runtime, self._sessions, preamble_for, caller, peer=peer)
+        syncer = request.committer.syncer
         if syncer.stall is not None and op.on_stall is OnStall.REFUSE:
             await syncer.or_fail()
         if caller.id is not None and not request.me()[1].live:

@@ -67,6 +67,11 @@ class Request(Struct):
     def find(self, wanted: str) -> tuple[Tree, AgentRecord]:
         return self.committer.loader.resolve(self.caller, wanted)
 
+    def subtree(self, id: str | None) -> AgentRecord | None:
+        """The agent that `id` names, else the caller's trunk. For the owner that is None, which means every tree."""
+        wanted = id or self.caller.tree
+        return self.find(wanted)[1] if wanted else None
+
     def describe(self, id: str) -> Agent:
         return describe(self.runtime.places, *self.committer.loader.get(id))
 

@@ -38,21 +38,16 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
     if params.schema is not None and kind is Kind.CHAT:
         raise invalid("schema: a chat returns no result, so only a worker can have one")
     prompt = runtime.credentials.scrub(params.prompt or "")
-    tree, agent = fork.make_trunk(
-        request.committer.registry, *await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
-    )
+    new, limits, grants = await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
+    tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
     if prompt:
         lifecycle.tell(tree, agent, prompt)
     return request.committed(tree, agent)
 
 
 async def guest(request: Request, params: OpenTree) -> Agent:
-    runtime = request.runtime
-    return request.committed(
-        *fork.make_trunk(
-            request.committer.registry, *await spawn_checks.for_trunk(runtime, params, Kind.GUEST, "", None)
-        )
-    )
+    new, limits, grants = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
+    return request.committed(*fork.make_trunk(request.committer.registry, new, limits, grants))
 
 
 async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecord]:
@@ -139,36 +134,14 @@ _MNEMON = (
     "Start a worker with a copy of this conversation so far. Use it when the job needs much of what you have read or "
     f"been told; `prompt` then only has to say which part is the worker's. Otherwise `amnemon` is cheaper. {_COST}"
 )
-
+_SPAWN_CHILD = "Start a worker with one unit of fuel less than the caller, on the same wallet. It answers at once."
+_GUEST = "Open a tree whose trunk has no model. A program drives it on the `socket` in the result."
+_BRANCH = "Fork a conversation into a new chat in the same tree. It spends a unit of fuel, and works at fuel 0."
 OPERATIONS = [
     Operation("amnemon", Gate.SPAWNS, Via.TOOL, Delegate, amnemon, _AMNEMON, for_model=_spawned),
     Operation("mnemon", Gate.SPAWNS, Via.TOOL, Delegate, mnemon, _MNEMON, for_model=_spawned),
     Operation("spawn", Gate.OWNER, Via.METHOD, Spawn, spawn_trunk, "Start a tree. It answers at once.", Agent),
-    Operation(
-        "spawn",
-        Gate.SPAWNS,
-        Via.METHOD,
-        SpawnChild,
-        spawn_child,
-        "Start a worker with one unit of fuel less than the caller, on the same wallet. It answers at once.",
-        Agent,
-    ),
-    Operation(
-        "guest",
-        Gate.OWNER,
-        Via.METHOD,
-        OpenTree,
-        guest,
-        "Open a tree whose trunk has no model. A program drives it on the `socket` in the result.",
-        Agent,
-    ),
-    Operation(
-        "branch",
-        Gate.OWNER,
-        Via.METHOD,
-        Branch,
-        branch,
-        "Fork a conversation into a new chat in the same tree. It spends a unit of fuel, and works at fuel 0.",
-        Agent,
-    ),
+    Operation("spawn", Gate.SPAWNS, Via.METHOD, SpawnChild, spawn_child, _SPAWN_CHILD, Agent),
+    Operation("guest", Gate.OWNER, Via.METHOD, OpenTree, guest, _GUEST, Agent),
+    Operation("branch", Gate.OWNER, Via.METHOD, Branch, branch, _BRANCH, Agent),
 ]

@@ -8,7 +8,6 @@ import msgspec
 
 from fleetd.fleet import approvals, mail
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns
 from fleetd.ops.agents import page_of_agents
 from fleetd.ops.operation import Operation, Request, Via
@@ -30,12 +29,12 @@ async def watch(request: Request, params: Watch) -> Watching:
     last = request.committer.events.last
     after = last if params.after is None else min(params.after, last)
     assert request.peer is not None
-    request.peer.watch(Watcher(request.peer, _top(request, params.id), after, text=params.text))
+    request.peer.watch(Watcher(request.peer, request.subtree(params.id), after, text=params.text))
     return Watching(after)
 
 
 async def stream(request: Request, params: Stream) -> Empty:
-    top, speaker = _top(request, params.id), request.find(params.conversation)[1] if params.conversation else None
+    top, speaker = request.subtree(params.id), request.find(params.conversation)[1] if params.conversation else None
     if top is not None and speaker is not None and not speaker.within(top):
         raise invalid(f"conversation: {speaker.id} is not in the subtree of {top.id}")
     if (cursor := _CURSOR.fullmatch("0.0" if params.cursor is None else params.cursor)) is None:
@@ -50,11 +49,6 @@ async def stream(request: Request, params: Stream) -> Empty:
     after = min(int(cursor[1]), request.committer.events.last)
     request.peer.watch(Watcher(request.peer, top, after, text=params.text, replay=replay))
     return Empty()
-
-
-def _top(request: Request, id: str | None) -> AgentRecord | None:
-    wanted = id or request.caller.tree
-    return request.find(wanted)[1] if wanted else None
 
 
 class _Replay:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
+import msgspec
 import structlog
 
 from fleetd.agent.prompts import SYSTEM_PROMPT
@@ -16,7 +18,6 @@ from fleetd.model.entries import Call
 from fleetd.ops import mcp_tools
 from fleetd.ops.effects import end_effects
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.ops.schemas import tool_schema
 from fleetd.ops.table import view_of
 from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.validation import checked
@@ -28,6 +29,8 @@ from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.results import ToolResult
 
 log = structlog.get_logger()
+_FOR_PROGRAMS = {"key", "trunks"}
+_NOISE = {"title", "default", "pattern", "minLength", "maxLength", "additionalProperties"}
 
 
 class Tools:
@@ -86,3 +89,20 @@ def _preamble_of(view: dict[str, Operation]) -> Preamble:
 @cache
 def _usual_preamble(gates: frozenset[Gate]) -> Preamble:
     return _preamble_of(view_of(gates, Via.TOOL))
+
+
+@cache
+def tool_schema(params: type) -> dict[str, Any]:
+    """Flat and brief, because every request pays for it. What is left out is still checked."""
+    (top,), definitions = msgspec.json.schema_components([params], ref_template="{name}")
+    struct = definitions[top["$ref"]]
+
+    def brief(schema: dict[str, Any]) -> dict[str, Any]:
+        if "anyOf" in schema:
+            return brief(schema["anyOf"][0])
+        if "$ref" in schema:
+            schema = {"type": "string", "enum": definitions[schema["$ref"]]["enum"], **schema}
+        return {key: value for key, value in schema.items() if key not in _NOISE and key != "$ref"}
+
+    properties = {name: brief(field) for name, field in struct["properties"].items() if name not in _FOR_PROGRAMS}
+    return {"type": "object", "properties": properties, "required": struct["required"]}

@@ -1,4 +1,33 @@
-"""Dollars and counts, as people read them."""
+"""Dollars, counts and lengths of time (`90`, `90m`, `1h30m`, `2d`), as people read and write them."""
+
+import re
+
+_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+_NUMBER = r"([0-9]{1,10}(?:\.[0-9]{1,9})?)"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds. Raises ValueError with the accepted forms."""
+    written = text.strip().lower()
+    if re.fullmatch(_NUMBER, written):
+        return float(written)
+    part = rf"{_NUMBER} ?([wdhms]) ?"
+    if not re.fullmatch(rf"(?:{part}){{1,5}}", written):
+        raise ValueError(f"{text[:40]!r} is not a duration: write seconds, or a form such as 45s, 90m, 1h30m or 2d")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, written))
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in `1h30m`."""
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    left = round(seconds)
+    parts: list[str] = []
+    for unit in "dhms":
+        count, left = divmod(left, _UNITS[unit])
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
 
 
 def dollars(amount: float) -> str:

@@ -1,6 +1,7 @@
 """The part of a terminal's environment that commands need, without its secrets."""
 
 import os
+import re
 from collections.abc import Mapping
 
 CERTIFICATE_VARIABLES = (
@@ -68,14 +69,8 @@ def without_credentials(text: str) -> str:
 def _url_without_credentials(rest: str) -> str:
     """`rest` follows a `://`, and may go on into the next entry of a list."""
     # A password may hold an unescaped "/" or ",". An "@" that starts a path segment is an npm scope.
-    url = _before(rest, " \t\n")
+    url = re.split("[ \t\n]", rest, maxsplit=1)[0]
     at = url.replace("/@", "//").rfind("@")
     rest = rest[at + 1 :]
-    url = _before(rest, " \t\n,|")
+    url = re.split("[ \t\n,|]", rest, maxsplit=1)[0]
     return url.partition("?")[0] + rest[len(url) :]
-
-
-def _before(text: str, separators: str) -> str:
-    for separator in separators:
-        text = text.partition(separator)[0]
-    return text

@@ -99,9 +99,9 @@ class Listeners:
                 return
             _, uid, _ = _CREDENTIALS.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
             if uid != os.getuid():
-                _refuse(client, Code.WRONG_STATE, "this fleetd belongs to another user: run one of your own")
+                refuse(client, Code.WRONG_STATE, "this fleetd belongs to another user: run one of your own")
             elif len(clients) >= sizes.CONNECTIONS:
-                _refuse(client, Code.LIMIT, f"this socket has {sizes.CONNECTIONS:,} connections: close some")
+                refuse(client, Code.LIMIT, f"this socket has {sizes.CONNECTIONS:,} connections: close some")
             else:
                 clients.add(task := self._connections.start(self._serve_client(client, caller)))
                 task.add_done_callback(clients.discard)
@@ -111,6 +111,6 @@ class Listeners:
         await Connection(self._methods, caller, reader, writer).serve()
 
 
-def _refuse(client: socket.socket, code: Code, why: str) -> None:
+def refuse(client: socket.socket, code: Code, why: str, data: dict[str, str] | None = None) -> None:
     with client, suppress(OSError):
-        client.send(framing.error(None, code, why) + b"\n", socket.MSG_DONTWAIT)
+        client.send(framing.error(None, code, why, data) + b"\n", socket.MSG_DONTWAIT)

@@ -4,11 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from datetime import date
-from typing import Protocol
-
-
-class Timer(Protocol):
-    def cancel(self) -> None: ...
 
 
 class SystemClock:
@@ -21,7 +16,7 @@ class SystemClock:
     def today(self) -> str:
         return date.fromtimestamp(self.wall()).isoformat()
 
-    def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
         # uvloop counts whole milliseconds and may fire just early, which would cost a second timer.
         return asyncio.get_running_loop().call_later(seconds + 0.002, callback)
 

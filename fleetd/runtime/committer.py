@@ -15,10 +15,9 @@ from fleetd.runtime.clock import SystemClock
 from fleetd.runtime.events import Events
 from fleetd.runtime.syncer import Syncer
 from fleetd.runtime.tasks import Background
-from fleetd.store.counters import Counter
 from fleetd.store.fleet_rows import FleetRows
 from fleetd.store.history_rows import HistoryRows
-from fleetd.store.journal import Journal
+from fleetd.store.journal import Counter, Journal
 
 
 class Committer:

@@ -11,9 +11,8 @@ import msgspec
 from fleetd.fleet.records import AgentRecord
 from fleetd.protocol.events import CaughtUpEvent, Event, TextEvent, ThinkingEvent
 from fleetd.runtime.tasks import Background
-from fleetd.store.counters import Counter
 from fleetd.store.history_rows import HistoryRows
-from fleetd.store.journal import JournalError
+from fleetd.store.journal import Counter, JournalError
 
 _REPLAY_PAGE = 200
 _encode = msgspec.json.Encoder().encode

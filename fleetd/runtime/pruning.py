@@ -12,7 +12,6 @@ from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
 from fleetd.runtime.settings import LiveSettings
-from fleetd.store import pruning
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.sandbox import caches
 
@@ -45,7 +44,7 @@ class Pruner:
         committer, total, after = self._committer, Pruned(0, 0, 0, []), 0
         moment = committer.clock.wall() - age
         async with self._lock:
-            while page := pruning.finished_before(committer.journal, moment, after, _PAGE):
+            while page := committer.rows.finished_before(moment, after, _PAGE):
                 after = page[-1][0]
                 for _, id, is_old in page:
                     if is_old:
@@ -78,17 +77,13 @@ class Pruner:
     async def _prune_tree(self, id: str, moment: float, total: Pruned) -> None:
         """A tree stays while one of its worktrees holds work, or while anything is using it."""
         committer = self._committer
-        present = [tree for tree in pruning.worktrees_of(committer.journal, id) if os.path.exists(tree.path)]
+        present = [tree for tree in committer.rows.worktrees_of(id) if os.path.exists(tree.path)]
         sandbox = in_sandbox(self._places, committer.rows.tree(id).grants.env if present else {})
         kept = [worktree.path for worktree in present if not await worktrees.tidy(worktree, sandbox)]
         total.kept += kept
         await asyncio.sleep(0)
         if id in committer.registry.trees:
             committer.syncer.sync()  # a tree that was only looked at leaves memory now
-        if (
-            not kept
-            and id not in committer.registry.trees
-            and (agents := pruning.delete_tree(committer.journal, id, moment))
-        ):
+        if not kept and id not in committer.registry.trees and (agents := committer.rows.delete_tree(id, moment)):
             total.trees += 1
             total.agents += agents

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import structlog
 
-from fleetd.runtime.clock import SystemClock, Timer
+from fleetd.runtime.clock import SystemClock
 from fleetd.store.journal import Journal, JournalError
 
 LINGER = 0.025
@@ -31,7 +31,7 @@ class Syncer:
         self.stall: JournalError | None = None
         self._journal, self._clock, self._listener = journal, clock, listener
         self._loop = asyncio.get_running_loop()
-        self._timer: Timer | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._hurried = False
         journal.on_failure = self._stalled

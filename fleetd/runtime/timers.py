@@ -1,12 +1,12 @@
 """One timer for each tree, which is set only while something can fall due: the reaper, a wakeup or a new day."""
 
 import math
+from asyncio import TimerHandle
 from functools import partial
 
 from fleetd.fleet import timers
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
-from fleetd.runtime.clock import Timer
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.settings import LiveSettings
 
@@ -14,7 +14,7 @@ from fleetd.runtime.settings import LiveSettings
 class TreeTimers:
     def __init__(self, committer: Committer, settings: LiveSettings) -> None:
         self._committer, self._settings = committer, settings
-        self._set: dict[str, tuple[float, Timer]] = {}
+        self._set: dict[str, tuple[float, TimerHandle]] = {}
         self._ticking: set[str] = set()
 
     def changed(self, tree: Tree, changes: Uncommitted) -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
 from fleetd.fleet.tree import Tree, Uncommitted
-from fleetd.protocol.agents import Kind
+from fleetd.protocol.agents import Kind, Worktree
 from fleetd.protocol.results import Source
 from fleetd.store.journal import Journal
 
@@ -15,6 +15,7 @@ T = TypeVar("T")
 _encode = msgspec.json.Encoder().encode
 _PAGE_BYTES = 4_000_000
 _PAGE_LETTERS = 1_000
+_ALL_OLD = "SELECT min(coalesce(ended_at <= ?, 0)) * count(*) FROM agents AS kin WHERE kin.tree = "
 
 
 def decoded(journal: Journal, body: bytes, kind: type[T]) -> T:
@@ -138,6 +139,33 @@ class FleetRows:
 
     def save_key(self, key: str, tree: str, agent: str) -> None:
         self._journal.write("INSERT INTO keys VALUES (?, ?, ?)", key, tree, agent)
+
+    def finished_before(self, moment: float, after: int, most: int) -> list[tuple[int, str, bool]]:
+        """A page of trunks, each as its number, its id, and whether its whole tree had ended by `moment`."""
+        return self._journal.read(
+            f"SELECT number, id, ({_ALL_OLD} trunk.id) FROM agents AS trunk WHERE id = tree AND number > ? "
+            "ORDER BY number LIMIT ?",
+            *(moment, after, most),
+        )
+
+    def worktrees_of(self, tree: str) -> list[Worktree]:
+        query = """SELECT body FROM agents WHERE tree = ? AND instr(body, CAST('"worktree":' AS BLOB))"""
+        rows = self._journal.read(query, tree)
+        return [agent.worktree for (body,) in rows if (agent := decoded(self._journal, body, AgentRecord)).worktree]
+
+    def delete_tree(self, tree: str, moment: float) -> int:
+        """Delete it if all of its agents had ended by `moment`, and return how many it had.
+
+        The bill stays, so that `usage` and the daily limit stay true.
+        """
+        agents: int = self._journal.read(f"{_ALL_OLD} ?", moment, tree)[0][0] or 0
+        if agents:
+            for table in ("mail", "entries"):
+                self._journal.write(f"DELETE FROM {table} WHERE agent IN (SELECT id FROM agents WHERE tree = ?)", tree)
+            for table in ("events", "keys", "checkpoints", "agents"):
+                self._journal.write(f"DELETE FROM {table} WHERE tree = ?", tree)
+            self._journal.write("DELETE FROM trees WHERE id = ?", tree)
+        return agents
 
 
 def _is_open(agent: AgentRecord) -> bool:

@@ -34,7 +34,7 @@ class HistoryRows:
     def add_entry(self, agent: str, turn: int, body: bytes, *, opens: bool) -> None:
         self._journal.write("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?)", agent, turn, opens, body)
 
-    def conversation(self, agent: str, turn: int = 2**62) -> list[bytes]:
+    def conversation(self, agent: str, turn: int) -> list[bytes]:
         """The entries of the conversation as it stood at the end of `turn`."""
         rows = self._journal.read(
             "SELECT body FROM entries WHERE agent = ?1 AND turn <= ?2 AND id >= (SELECT max(id) FROM entries "

@@ -1,7 +1,7 @@
 """The one way to read and write the journal."""
 
 import sqlite3
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count
 from typing import Any
 
@@ -14,6 +14,7 @@ _PASSING = (
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PROTOCOL),
 )
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)  # the last: a table is missing
+_BLOCK = 1000
 
 
 class JournalError(FleetError):
@@ -129,6 +130,22 @@ class Journal:
         again = [*self._applied, *self._pending.values()]
         self._applied, self._pending = [], {next(self._unkeyed): statement for statement in again}
         return self.explain(error)
+
+
+class Counter(Iterator[int]):
+    """Numbers that never repeat, even after a crash. A block is claimed at a time, and a restart skips its rest."""
+
+    def __init__(self, journal: Journal, name: str) -> None:
+        self._journal, self._name = journal, name
+        self._claimed: int = journal.read("SELECT value FROM meta WHERE name = ?", name)[0][0]
+        self.last: int = self._claimed
+
+    def __next__(self) -> int:
+        self.last += 1
+        if self.last > self._claimed:
+            self._claimed += _BLOCK
+            self._journal.write("UPDATE meta SET value = ? WHERE name = ?", self._claimed, self._name)
+        return self.last
 
 
 def _code_of(error: Exception) -> int:

@@ -6,9 +6,8 @@ from pathlib import Path
 from string import Template
 
 from fleetd.fleet.gates import Gate
-from fleetd.ops.discovery import openrpc
 from fleetd.ops.operation import Via
-from fleetd.ops.table import OPERATIONS
+from fleetd.ops.table import OPERATIONS, openrpc
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code
 

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from fleetd.workspace.mcp.servers import McpServers, McpTool
+from fleetd.fleet.records import McpToolRecord
+from fleetd.workspace.mcp.servers import McpServers
 from fleetd_scripted import calls, says
 from tests.support import mcp_server
 from tests.support.commands import is_locked
@@ -132,9 +133,9 @@ async def test_a_tool_that_the_api_would_refuse_is_left_out_and_the_others_work(
         "fine": {"word": {"pattern": r"\p{L}+"}},
     }
 
-    async def tools(*args):
+    async def tools(self, server_name, *args):
         schemas = {name: {"type": "object", "properties": given} for name, given in parameters.items()}
-        return [McpTool(name=n, remote=n, description=n, input_schema=s, read_only=True) for n, s in schemas.items()]
+        return [McpToolRecord(n, server_name, n, n, s, read_only=True) for n, s in schemas.items()]
 
     monkeypatch.setattr(McpServers, "tools", tools)
     assert (await fleet.run(mcp_servers=SERVERS))["outcome"] == "done"

@@ -3,8 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from fleetd.store.counters import Counter
-from fleetd.store.journal import Journal, JournalError
+from fleetd.store.journal import Counter, Journal, JournalError
 
 ADD, NAMES = "INSERT INTO preambles VALUES (?, ?)", "SELECT id FROM preambles ORDER BY rowid"
 

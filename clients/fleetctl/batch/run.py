@@ -18,9 +18,8 @@ from fleetctl.term import inputs, report, screen
 from fleetctl.term.parsing import Args
 from fleetctl.term.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent, Outcome, State
-from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import Code, FleetError
-from fleetd.protocol.figures import plural
+from fleetd.protocol.figures import format_duration, plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.link import Link
 from fleetd_client.wire import Json

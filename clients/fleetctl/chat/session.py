@@ -2,11 +2,15 @@
 
 import asyncio
 import math
+import re
 import signal
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
 from fleetctl.chat import rows
-from fleetctl.chat.completion import SlashCompleter
 from fleetctl.chat.input_line import InputLine, Keypress
 from fleetctl.chat.view import ChatView
 from fleetctl.exits import Exit, message_of
@@ -18,7 +22,7 @@ from fleetctl.session.lease import leased
 from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.session.slash import Destination, SlashContext
 from fleetctl.session.turn_changes import TurnChanges
-from fleetctl.term import screen, wording
+from fleetctl.term import sanitise, screen, wording
 from fleetctl.term.screen import BOLD, DIM, RED, STDERR, YELLOW
 from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
 from fleetd.protocol.errors import FleetError
@@ -81,14 +85,13 @@ class ChatSession:
                     return await self._fleet.get(agent.id)
             return agent
 
-    async def _read_input(self) -> object:
+    async def _read_input(self) -> None:
         await self._line.run()
         with suppress(TimeoutError):  # Lines that were typed just before Ctrl-D are still sent.
             async with asyncio.timeout(_LEAVING_SECONDS):
                 await self._line.typed.join()
-        return None
 
-    async def _visit_all(self, agent: Agent, message: str) -> object:
+    async def _visit_all(self, agent: Agent, message: str) -> None:
         move: Destination | None = Destination(agent, _TURNS_ON_RETURN, message)
         while move is not None:
             if self._view is not None or not self._is_new:
@@ -97,7 +100,6 @@ class ChatSession:
             self._view = view = ChatView(TreeState(move.agent), move.turns)
             prompts = PromptQueue(self._fleet, view.state, TerminalAsker(view.state, self._line))
             move = await first_of(self._handle_input(view, prompts, move.message), self._show(view), prompts.run())
-        return None
 
     async def _show(self, view: ChatView) -> None:
         """Print the items as they come.
@@ -184,3 +186,34 @@ class ChatSession:
         if lines:
             self._line.note("\n".join(lines))
         self._line.refresh()
+
+
+class SlashCompleter(Completer):
+    """Completes the slash commands, and the agents and turns that they take."""
+
+    def __init__(self, view: Callable[[], ChatView | None]) -> None:
+        self._view = view
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        if not document.text.startswith("/"):
+            return
+        before, _, word = document.text_before_cursor.rpartition(" ")
+        for text, label, meaning in self._choices(before):
+            if text.startswith(word) or label.startswith(word):
+                yield Completion(text, -len(word), sanitise.one_line(label), sanitise.one_line(meaning))
+
+    def _choices(self, before: str) -> list[tuple[str, str, str]]:
+        """Each choice is the text to insert, its label in the menu, and the explanation beside that label."""
+        if not before:
+            return [(name, name, command.summary) for name, command in slash.COMMANDS.items()]
+        if (view := self._view()) is None:
+            return []
+        if before in ("/switch", "/cancel"):
+            others = (agent for agent in view.state.agents.values() if agent.id != view.state.root_id)
+            listed = sorted(others, key=lambda agent: (agent.ended_at is not None, agent.kind))
+            return [(agent.id, agent.name, f"{agent.id} {wording.state(agent)[0]}") for agent in listed]
+        if before == "/branch":
+            return [("--turn", "--turn", "Keep the conversation up to the end of a turn")]
+        if re.fullmatch("/branch +--turn", before):
+            return [(str(turn), str(turn), text) for turn, text in sorted(view.openings.items(), reverse=True)]
+        return []

@@ -9,8 +9,7 @@ from fleetctl.exits import Exit
 from fleetctl.term import layout, sanitise, screen, wording
 from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetctl.term.screen import DIM
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import dollars
+from fleetd.protocol.figures import dollars, format_duration
 from fleetd_client.link import Link
 
 if TYPE_CHECKING:

@@ -72,11 +72,5 @@ class DiscoverCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         document = Link().call("rpc.discover")
-        if args.json:
-            screen.out_json(document)
-        else:
-            rows = [
-                (m["name"], sanitise.one_line(m.get("summary") or m.get("description", "")))
-                for m in document["methods"]
-            ]
-            screen.out(layout.table(("METHOD", "WHAT IT DOES"), rows))
+        rows = [(m["name"], sanitise.one_line(m["description"])) for m in document["methods"]]
+        screen.out_result(args, document, layout.table(("METHOD", "WHAT IT DOES"), rows))

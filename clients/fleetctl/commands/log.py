@@ -84,10 +84,7 @@ class PruneCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         pruned = Link().call("prune", older_than=args.older_than)
-        if args.json:
-            screen.out_json(pruned)
-            return
         counts = f"{plural(pruned['trees'], 'tree')} and {plural(pruned['agents'], 'agent')}"
-        screen.out(f"forgot {counts}, and freed {pruned['bytes_freed'] / 1e6:,.1f} MB")
-        for worktree in pruned["kept"]:
-            screen.out(f"kept, as it holds work: {sanitise.exact(worktree)}")
+        rows = [f"forgot {counts}, and freed {pruned['bytes_freed'] / 1e6:,.1f} MB"]
+        rows += [f"kept, as it holds work: {sanitise.exact(worktree)}" for worktree in pruned["kept"]]
+        screen.out_result(args, pruned, "\n".join(rows))

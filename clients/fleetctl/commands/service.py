@@ -38,7 +38,7 @@ def _install(args: Args) -> Exit:
         screen.out_json(_facts() | {"changed": changed})
     else:
         screen.out(f"{'installed' if changed else 'already installed'}; the daemon runs, and starts at each login")
-        _show(
+        rows = [
             ("units", str(user_manager.unit_folder())),
             ("socket", places.socket_path()),
             ("state", status["state_dir"]),
@@ -46,7 +46,8 @@ def _install(args: Args) -> Exit:
             ("recorded", ", ".join(unit_files.carried())),
             ("examples", str(unit_files.SHIPPED)),
             ("log", launch.JOURNAL),
-        )
+        ]
+        screen.out(layout.pairs(rows))
         _tip(user_manager.linger_advice())
     for warning in filter(None, (setup.key_advice(status), status["sandbox_problem"])):
         screen.complain(warning)
@@ -61,12 +62,13 @@ def _status(args: Args) -> Exit:
         screen.out("not installed: run `fleetctl service install`")
     else:
         check = checks.service(daemon_control.running())
-        _show(
+        rows = [
             ("service", f"{facts['service']}, pid {facts['pid']}" if facts["pid"] else str(facts["service"])),
             ("socket", f"{facts['socket']}, {facts['socket_path']}"),
             ("starts", ("at boot" if facts["linger"] else "at login") if facts["enabled"] else "only when needed"),
             ("log", launch.JOURNAL),
-        )
+        ]
+        screen.out(layout.pairs(rows))
         if check.verdict is not checks.Verdict.OK:
             screen.out(sanitise.prose(f"Note: {check.found}"))
         _tip(check.fix)
@@ -95,10 +97,6 @@ def _facts() -> dict[str, object]:
         "socket": socket["ActiveState"],
         "socket_path": launch.unit_socket(),
     }
-
-
-def _show(*rows: tuple[str, str]) -> None:
-    screen.out(layout.pairs(rows))
 
 
 def _tip(advice: str | None) -> None:

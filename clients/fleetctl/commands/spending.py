@@ -5,8 +5,7 @@ from fleetctl.session import tree_flags
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand, count
 from fleetctl.term.screen import BOLD
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import dollars, plural
+from fleetd.protocol.figures import dollars, format_duration, plural
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 

@@ -13,8 +13,7 @@ from fleetctl.term.screen import DIM, PLAIN, RED, STDERR, YELLOW, Screen
 from fleetctl.term.tree_table import tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import dollars, plural
+from fleetd.protocol.figures import dollars, format_duration, plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.endpoint import PATIENCE
 from fleetd_client.feed import Event

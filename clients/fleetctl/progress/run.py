@@ -15,8 +15,7 @@ from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.term import report, screen
 from fleetctl.term.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent, State
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import plural
+from fleetd.protocol.figures import format_duration, plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.feed import stop_key
 from fleetd_client.link import Link

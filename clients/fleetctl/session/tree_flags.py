@@ -5,9 +5,8 @@ import os
 from fleetctl.exits import CommandError, UsageError
 from fleetctl.term import screen
 from fleetctl.term.parsing import Args, Parser, count, duration, usd
-from fleetd_client.defaults import with_local_defaults
 from fleetd_client.errors import restart_advice
-from fleetd_client.link import Link
+from fleetd_client.link import Link, with_local_defaults
 from fleetd_client.wire import Json
 
 LIMIT_FLAGS = {

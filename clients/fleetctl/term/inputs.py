@@ -2,15 +2,20 @@
 
 import json
 import os
+import select
 import stat
+import sys
+from contextlib import suppress
+from pathlib import Path
 
 from fleetctl.exits import UsageError
-from fleetctl.term import piped
+from fleetctl.term import screen
 from fleetd.protocol import sizes
 from fleetd_client.wire import Json
 
 STDIN = "-"
 _MOST_BYTES = 4 * sizes.PROMPT_CHARS
+_SILENCE_SECONDS = 1.5
 
 
 def read_text(path: str, errors: str = "strict") -> str:
@@ -35,7 +40,7 @@ def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
     parts = [read_text(STDIN) if given == STDIN else given, None if file is None else read_text(file)]
     if file not in (None, STDIN) and not (parts[1] or "").strip():
         raise UsageError(f"{file} is empty: write the task in it")
-    if use_stdin and STDIN not in (given, file) and piped.has_input():
+    if use_stdin and STDIN not in (given, file) and _has_piped_input():
         # Logs and diffs hold stray bytes, which are no reason to refuse them.
         parts.append(read_text(STDIN, errors="replace"))
     text = "\n\n".join(part.strip("\n").rstrip() for part in parts if part and not part.isspace())
@@ -73,3 +78,54 @@ def schema(given: str) -> Json:
 def is_saved_file(path: str) -> bool:
     """False for stdin and for `<(command)`, whose names say nothing about what they hold."""
     return path != STDIN and stat.S_ISREG(os.stat(path).st_mode)
+
+
+def _has_piped_input() -> bool:
+    """Whether stdin carries input.
+
+    A slow command earlier in the pipeline must be waited for. A pipe that was only inherited, from an editor, ssh or a
+    CI runner, may stay open and silent for ever, and waiting for it would hang an unattended run. Nothing about the
+    pipe itself tells the two apart, so after a short silence this looks in /proc for the process that writes to it.
+    """
+    if sys.stdin is None:
+        return False
+    mode = os.fstat(0).st_mode
+    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+        return stat.S_ISREG(mode)
+    if _ready():
+        return True
+    if _fed_by_pipeline():
+        screen.err(screen.STDERR.dim("waiting for the piped input (--no-stdin goes on without it)"))
+        return True
+    if _ready(0):
+        return True
+    screen.err(screen.STDERR.dim("nothing came on stdin, so it is left out (`--file -` waits for it)"))
+    return False
+
+
+def _ready(seconds: float = _SILENCE_SECONDS) -> bool:
+    return bool(select.select([0], [], [], seconds)[0])
+
+
+def _fed_by_pipeline() -> bool:
+    """Whether another child of the shell that started this command writes to its stdin."""
+    with suppress(OSError):
+        pipe, shell = os.readlink("/proc/self/fd/0"), _shell()
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if os.readlink(process / "fd/1") == pipe and shell in (_parent(process), _parent(_parent(process))):
+                    return True
+    return False
+
+
+def _shell() -> Path:
+    """The parent, past wrappers such as `timeout` and `uv run`, whose arguments end with this command's."""
+    ending = b"".join(b"\0" + os.fsencode(word) for word in sys.argv[1:]) + b"\0"
+    process = _parent(Path("/proc/self"))
+    while (process / "cmdline").read_bytes().endswith(ending):
+        process = _parent(process)
+    return process
+
+
+def _parent(process: Path) -> Path:
+    return Path("/proc", (process / "stat").read_bytes().rpartition(b")")[2].split()[1].decode())

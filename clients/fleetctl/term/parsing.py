@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from fleetctl.exits import Exit, UsageError
 from fleetctl.term import screen
-from fleetd.protocol.durations import parse_duration
+from fleetd.protocol.figures import parse_duration
 
 Args = argparse.Namespace
 

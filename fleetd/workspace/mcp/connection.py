@@ -16,12 +16,12 @@ from mcp import Client
 from mcp.shared.message import SessionMessage
 
 from fleetd.protocol import VERSION
-from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import FleetError, wrong_state
+from fleetd.protocol.figures import format_duration
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.sizes import LINE_BYTES
 from fleetd.workspace.paths.confine import check_in_place
-from fleetd.workspace.process.programs import Pipe, Program, despite_cancellation, open_pipe, owner_env
+from fleetd.workspace.process.programs import Pipe, Program, despite_cancellation, owner_env
 from fleetd.workspace.secrets.masking import Secrets
 
 FLOOD_LINES = 20_000
@@ -120,7 +120,7 @@ class ServerConnection:
         if found is None:
             raise wrong_state(f"{command} was not found; install it, or give its full path as `command`")
         ours, theirs = socket.socketpair()
-        with ours, theirs, open_pipe() as log:
+        with ours, theirs, Pipe() as log:
             argv, stdio = [found, *self._server.args], theirs.fileno()
             async with Program(argv, env, self._cwd, stdin=stdio, stdout=stdio, stderr=log.writing) as program:
                 theirs.close()

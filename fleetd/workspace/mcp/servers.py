@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
-from msgspec import Struct
 
+from fleetd.fleet.records import McpToolRecord
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.toolchain import without_secrets
@@ -32,16 +32,6 @@ _NAME_CHARS = 64
 _T = TypeVar("_T")
 
 
-class McpTool(Struct, frozen=True, kw_only=True):
-    """`name` is what the model calls, and `remote` is the server's own name for it."""
-
-    name: str
-    remote: str
-    description: str
-    input_schema: dict[str, Any]
-    read_only: bool
-
-
 class McpServers:
     """The servers of one tree. Each starts on first use in a folder, and again after it died or was closed."""
 
@@ -56,9 +46,9 @@ class McpServers:
         self._alive: set[ServerConnection] = set()
         self._closings = 0
 
-    async def tools(self, name: str, server: McpServer, cwd: str, secrets: Secrets = NO_SECRETS) -> list[McpTool]:
-        async def every_page(client: "Client") -> list[McpTool]:
-            tools: dict[str, McpTool] = {}
+    async def tools(self, name: str, server: McpServer, cwd: str, secrets: Secrets = NO_SECRETS) -> list[McpToolRecord]:
+        async def every_page(client: "Client") -> list[McpToolRecord]:
+            tools: dict[str, McpToolRecord] = {}
             cursor, size = None, 0
             for _ in range(MOST_TOOLS):
                 page = await client.list_tools(cursor=cursor)
@@ -114,12 +104,13 @@ class McpServers:
         return await connection.ask(request, secrets)
 
 
-def _describe(name: str, server: McpServer, tool: "Tool") -> McpTool:
+def _describe(name: str, server: McpServer, tool: "Tool") -> McpToolRecord:
     hinted = tool.annotations is not None and tool.annotations.read_only_hint is True
     # The API refuses a whole request for a schema with one of these at its top. The server still checks them.
     schema = {key: value for key, value in tool.input_schema.items() if key not in ("oneOf", "anyOf", "allOf")}
-    return McpTool(
+    return McpToolRecord(
         name=_api_name(name, tool.name),
+        server=name,
         remote=tool.name,
         description=tool.description or tool.title or tool.name,
         input_schema=schema | {"type": "object"},

@@ -8,8 +8,8 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Self, TypeVar
 
 from fleetd.protocol.errors import over_limit, wrong_state
@@ -142,9 +142,14 @@ class Program:
 class Pipe:
     """A pipe that the loop reads. It never waits for end of file, which a stray process could withhold."""
 
-    def __init__(self, reading: int, writing: int) -> None:
-        self._reading = reading
-        self.writing = writing
+    def __enter__(self) -> Self:
+        self._reading, self.writing = os.pipe()
+        os.set_blocking(self._reading, False)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._reading)
+        os.close(self.writing)
 
     async def read(self, program: Program) -> bytes:
         """The next bytes, or none once the program has ended and all that it wrote has been read."""
@@ -166,14 +171,3 @@ class Pipe:
 def _settle(future: asyncio.Future[int | None]) -> None:
     if not future.done():
         future.set_result(None)
-
-
-@contextmanager
-def open_pipe() -> Iterator[Pipe]:
-    reading, writing = os.pipe()
-    try:
-        os.set_blocking(reading, False)
-        yield Pipe(reading, writing)
-    finally:
-        os.close(reading)
-        os.close(writing)

@@ -10,12 +10,12 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from fleetd.protocol.durations import format_duration
 from fleetd.protocol.errors import invalid, wrong_state
+from fleetd.protocol.figures import format_duration
 from fleetd.protocol.toolchain import without_secrets
 from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
-from fleetd.workspace.process.programs import Program, despite_cancellation, open_pipe, owner_env
+from fleetd.workspace.process.programs import Pipe, Program, despite_cancellation, owner_env
 from fleetd.workspace.process.protected_paths import restore_protected_paths
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import bubblewrap, tracked_hooks
@@ -116,7 +116,7 @@ def _tidy(command: Command, launch: _Launch) -> list[str]:
 
 async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float], starts: int = 5) -> ToolResult:
     output = Output(command)
-    with open_pipe() as pipe:
+    with Pipe() as pipe:
         async with (
             MountWatch(launch.policy.mounts, launch.policy.protection.needed) as mounts,
             Program(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetd.protocol.durations import format_duration, parse_duration
+from fleetd.protocol.figures import format_duration, parse_duration
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
