@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from fleetd.fleet.records import Activity
 from fleetd.workspace.snapshots import recording, report, undo
-from fleetd.workspace.snapshots.watching import Watcher
+from fleetd.workspace.snapshots.watching import FolderWatcher
 from tests.support.folders import git, picture
 from tests.support.waiting import SECONDS
 
@@ -17,12 +17,12 @@ class Turn:
 
     def __init__(self, store, ws):
         self.store, self.ws, self.id = store, ws, None
-        self._watcher = Watcher()
+        self._watcher = FolderWatcher()
         self.scan()
 
     def scan(self, ours=(), theirs=(), file=None):
-        watches, occasion = self._watcher.begin_scan("key"), recording.Occasion(list(ours), list(theirs), file)
-        self.id, added = recording.observe(self.store, self.ws, self.id, watches, occasion)
+        watches, context = self._watcher.begin_scan("key"), recording.ScanContext(list(ours), list(theirs), file)
+        self.id, added = recording.observe(self.store, self.ws, self.id, watches, context)
         self._watcher.end_scan("key", added)
         return added
 
