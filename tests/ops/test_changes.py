@@ -5,9 +5,9 @@ import pytest
 from fleetd.protocol.errors import wrong_state
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
-from tests.support.daemon import eventually
+from tests.support.daemon import BIN, eventually
 from tests.support.folders import commit, git, lay_out, picture
-from tests.support.playing import bash, cast, hire
+from tests.support.playing import bash, cast, hire, play
 from tests.support.turns import files_of, git_picture, shell
 
 
@@ -287,3 +287,23 @@ async def test_the_ending_and_diff_name_a_loss_first(daemon, model):
     _, _, remarks = await daemon.fleetctl("diff", "trunk")
     assert "Lost, because it was too large to copy first: huge\n2 files changed" in ending
     assert remarks.startswith("Lost")
+
+
+async def test_undo_gets_into_folders_that_the_user_may_not_enter(unstarted, model):
+    """Root keeps to a folder's mode, as any other user does, once it has lost these two capabilities."""
+    await need_sandbox()
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    await unstarted.start(*as_user, BIN / "fleetd")
+    lay_out(unstarted.work, dict.fromkeys(("one/a", "one/deep/b", "two/c", "three/d", "four/e"), "1\n"))
+    before = picture(unstarted.work)
+    said = await play(
+        unstarted,
+        bash("echo 2 >> one/a; rm one/deep/b; chmod 644 one; echo 2 | tee two/c two/new; chmod 0 two/c two"),
+        bash("mkdir new; touch new/f; chmod 0 new three; echo 2 >> four/e; chmod -R a-w four"),
+        bash("chmod 755 three && rm -r three"),
+    )
+    assert all(text.endswith("[exit status 0]") for text in said), said
+    assert (unstarted.work / "two").stat().st_mode & 0o777 == 0
+    for _ in range(3):
+        await unstarted.call("undo", id="trunk")
+    assert picture(unstarted.work) == before

@@ -158,3 +158,12 @@ async def test_a_prompt_loses_the_projects_secrets_and_keeps_a_new_one(fleet, mo
     lay_out(fleet.work, {".env": ENV})
     await fleet.run(f"Add db://me:hunter2@host to this file: STRIPE_KEY={SECRET}")
     assert re.fullmatch(r"Add db://me:hunter2@host to this file: STRIPE_KEY=\[secret:.*\]", model.requests[0].prompt)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+async def test_a_short_password_is_masked_in_any_encoding_and_with_crlf(fleet, encoding):
+    lay_out(fleet.work, {".env": f"PASSWORD=QZQ\u00e9\r\nA_TOKEN=QZQ\r\n{ENV}".encode(encoding)})
+    grep = calls("grep", pattern="DEBUG", context=2)
+    said = await play(fleet, READ, grep, bash("cat .env"), bash(". ./.env 2>/dev/null; declare -p A_TOKEN"))
+    assert ["[secret:PASSWORD:" in text for text in said[:3]] == [True] * 3
+    assert "Q" not in "".join(said)

@@ -17,7 +17,14 @@ from fleetd.workspace.git.filters import InSandbox, no_sandbox
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
 from fleetd.workspace.git.worktree_notes import FILTERS, PARTIAL, WHOLE, changing, mark_whole, note, noted
 from fleetd.workspace.paths.gitconfig import small_text
-from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, repositories_above
+from fleetd.workspace.paths.gitpaths import (
+    REGENERABLE,
+    belongs,
+    checkout_of,
+    git_folders,
+    has_cache_tag,
+    repositories_above,
+)
 from fleetd.workspace.paths.removal import remove_tree
 from fleetd.workspace.process.programs import despite_cancellation
 
@@ -26,20 +33,20 @@ T = TypeVar("T")
 BRANCHES = "fleetd/"
 _TIP = ".tip"
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "locked")
-_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 async def create(cwd: str, folder: str, label: str, in_sandbox: InSandbox = no_sandbox) -> tuple[Worktree, str]:
     """A worktree at `folder`, and the place of `cwd` in it. It starts from the last commit."""
     worktree, place = await asyncio.to_thread(_plan, cwd, folder, label)
     try:
-        await _in_turn(lambda new: _add(new, new.base), worktree)
+        await _one_at_a_time(lambda new: _add(new, new.base), worktree)
         await _smudge(worktree, in_sandbox)
         if os.path.realpath(place) != place:
             raise wrong_state(f"{cwd} is a link in the last commit. Commit the folder first.")
     except BaseException:
         with suppress(FleetError, OSError):
-            await _in_turn(_remove, worktree)
+            await _one_at_a_time(_remove, worktree)
         raise
     return worktree, place
 
@@ -49,9 +56,9 @@ async def tidy(worktree: Worktree, in_sandbox: InSandbox = no_sandbox) -> bool:
     try:
         if _is_being_smudged(worktree):
             await _smudge(worktree, in_sandbox)
-        doubtful = await _in_turn(lambda each: _tidy(each, set()), worktree)
+        doubtful = await _one_at_a_time(lambda each: _tidy(each, set()), worktree)
         if doubtful and await filters.matches_index(worktree.path, in_sandbox):
-            doubtful = await _in_turn(lambda each: _tidy(each, doubtful or set()), worktree)
+            doubtful = await _one_at_a_time(lambda each: _tidy(each, doubtful or set()), worktree)
     except (FleetError, OSError):
         return False
     return doubtful is None
@@ -65,7 +72,7 @@ async def ensure(worktree: Worktree, in_sandbox: InSandbox = no_sandbox, *, in_u
     if in_use and note(worktree, WHOLE).exists() and not os.path.lexists(worktree.path):
         raise wrong_state(f"The worktree {worktree.path} no longer exists. If it was moved, move it back.")
     if not (os.path.lexists(worktree.path) and note(worktree, FILTERS).exists()) or _is_being_smudged(worktree):
-        await _in_turn(_ensure, worktree)
+        await _one_at_a_time(_ensure, worktree)
         await _smudge(worktree, in_sandbox)
 
 
@@ -82,7 +89,7 @@ def left_by_a_crash(folder: str, is_known: Callable[[str], bool]) -> list[Worktr
     """The worktrees that are partial, and those whose agent never reached the journal."""
     found = {worktree.path: worktree for worktree in noted(folder)}
     for path in map(str, Path(folder).resolve().glob("*")):
-        if path not in found and os.path.isfile(f"{path}/.git"):  # It is from before there were notes.
+        if path not in found and os.path.isfile(f"{path}/.git"):  # fleetd 0.1.0 wrote no notes.
             repository = git_folders(path)[1].removesuffix("/.git")
             found[path] = Worktree(path, BRANCHES + os.path.basename(path), repository, "HEAD")
     return [each for path, each in found.items() if note(each, PARTIAL).exists() or not is_known(agent_of(path))]
@@ -97,9 +104,9 @@ async def _smudge(worktree: Worktree, in_sandbox: InSandbox) -> None:
     await filters.smudge(_checkout(worktree), worktree.path, note(worktree, FILTERS), in_sandbox)
 
 
-async def _in_turn(work: Callable[[Worktree], T], worktree: Worktree) -> T:
-    """Git fails when it meets another git's half-made worktree."""
-    async with _turns.setdefault(worktree.repository, asyncio.Lock()):
+async def _one_at_a_time(work: Callable[[Worktree], T], worktree: Worktree) -> T:
+    """Change a repository's worktrees one at a time, because git fails when it meets one that is half made."""
+    async with _locks.setdefault(worktree.repository, asyncio.Lock()):
         return await despite_cancellation(asyncio.to_thread(work, worktree))
 
 
@@ -153,7 +160,7 @@ def _ensure(worktree: Worktree) -> None:
 
 
 def _finish_old_checkout(worktree: Worktree) -> None:
-    """Before there were notes, a crash could leave a checkout without its index. The files that it has are kept."""
+    """Complete a checkout that a crash of fleetd 0.1.0 left without its index. The files that it has are kept."""
     note(worktree, WHOLE).parent.mkdir(0o700, exist_ok=True)
     git, own = _checkout(worktree), git_folders(worktree.path)[0]
     if not note(worktree, WHOLE).exists() and not os.path.exists(f"{own}/index"):
@@ -235,7 +242,7 @@ def _delete_checkout(worktree: Worktree) -> None:
 
 
 def _unmerged(git: Git, worktree: Worktree, commit: str) -> bool:
-    """Another agent's branch does not count as a home for a commit, since it may be tidied next."""
+    """Whether a commit is on no other branch or tag. Other agents' branches do not count: they may be removed next."""
     homes = (worktree.base, f"--exclude={BRANCHES}*", "--branches", "--tags", "--remotes")
     return bool(git("rev-list", "--max-count=1", "--ignore-missing", commit, "--not", *homes, "--"))
 
@@ -270,8 +277,5 @@ def _filtered_changes(worktree: Worktree) -> set[str] | None:
 
 
 def _is_regenerable(root: str, path: str) -> bool:
-    if path.endswith(".pyc") or not REGENERABLE.isdisjoint(path.split("/")[:-1]):
-        return True
-    return small_text(os.path.join(root, path, "CACHEDIR.TAG")).startswith(
-        "Signature: 8a477f597d28d172789f06886806bc55"
-    )
+    is_in_cache = not REGENERABLE.isdisjoint(path.split("/")[:-1])
+    return is_in_cache or path.endswith(".pyc") or has_cache_tag(os.path.join(root, path))

@@ -1,11 +1,13 @@
 """Putting a file in place so that a reader, or a crash, finds the old one or the new one and never a part."""
 
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 STAGED_PREFIX = ".fleetd-staged-"
+_FICLONE = 0x40049409
 
 
 @contextmanager
@@ -33,6 +35,11 @@ def fill(folder: int, name: str, data: bytes, mode: int | None, copy_metadata_fr
         if mode is not None:
             os.fchmod(fd, stat.S_IMODE(mode))
         os.fsync(fd)
+
+
+def reflink(source: int, target: int) -> None:
+    """Make one open file a copy of another that shares its blocks. Most file systems cannot, and raise OSError."""
+    fcntl.ioctl(target, _FICLONE, source)
 
 
 def copy_metadata(fd: int, source: str) -> None:

@@ -16,8 +16,12 @@ REGENERABLE = frozenset((
 _MOST_FOLDERS = 4000
 
 
+def has_cache_tag(folder: str) -> bool:
+    return small_text(f"{folder}/CACHEDIR.TAG").startswith("Signature: 8a477f597d28d172789f06886806bc55")
+
+
 def in_dot_git(path: str) -> bool:
-    """Some file systems ignore case."""
+    """Whether a part of the path is `.git`, in any case, since some file systems ignore case."""
     return ".git" in path.lower().split("/")
 
 
@@ -52,7 +56,7 @@ def git_folders(top: str) -> tuple[str, str]:
 
 
 def belongs(top: str, own: str, common: str) -> bool:
-    """An agent can write a .git that points at any repository of the person's. It cannot make that one point back."""
+    """Whether the git folder points back at `top`. An agent can point a .git file at any repository."""
     if not os.path.isfile(f"{common}/HEAD"):
         return False
     if own == common:

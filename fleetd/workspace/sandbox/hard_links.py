@@ -12,12 +12,14 @@ import os
 import shutil
 import signal
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from fleetd.workspace.paths.atomic import copy_metadata, version
+from fleetd.workspace.paths.atomic import copy_metadata, reflink, version
 from fleetd.workspace.paths.confine import hidden_within, open_folder
 from fleetd.workspace.paths.names import prefix_of, some
+from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.link_index import COPY_PREFIX, Inode, link_index
 from fleetd.workspace.sandbox.mounts import Mounts
@@ -25,7 +27,6 @@ from fleetd.workspace.sandbox.mounts import Mounts
 SPARE_BYTES = 256 << 20
 _MOST_READ_ONLY = 50
 _BATCH_FILES, _BATCH_BYTES, _FEW_FILES = 10_000, 512 << 20, 20
-_FICLONE = 0x40049409
 _OURS = f"{COPY_PREFIX}{os.urandom(4).hex()}-"
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -38,14 +39,20 @@ def separate(mounts: Mounts, command: Command, stop: threading.Event) -> list[st
     problems: dict[str, str] = {}
     kept_for_undo = os.path.join(os.path.dirname(command.caches), "snapshots", "links")
     for root in mounts.writable_roots():
-        with link_index(root, frozenset(hidden_within(command.workspace))) as index:
+        with link_index(root, frozenset(hidden_within(command.workspace))) as index, ExitStack() as stack:
+            tried: set[str] = set()
+            while closed := index.closed - tried:
+                for folder in closed:
+                    stack.enter_context(permitted(folder))
+                tried |= closed
+                index.refresh()
             while index.copies:
                 if not os.path.basename(left := index.copies.pop()).startswith(_OURS):
                     _delete(left)  # An earlier daemon died before it could put this one in place.
-            undo_links, shared = set(_names_in(kept_for_undo) if index.linked else ()), []
+            undo_links, shared = _count_links(kept_for_undo) if index.linked else Counter[Inode](), []
             fixed = mounts.fixed_below(root)
             for inode, count, paths in index.names():
-                if len(paths) < count and len(paths) + ("{}-{}".format(*inode) in undo_links) < count:
+                if len(paths) + undo_links[inode] < count:
                     shared.append((inode, paths))
                 # A write to one name of a hook would change the hook.
                 if any(path.startswith(fixed) and not mounts.can_change(path) for path in paths):
@@ -137,7 +144,7 @@ def _copy(inode: Inode, paths: list[str]) -> _Copy | None:
 
 def _copy_bytes(source: int, target: int, size: int) -> None:
     with suppress(OSError):
-        fcntl.ioctl(target, _FICLONE, source)
+        reflink(source, target)
         return
     if shutil.disk_usage(f"/proc/self/fd/{target}").free - size < SPARE_BYTES:
         raise OSError(errno.ENOSPC, "the disk is nearly full")
@@ -209,8 +216,9 @@ def _delete(path: str) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
+def _count_links(folder: str) -> Counter[Inode]:
+    """How many names each file has in this folder."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        device = os.stat(folder).st_dev
+        return Counter((device, entry.inode()) for entry in entries)
+    return Counter()

@@ -36,8 +36,10 @@ class LinkFolder(Struct):
 
 
 class LinkIndex:
-    """`linked` has the names and link counts by folder, `closed` the user's own folders that cannot be read, and
-    `copies` the paths of copies that were never put in place.
+    """What is known about one folder tree.
+
+    `linked` has, for each folder, the name, inode and link count of each file with several names. `closed` has the
+    user's own folders that could not be read. `copies` has the copies that were never put in place.
     """
 
     def __init__(self, root: str, skipped: frozenset[str]) -> None:
@@ -54,12 +56,19 @@ class LinkIndex:
         self._watchers: dict[int, tuple[str, ...]] = {}
 
     def refresh(self) -> None:
-        self._read_changes()
-        if self._queue is None and sum(folder.entries for folder in self._folders.values()) >= WORTH_WATCHING:
-            with _registry_lock:
-                if len(_watching) < _MOST_TREES and (queue := inotify.open_queue()) is not None:
-                    self._queue = queue
-                    _watching.add(self)
+        stale = {self.root, *self._unwatched}  # No event tells that a folder above the root was replaced.
+        for watch, _ in inotify.read_events(self._queue) if self._queue is not None else ():
+            stale.update(self._folders if watch == inotify.OVERFLOWED else self._watchers.get(watch, ()))
+        ahead, entries = sorted(stale, reverse=True), 0
+        while ahead:
+            if (path := ahead.pop()) in self._folders:
+                ahead += self._read(path) - stale
+                entries += self._folders[path].entries
+            if self._queue is None and entries >= WORTH_WATCHING:
+                with _registry_lock:
+                    if len(_watching) < _MOST_TREES and (queue := inotify.open_queue()) is not None:
+                        self._queue = queue
+                        _watching.add(self)
 
     def names(self) -> list[tuple[Inode, int, list[str]]]:
         """Each file that has several names: its link count, and its paths in this tree."""
@@ -86,15 +95,6 @@ class LinkIndex:
                 folder.watches = frozenset()
             with _registry_lock:
                 _watching.discard(self)
-
-    def _read_changes(self) -> None:
-        stale = {self.root, *self._unwatched}  # No event tells that a folder above the root was replaced.
-        for watch, _ in inotify.read_events(self._queue) if self._queue is not None else ():
-            stale.update(self._folders if watch == inotify.OVERFLOWED else self._watchers.get(watch, ()))
-        ahead = sorted(stale, reverse=True)
-        while ahead:
-            if (path := ahead.pop()) in self._folders:
-                ahead += self._read(path) - stale
 
     def _read(self, path: str) -> set[str]:
         """Returns the subfolders that must be read too. Each watch is set before its file is looked at."""

@@ -44,7 +44,7 @@ _settling = threading.Lock()
 
 
 class _Kept(Struct, frozen=True):
-    """A real file that stayed at `version` when git moved on. Commands see git's, so that none commits this one."""
+    """A hook that stayed at `version` while git's index moved on. Commands see the index's, so none commits this."""
 
     version: str
     is_edited: bool
@@ -158,7 +158,7 @@ def _save_kept(file: Path, kept: dict[str, _Kept]) -> None:
 
 
 def _still_kept(plan: _Plan, real: dict[str, str], staged: dict[str, str]) -> dict[str, _Kept]:
-    """It is over once the person has changed the file, or git agrees with it again."""
+    """The kept hooks that the person has not changed since, and that still differ from git's index."""
     return {
         path: kept
         for path, kept in _all_kept(plan).items()
@@ -268,7 +268,7 @@ class _Settlement:
         return True
 
     def _was_absent(self, path: str) -> bool:
-        """Every hook is absent from some old commit, so only the newest old ones behind HEAD count."""
+        """Whether a hook is missing from one of the last commits that led to HEAD before this turn."""
         ends = [commit for commit in (self._head, versions.head(self._git, "MERGE_HEAD")) if commit]
         listed = self._new_commits(ends, "--boundary")
         bases = {commit[1:] for commit in listed if commit.startswith("-")} | {*ends} - {*listed}

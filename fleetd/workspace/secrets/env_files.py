@@ -125,5 +125,5 @@ def _version(path: str) -> _Version:
 
 
 def _settled(version: _Version) -> _Version:
-    """What has only just changed can change again and keep its time, so it gets a version that matches nothing."""
+    """A file that has just changed can change again with the same time, so it gets a version that never matches."""
     return (0, 0, 0) if version and 0 <= time.time_ns() - version[2] < _CLOCK_TICK_NS else version

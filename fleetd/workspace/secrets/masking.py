@@ -55,7 +55,7 @@ class Secrets:
         return spliced(text[start:end], inside)
 
     def mask_known(self, text: str) -> str:
-        """For what a person wrote. A password that is in no file stays, or no agent could put it in one."""
+        """Mask what a person wrote. A password that is in no file yet stays, so that an agent can write it to one."""
         return spliced(text, self.find(text, in_any_url=False))
 
     def find(self, text: str, *, in_any_url: bool = True) -> list[Replacement]:

@@ -74,9 +74,15 @@ def in_env_file(file: Decoded) -> list[Secret]:
     found += in_urls(text)
     if file.encoding != UTF_8:
         # A command prints the file's own bytes, and its output is taken for UTF-8.
-        printed = ((s.name, s.value.encode(file.encoding, "replace").decode(errors="replace")) for s in tuple(found))
-        found += (Secret(name, value.strip("\0")) for name, value in printed if len(value) >= SHORTEST)
+        for secret in tuple(found):
+            name, value = (_as_printed(part, file.encoding) for part in (secret.name, secret.value))
+            assignment = f"{re.escape(name)}.{{1,10}}?({re.escape(value)})"
+            found.append(Secret(secret.name, value, assignment if secret.pattern else None))
     return found
+
+
+def _as_printed(text: str, encoding: str) -> str:
+    return text.encode(encoding, "replace").decode(errors="replace").strip("\0")
 
 
 def in_variables(variables: Mapping[str, str]) -> list[Secret]:
@@ -127,4 +133,4 @@ def _assigned(name: str, value: str) -> Iterator[Secret]:
         elif len(lines) > 1:
             yield Secret(name, line, rf"""(?m)({exact})(?<![\w+/]{exact})["']?\r?$""")
         else:
-            yield Secret(name, line, rf"""{re.escape(name)}["']?[ \t]*+[=:][ \t]*+["'`]?({exact})(?![\w(\[]|\.\w)""")
+            yield Secret(name, line, rf"""{re.escape(name)}["']?[ \t]*+[=:][ \t]*+\$?["'`]?({exact})(?![\w(\[]|\.\w)""")

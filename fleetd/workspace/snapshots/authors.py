@@ -20,7 +20,7 @@ _TICK = 10_000_000
 _FLEETD_BRANCHES = b"refs/heads/fleetd/"
 
 
-class _Suspect:
+class _Candidate:
     """An activity that may have made a change."""
 
     def __init__(self, activity: Activity) -> None:
@@ -39,13 +39,13 @@ class _Suspect:
     def _words(self) -> set[str]:
         return set(re.findall(r"[\w.@+-]+", self.activity.command or ""))
 
-    def names(self, parts: list[str]) -> int:
-        """How far down a path its command names a part of it."""
+    def mention_depth(self, parts: list[str]) -> int:
+        """The depth of the last of a path's parts that is a word of the command, or 0 if none is."""
         return max((depth for depth, part in enumerate(parts, 1) if part in self._words), default=0)
 
 
 class Attribution:
-    """Decides for the changes that one scan found.
+    """Decides who made each of the changes that one scan found.
 
     `ours` is what the run has been doing since the scan before. `theirs` is what other trees, and this tree's agents in
     other worktrees, have been doing meanwhile.
@@ -53,48 +53,48 @@ class Attribution:
 
     def __init__(self, root: str, ours: list[Activity], theirs: list[Activity]) -> None:
         self._root, self._since = root, min((activity.start for activity in ours), default=0)
-        self._ours, self._theirs = list(map(_Suspect, ours)), list(map(_Suspect, theirs))
+        self._ours, self._theirs = list(map(_Candidate, ours)), list(map(_Candidate, theirs))
         self._checkouts: dict[bytes, dict[bytes, str]] = {}
 
-    def sign(self, change: Change) -> None:
+    def set_author(self, change: Change) -> None:
         path = os.fsdecode(change.path)
-        ours = [suspect for suspect in self._ours if suspect.reaches(path)]
-        if any(suspect.is_tool for suspect in ours) and change.zone is not Zone.GIT:
+        ours = [each for each in self._ours if each.reaches(path)]
+        if any(each.is_tool for each in ours) and change.zone is not Zone.GIT:
             change.zone = Zone.SOURCE  # What a file tool writes is shown, even if git ignores it.
         change.author = self._author(change, path, ours) if ours else Author.OTHER
 
-    def _author(self, change: Change, path: str, ours: list[_Suspect]) -> Author:
+    def _author(self, change: Change, path: str, ours: list[_Candidate]) -> Author:
         checkout = self._checkout_of(change)
         if checkout and not (within(checkout, self._root) or within(self._root, checkout)):
             return Author.OTHER
-        theirs = [suspect for suspect in self._theirs if suspect.reaches(path)]
+        theirs = [each for each in self._theirs if each.reaches(path)]
         if checkout:  # Git lets no other worktree move the branch that is checked out in this one.
-            theirs = [suspect for suspect in theirs if within(suspect.activity.root, checkout)]
+            theirs = [each for each in theirs if within(each.activity.root, checkout)]
         parts = os.fsdecode(change.name).split("/") if change.name else os.path.relpath(path, self._root).split("/")
         if change.name.startswith(STASH):
             parts = ["stash"]
-        ours_name_it = max(suspect.names(parts) for suspect in ours)
-        if change.name.startswith(_FLEETD_BRANCHES) and not checkout and not ours_name_it:
+        our_depth = max(each.mention_depth(parts) for each in ours)
+        if change.name.startswith(_FLEETD_BRANCHES) and not checkout and not our_depth:
             return Author.OTHER  # fleetd makes and tidies away these branches itself.
-        is_late = all(suspect.activity.is_late for suspect in ours)
+        is_late = all(each.activity.is_late for each in ours)
         if not theirs and not is_late:
             return Author.RUN
 
-        # The time of a removal is not kept. Bringing a file back destroys nothing, so the doubt goes to the run.
+        # The time of a removal is not kept. Bringing a file back destroys nothing, so in doubt it is the run's.
         latest = _time_of(change, self._since)
         earliest = self._since if change.after is None else latest
-        if is_late and change.after is not None and not any(suspect.ran_between(latest, latest) for suspect in ours):
+        if is_late and change.after is not None and not any(each.ran_between(latest, latest) for each in ours):
             return Author.UNCERTAIN
-        if any(suspect.is_tool for suspect in ours):
+        if any(each.is_tool for each in ours):
             return Author.RUN
-        if tools := [suspect for suspect in theirs if suspect.is_tool and suspect.ran_between(self._since, latest)]:
+        if tools := [each for each in theirs if each.is_tool and each.ran_between(self._since, latest)]:
             is_as_written = change.after is not None and any(tool.ran_between(latest, latest) for tool in tools)
             return Author.OTHER if is_as_written else Author.UNCERTAIN
-        commands = [suspect for suspect in theirs if not suspect.is_tool and suspect.ran_between(earliest, latest)]
-        theirs_name_it = max((suspect.names(parts) for suspect in commands), default=-1)
-        if ours_name_it == theirs_name_it:
+        commands = [each for each in theirs if not each.is_tool and each.ran_between(earliest, latest)]
+        their_depth = max((each.mention_depth(parts) for each in commands), default=-1)
+        if our_depth == their_depth:
             return Author.UNCERTAIN
-        return Author.RUN if ours_name_it > theirs_name_it else Author.OTHER
+        return Author.RUN if our_depth > their_depth else Author.OTHER
 
     def _checkout_of(self, change: Change) -> str | None:
         """The working tree that a change to HEAD, the index or a checked-out branch belongs to."""

@@ -1,15 +1,16 @@
 """Keeping a file's content in the store, comparing a file with what was kept, and getting the content back."""
 
-import fcntl
 import os
 import shutil
 import stat
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from fleetd.workspace.paths.atomic import fill, version
+from fleetd.workspace.paths.atomic import fill, reflink, version
 from fleetd.workspace.paths.confine import open_folder
+from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.snapshots.records import Gap, Node, State, Zone, file_in, same
 from fleetd.workspace.snapshots.store import SMALL_BYTES, Store, digest_of
 
@@ -19,17 +20,17 @@ COPY_BYTES = 256 << 20
 # What one scan may copy of each kind of file. The kinds are apart so that a folder of data cannot crowd out the source.
 SOURCE_BYTES = 2 << 30
 IGNORED_BYTES = 512 << 20
+RECOPY_BYTES = 2 << 30  # What a turn may copy of large files after its first scan, such as a log that keeps growing.
 SPARE_BYTES = 1 << 30  # A large copy leaves this much of the disk free, because the journal is on it too.
 # A file's times are coarse. One that changed this recently could change again without a trace in them.
 SETTLED_NANOSECONDS = 2_000_000_000
-_FICLONE = 0x40049409
 
 
 class ContentSaver:
-    """Turns the files of one scan into entries."""
+    """Turns the files of one scan into entries. `recopied` counts the turn's bytes against RECOPY_BYTES."""
 
-    def __init__(self, store: Store, *, is_first: bool = False) -> None:
-        self._store, self._is_first = store, is_first
+    def __init__(self, store: Store, *, is_first: bool = False, recopied: int = 0) -> None:
+        self._store, self._is_first, self.recopied = store, is_first, recopied
         self._settled = time.time_ns() - SETTLED_NANOSECONDS
         self._copied: dict[tuple[Zone, bool], int] = {}
 
@@ -40,7 +41,7 @@ class ContentSaver:
             may_copy = self._may_copy(status.st_size, zone)
             if known and known.version == version(status) and not known.stamp:
                 return known if known.zone is zone else Node(known.mode, known.digest, None, known.version, zone)
-            # Within a turn a file stays with the method that it was kept by, or it would seem to have changed.
+            # Within a turn, a linked file stays linked and a copied one copied, or it would seem to have changed.
             if known and known.stamp == _stamp(status) and not self._is_first:
                 return Node(status.st_mode, known.digest, known.stamp, (), zone)
             was_read = bool(known and not known.stamp and not self._is_first and status.st_size <= COPY_BYTES)
@@ -55,12 +56,12 @@ class ContentSaver:
 
     def keep_path(self, path: bytes) -> State:
         """Keep whatever is at a path. A folder's entry has no listing."""
-        with _Place(path) as place:
-            if place.status is None:
+        with _look_at(path) as (folder, name, status):
+            if status is None:
                 return None
-            if stat.S_ISDIR(place.status.st_mode):
-                return Node(place.status.st_mode)
-            return self.keep(place.folder, place.name, place.status, Zone.SOURCE)
+            return (
+                Node(status.st_mode) if stat.S_ISDIR(status.st_mode) else self.keep(folder, name, status, Zone.SOURCE)
+            )
 
     def _may_copy(self, size: int, zone: Zone) -> bool:
         if size > COPY_BYTES:
@@ -86,6 +87,7 @@ class ContentSaver:
             link = b""
             if status.st_size > SMALL_BYTES and may_copy:
                 may_copy = status.st_size <= shutil.disk_usage(self._store.folder).free - SPARE_BYTES
+                may_copy &= self.recopied + status.st_size <= RECOPY_BYTES
             if not may_copy or (status.st_size > SMALL_BYTES and not was_read):
                 link = self._reflink(fd, status)
                 # Git never overwrites its files, so a hard link is as good as a copy of one.
@@ -95,19 +97,22 @@ class ContentSaver:
                 return Node(status.st_mode, link, _stamp(status), (), zone)
             with open(fd, "rb", closefd=False) as file:
                 digest = self._store.put(file.read(status.st_size))
-            return Node(status.st_mode, digest, None, version(status) * (status.st_ctime_ns < self._settled), zone)
+            if status.st_size > SMALL_BYTES and not self._is_first:
+                self.recopied += status.st_size
+            is_settled = status.st_ctime_ns < self._settled
+            return Node(status.st_mode, digest, None, version(status) if is_settled else (), zone)
         finally:
             os.close(fd)
 
     def _reflink(self, fd: int, status: os.stat_result) -> bytes:
-        """A copy that shares the original's blocks. It costs nothing, but only some file systems can make one."""
+        """The name of a reflink to this file in the store. Empty if it is small, or none can be made."""
         link = b"%d-%d-%d" % (status.st_dev, status.st_ino, status.st_ctime_ns)
         if status.st_size <= SMALL_BYTES:
             return b""
         if not os.path.exists(path := self._store.link_path(link)):
             try:
                 with tempfile.NamedTemporaryFile(dir=self._store.links) as clone, suppress(FileExistsError):
-                    fcntl.ioctl(clone, _FICLONE, fd)
+                    reflink(fd, clone.fileno())
                     os.utime(clone.name, ns=(status.st_atime_ns, status.st_mtime_ns))
                     os.link(clone.name, path)
             except OSError:
@@ -151,7 +156,7 @@ def write_out(store: Store, entry: Node, folder: int, name: str, replaces: str |
             os.link(kept, path)
         else:
             with open(kept, "rb") as source, open(path, "xb") as clone:
-                fcntl.ioctl(clone, _FICLONE, source.fileno())
+                reflink(source.fileno(), clone.fileno())
             os.utime(path, ns=(time.time_ns(), entry.stamp[1]))
         os.chmod(path, stat.S_IMODE(entry.mode))
 
@@ -162,8 +167,8 @@ class Present:
     def __init__(self, path: bytes) -> None:
         self._path = path
         self._digest: bytes | None = None
-        with _Place(path) as place:
-            self.status = place.status
+        with _look_at(path) as (_, _, status):
+            self.status = status
 
     @property
     def is_folder(self) -> bool:
@@ -176,33 +181,26 @@ class Present:
             return same(Node(self.status.st_mode, stamp=_stamp(self.status) if state.stamp else None), state)
         if self._digest is None:
             self._digest = b""
-            with suppress(OSError), _Place(self._path) as place:
-                self._digest = digest_of(place.read())
+            with suppress(OSError), _look_at(self._path) as (folder, name, status):
+                if status and status.st_size <= COPY_BYTES:
+                    self._digest = digest_of(_read(folder, name, status))
         return self._digest == state.digest
 
 
-class _Place:
-    """A name in an open folder. No symbolic link is followed on the way, so below one there is nothing."""
-
-    def __init__(self, path: bytes) -> None:
-        parent, self.name = os.path.split(path)
-        self.folder = -1
-        self.status: os.stat_result | None = None
+@contextmanager
+def _look_at(path: bytes) -> Iterator[tuple[int, bytes, os.stat_result | None]]:
+    """A path's open folder, its name, and its status. That is None if it is missing, or lies behind a symbolic link."""
+    parent, name = os.path.split(path)
+    folder, status = -1, None
+    with permitted(os.fsdecode(parent)), ExitStack() as stack:
         with suppress(OSError):
-            self.folder = open_folder(os.fsdecode(parent))
-            self.status = os.lstat(self.name, dir_fd=self.folder)
+            stack.callback(os.close, folder := open_folder(os.fsdecode(parent)))
+            status = os.lstat(name, dir_fd=folder)
+        yield folder, name, status
 
-    def __enter__(self) -> "_Place":
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        if self.folder >= 0:
-            os.close(self.folder)
-
-    def read(self) -> bytes:
-        if self.status is None or self.status.st_size > COPY_BYTES:
-            raise OSError
-        if stat.S_ISLNK(self.status.st_mode):
-            return os.readlink(self.name, dir_fd=self.folder)
-        with open(os.open(self.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self.folder), "rb") as file:
-            return file.read()
+def _read(folder: int, name: bytes, status: os.stat_result) -> bytes:
+    if stat.S_ISLNK(status.st_mode):
+        return os.readlink(name, dir_fd=folder)
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        return file.read()

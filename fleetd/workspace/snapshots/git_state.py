@@ -24,7 +24,7 @@ Values = dict[bytes, Node]
 
 
 def fields(output: str, separator: bytes = b"\n") -> list[bytes]:
-    return [field for field in os.fsencode(output).split(separator) if field]
+    return list(filter(None, os.fsencode(output).split(separator)))
 
 
 def read_refs(git: Git) -> Values:
@@ -50,22 +50,37 @@ def commit_of_head(refs: Values) -> bytes:
 
 
 def read_index(git: Git) -> Values:
+    return _index_values(_index_lines(git))
+
+
+def _index_lines(git: Git) -> list[bytes]:
+    return fields(git("ls-files", "--stage", "-v", "-z"), b"\0")
+
+
+def _index_values(lines: Iterable[bytes]) -> Values:
     """Each value has a line for each stage of the path: git's status letter, the mode, the blob and the stage."""
-    lines: dict[bytes, bytes] = {}
-    for line in fields(git("ls-files", "--stage", "-v", "-z"), b"\0"):
+    stages: dict[bytes, bytes] = {}
+    for line in lines:
         about, _, path = line.partition(b"\t")
-        lines[path] = lines[path] + b"\n" + about if path in lines else about
-    return {INDEX + path: Node(0, about) for path, about in lines.items()}
+        stages[path] = stages[path] + b"\n" + about if path in stages else about
+    return {INDEX + path: Node(0, about) for path, about in stages.items()}
 
 
-def _read_kept_index(store: Store, folder: str, index: Node | None) -> Values:
+def _kept_index_lines(store: Store, folder: str, index: Node | None) -> list[bytes]:
     if index is None:
-        return {}
+        return []
     with tempfile.NamedTemporaryFile(dir=store.files) as copy:
         if not index.stamp:
             copy.write(store.get(index.digest))
             copy.flush()
-        return read_index(Git(folder, index=store.link_path(index.digest) if index.stamp else copy.name))
+        return _index_lines(Git(folder, index=store.link_path(index.digest) if index.stamp else copy.name))
+
+
+def _differing_values(old: list[bytes], new: list[bytes]) -> tuple[Values, Values]:
+    """Parsing a large index is slow, so only the lines that differ are parsed, and those of a conflict ("M")."""
+    differing = set(old).symmetric_difference(new)
+    was, now = (_index_values(x for x in lines if x in differing or x[0] in b"Mm") for lines in (old, new))
+    return was, now
 
 
 def reread(
@@ -84,7 +99,7 @@ def reread(
                 changes += _changes(was, refs, folder, common)
             new = Repository(common, store.save(refs), index, refs[HEAD].digest, commit_of_head(refs))
         if old and not same(old.index, index):
-            was, now = (_read_kept_index(store, name, entry) for entry in (old.index, index))
+            was, now = _differing_values(*(_kept_index_lines(store, name, entry) for entry in (old.index, index)))
             changes += _changes(was, now, folder, new.common)
     except (FleetError, OSError, ValueError):
         return None

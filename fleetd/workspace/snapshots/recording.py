@@ -38,7 +38,7 @@ _MOST_GAPS = 100
 
 
 class ScanContext(Struct):
-    """Why a scan is made. `file` is about to be written by a file tool, so it must be covered wherever it is."""
+    """The activities since the last scan (see `Attribution`), and the `file` that a file tool is about to write."""
 
     ours: list[Activity] = []
     theirs: list[Activity] = []
@@ -118,7 +118,8 @@ def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
     recording.gaps = {gap: sorted(paths, key=len)[:_MOST_GAPS] for gap, paths in scan.gaps.items()}
     for folder, known in earlier.repositories.items():
         was, now = (_state_at(store, tops, known.common) for tops in (earlier.tops, recording.tops))
-        has_stash = any(name.startswith(STASH) for name in store.load(known.refs, Values))  # Their places start afresh.
+        # A stash is numbered by its place at the start of the turn, so a repository that has one is read again.
+        has_stash = any(name.startswith(STASH) for name in store.load(known.refs, Values))
         if was == now and os.fsdecode(folder) in scan.git_folders and not has_stash:
             recording.repositories[folder] = known
     _read_repositories(store, recording, scan, [])
@@ -127,7 +128,7 @@ def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
 
 def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watches, context: ScanContext) -> None:
     attribution = Attribution(ws.root, context.ours, context.theirs)
-    scan = Scan(store, ws, watches, is_first=False)
+    scan = Scan(store, ws, watches, is_first=False, recopied=recording.recopied)
     old, recording.tops = recording.tops, scan.run(recording.tops)
     changes = [change for top in old for change in differences(store, top, old[top], recording.tops[top])]
     for path, was in list(recording.pinned.items()):
@@ -136,10 +137,11 @@ def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watche
             changes += differences(store, path, was, recording.pinned[path])
         else:
             del recording.pinned[path]
+    recording.recopied = scan.saver.recopied
     commits = {folder: repository.commit for folder, repository in recording.repositories.items()}
     changes += _read_repositories(store, recording, scan, changes)
     for change in changes:
-        attribution.sign(change)
+        attribution.set_author(change)
     ours = [change for change in changes if change.author is not Author.OTHER]
     if ours:
         for folder, repository in recording.repositories.items():
@@ -156,7 +158,7 @@ def _add_step(store: Store, recording: Recording, changes: list[Change]) -> None
 
 
 def _read_repositories(store: Store, recording: Recording, scan: Scan, changes: list[Change]) -> list[Change]:
-    """Ask git about each repository that is new or whose files have changed, and tell those changes their folder."""
+    """Ask git about each repository that is new or whose files have changed, and set each change's `git_folder`."""
     known = recording.repositories
     folders = {*known, *map(os.fsencode, scan.git_folders)}
     all_folders = folders | {repository.common for repository in known.values()}

@@ -121,19 +121,19 @@ class Repository(Struct):
 
 
 class Head(Struct):
-    """Where the run left HEAD, where it first found it, and where anyone else had last left it."""
+    """A repository's HEAD during a turn."""
 
-    name: bytes
-    commit: bytes
-    first_commit: bytes
-    others_commit: bytes
+    name: bytes  # The branch that the run left checked out, or the commit if HEAD was detached.
+    commit: bytes  # The commit that the run left it at.
+    first_commit: bytes  # The commit before the run's first change.
+    others_commit: bytes  # The commit that someone else last left it at.
 
 
 class Recording(Struct, tag=True):
     """A turn that is under way: the workspace as it was last scanned, and the changes so far.
 
     `tops` holds the workspace, and its git folder if that lies outside. `pinned` holds the paths that a file tool has
-    written inside folders which are not scanned.
+    written inside folders which are not scanned. `last_step` is the digest of the newest `ScanChanges`.
     """
 
     root: bytes
@@ -143,6 +143,7 @@ class Recording(Struct, tag=True):
     heads: dict[bytes, Head] = {}
     gaps: dict[Gap, list[bytes]] = {}
     last_step: bytes = b""
+    recopied: int = 0
 
 
 class Checkpoint(Struct, tag=True):

@@ -99,7 +99,7 @@ def _relative(checkpoint: Checkpoint, path: bytes) -> str:
 
 
 def _is_output(change: Change, is_undo: bool) -> bool:
-    """An undo's changes run backwards, so there it is the removal that concerns a build's output."""
+    """Whether it is an ignored file that the run made. In what an undo did, such a file appears as removed."""
     is_ignored = change.zone in (Zone.IGNORED, Zone.IN_IGNORED)
     return is_ignored and (change.after if is_undo and not change.undone else change.before) is None
 

@@ -4,12 +4,13 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.paths.atomic import staging
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.names import one_line
+from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.snapshots.contents import Present, write_out
 from fleetd.workspace.snapshots.records import Change, Node, State, file_in, is_folder
 from fleetd.workspace.snapshots.store import Store
@@ -131,15 +132,10 @@ def _set_folder_mode(_store: Store, move: Move) -> None:
 def _parent(path: bytes) -> Iterator[tuple[int, str]]:
     """A path's folder, writable for the moment even if the run made it read-only."""
     parent, name = os.path.split(os.fsdecode(path))
-    folder = open_folder(parent, create=True)
-    mode = stat.S_IMODE(os.fstat(folder).st_mode)
-    try:
-        if not mode & stat.S_IWUSR:
-            os.fchmod(folder, mode | stat.S_IWUSR)
-        yield folder, name
-        os.fsync(folder)
-    finally:
-        if not mode & stat.S_IWUSR:
-            with suppress(OSError):
-                os.fchmod(folder, mode)
-        os.close(folder)
+    with permitted(parent, os.R_OK | os.W_OK | os.X_OK):
+        folder = open_folder(parent, create=True)
+        try:
+            yield folder, name
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -25,7 +25,7 @@ from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Author, Chang
 from fleetd.workspace.snapshots.restore_files import Move, everything_in
 from fleetd.workspace.snapshots.store import Store
 
-# Paths within a git folder. Git makes the first kind again, and an old copy would mislead it.
+# Kinds of path within a git folder. Git makes temporary files again, and an old copy would mislead it.
 _TEMPORARY = re.compile(rb".*\.(lock|pid)$|/gc\.log$|/objects/(info/(commit-graph|packs)|pack/multi-|(.*/)?\.?tmp)")
 _OBJECTS = re.compile(rb"/(objects|lfs|annex)(/|$)")
 _READ_BY_GIT = re.compile(rb"/(HEAD|index|packed-refs|sharedindex\..*|logs/refs/stash|(refs|reftable)(/.*)?)$")

@@ -4,6 +4,7 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 from msgspec.structs import replace
 
@@ -11,9 +12,10 @@ from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.paths.atomic import STAGED_PREFIX
 from fleetd.workspace.paths.confine import Workspace, hidden_within, open_folder
 from fleetd.workspace.paths.gitconfig import small_text
-from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, project_top
+from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, has_cache_tag, project_top
 from fleetd.workspace.paths.ignore import Rules, rules_of_repository
 from fleetd.workspace.paths.names import within
+from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.paths.walk import rules_above
 from fleetd.workspace.snapshots.contents import ContentSaver
 from fleetd.workspace.snapshots.git_state import tracked_in
@@ -23,7 +25,6 @@ from fleetd.workspace.snapshots.watching import Watches
 
 MOST_FILES = 500_000  # For each of source, ignored files and git's own.
 MOST_DEPTH = 200
-_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55"
 # The rest of a shared git folder belongs to the main checkout, and a worktree's commands cannot change it.
 _SHARED_BY_WORKTREES = {"objects", "refs", "packed-refs", "reftable", "logs", "lfs", "shallow", "worktrees"}
 
@@ -31,18 +32,19 @@ _SHARED_BY_WORKTREES = {"objects", "refs", "packed-refs", "reftable", "logs", "l
 class Scan:
     """One pass over the folders that may have changed. The others keep the listing that they had.
 
-    `is_first` says that a turn begins, so what to leave out is decided afresh. Later in the turn a folder stays as it
-    was, covered or not, and so a command cannot put a folder beyond undo by making it look like a cache.
+    The first scan of a turn (`is_first`) decides which folders to leave out, and later scans keep to that decision.
+    So a command cannot put a folder beyond undo by making it look like a cache.
     """
 
-    def __init__(self, store: Store, ws: Workspace, watches: Watches, *, is_first: bool) -> None:
-        self.saver = ContentSaver(store, is_first=is_first)
+    def __init__(self, store: Store, ws: Workspace, watches: Watches, *, is_first: bool, recopied: int = 0) -> None:
+        self.saver = ContentSaver(store, is_first=is_first, recopied=recopied)
         self.git_folders: set[str] = set()
         self.gaps: dict[Gap, list[bytes]] = defaultdict(list)
         self._store, self._ws, self._watches, self._is_first = store, ws, watches, is_first
         self._hidden = set(hidden_within(ws))
         self._counts: dict[Zone, int] = defaultdict(int)
         self._shared: str | None = None
+        self._linked_file_changed = False
 
     def run(self, old: dict[bytes, State]) -> dict[bytes, State]:
         """The new entries of the workspace, and of its git folder if that lies outside."""
@@ -61,6 +63,10 @@ class Scan:
         for path, zone in (tops | {root: Zone.SOURCE}).items():
             rules = rules_above(self._ws, root) if path == root else Rules()
             found[os.fsencode(path)] = self._folder(path, old.get(os.fsencode(path)), zone, rules, 0)
+        if self._linked_file_changed and self._watches.changed is not None:
+            # The kernel reports a write only in the folder that it was made through, and not for the other names.
+            self._watches.changed = None
+            return self.run(found)
         return found
 
     def _folder(self, path: str, old: State, zone: Zone, rules: Rules, depth: int) -> State:
@@ -75,18 +81,16 @@ class Scan:
             return unchanged
         if (known is None or self._is_first) and (depth > MOST_DEPTH or self._counts[zone] > MOST_FILES):
             return self._gap(path, Gap.OVER_BUDGET)
-        self._watches.add(path)  # Before it is read, so that no change falls between the two.
-        try:
-            fd = open_folder(path)
-        except OSError:
-            return unchanged if known else self._gap(path, Gap.UNREADABLE)
-        try:
+        with permitted(path), ExitStack() as stack:
+            self._watches.add(path)  # Before it is read, so that no change falls between the two.
+            try:
+                stack.callback(os.close, fd := open_folder(path))
+            except OSError:
+                return unchanged if known else self._gap(path, Gap.UNREADABLE)
             listing = self._store.listing(known) if known else {}
             if was_replaced:  # Its subfolders are not the ones that are watched either.
                 listing = {name: replace(e, version=()) if isinstance(e, Node) else e for name, e in listing.items()}
             return replace(unchanged, digest=self._store.save(self._listing(path, fd, listing, zone, rules, depth)))
-        finally:
-            os.close(fd)
 
     def _listing(self, path: str, fd: int, old: Listing, zone: Zone, rules: Rules, depth: int) -> Listing:
         names, base = set(os.listdir(fd)), path.rstrip("/") + "/"
@@ -117,6 +121,8 @@ class Scan:
                 own_zone = Zone.IGNORED
             if not holds_more:
                 state = self.saver.keep(fd, key, status, own_zone, was)
+                if status.st_nlink > 1 and own_zone is not Zone.GIT and was and not same(was, state):
+                    self._linked_file_changed = True
             elif gap := self._reason_to_skip(base + name, was, own_zone):
                 state = self._gap(base + name, gap)
             else:
@@ -126,7 +132,7 @@ class Scan:
         return listing
 
     def _names_in_git(self, path: str, names: set[str]) -> set[str]:
-        """Leaves out what belongs to working trees elsewhere, and notes each git folder of one that is here."""
+        """The names to scan in a part of `.git`, without other worktrees' own files. Also fills `git_folders`."""
         root = self._ws.root
         if path == self._shared:
             return names & _SHARED_BY_WORKTREES
@@ -134,7 +140,7 @@ class Scan:
             self.git_folders.add(path)
         elif path.endswith("/worktrees") and os.path.isdir(f"{path}/../objects"):
             checkouts = {name: checkout_of(f"{path}/{name}") for name in names}
-            return {name for name, tree in checkouts.items() if within(root, tree) or _is_in_sight(tree, root, path)}
+            return {name for name, tree in checkouts.items() if _is_related(tree, root, path)}
         return names
 
     def _reason_to_skip(self, path: str, old: State, zone: Zone) -> Gap | None:
@@ -150,9 +156,9 @@ class Scan:
         return gap
 
 
-def _is_in_sight(checkout: str, root: str, worktrees: str) -> bool:
-    """A worktree that git is still making names no checkout yet, and then seems to be in git's own folder."""
-    return within(checkout, root) and not within(checkout, worktrees)
+def _is_related(checkout: str, root: str, worktrees: str) -> bool:
+    """Whether a worktree holds the workspace or is in it. One that git is still making seems to be in `worktrees`."""
+    return within(root, checkout) or (within(checkout, root) and not within(checkout, worktrees))
 
 
 def _is_regenerable(path: str, zone: Zone) -> bool:
@@ -162,8 +168,7 @@ def _is_regenerable(path: str, zone: Zone) -> bool:
         return True
     if zone is Zone.SOURCE and "*" not in small_text(f"{path}/.gitignore").split("\n"):
         return False
-    is_cache = small_text(f"{path}/CACHEDIR.TAG").startswith(_CACHE_TAG)
-    return (is_cache or name in REGENERABLE or os.path.exists(f"{path}/pyvenv.cfg")) and not tracked_in(path)
+    return (has_cache_tag(path) or name in REGENERABLE or os.path.exists(f"{path}/pyvenv.cfg")) and not tracked_in(path)
 
 
 def differences(store: Store, path: bytes, old: State, new: State) -> Iterator[Change]:

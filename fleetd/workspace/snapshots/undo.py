@@ -64,7 +64,7 @@ def undo(folder: str, id: str, choice: Choice) -> tuple[str, Changes]:
             authors = (Author.RUN, Author.UNCERTAIN) if choice.uncertain or checkpoint.undone else (Author.RUN,)
             chosen = [c for c in checkpoint.changes if c.author in authors and c.undone == checkpoint.undone]
         is_redo = any(change.undone for change in chosen)
-        # This file says that an undo has begun. If it is there already, what has been put back was that undo's work.
+        # This file marks that an undo has begun. If it exists, an undo broke off, and it made the moves that are done.
         begun = Path(store.files, f"undoing-{id}")
         is_resumed = begun.exists()
         undoing = _Undo(store, checkpoint, [Move(c) for c in chosen if not c.was_reverted], choice)
@@ -194,7 +194,7 @@ class _Undo:
         return moves
 
     def _conflict(self, move: Move, obstacle: bytes, has_switched: bool) -> None:
-        """Half of an undo may not even build, so a source file that has changed since the turn stops all of it."""
+        """Leave a file alone. A source file that changed after the turn stops the undo, as half may not build."""
         self._leave(move, Reason.CHANGED_SINCE)
         is_known = move.change.changed_again or obstacle in self._changed_by_others
         if move.change.zone is Zone.SOURCE and not (is_known or has_switched):

@@ -43,7 +43,7 @@ class _Watched(Struct):
 
 
 class FolderWatcher:
-    """The daemon's side. A key names one tree's turn in one workspace."""
+    """Keeps the watches between scans, in the daemon. A key names one tree's turn in one workspace."""
 
     def __init__(self) -> None:
         self.queue = inotify.open_queue()

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from fleetd.workspace.paths import atomic
 from fleetd.workspace.sandbox import hard_links, link_index
 from tests.support.commands import need_sandbox, open_bench
 
@@ -53,11 +54,12 @@ async def test_a_copy_keeps_the_mode_the_time_and_the_links_inside(bench):
 async def test_links_within_the_workspace_undos_own_and_a_readers_are_left_alone(bench):
     one, large = bench.write("work/one", ""), bench.write("work/large", "")
     link(bench, one, "work/deep/two")
-    link(bench, large, f"state/snapshots/links/{large.stat().st_dev}-{large.stat().st_ino}")
+    for device in (1, 2):  # A disk can get another number at a reboot, and undo then links the file again.
+        link(bench, large, f"state/snapshots/links/{device}-{large.stat().st_ino}")
     await bench.output("true")
     link(bench, one, "home/three")
     await bench.output("true", writable=False)
-    assert (one.stat().st_nlink, large.stat().st_nlink) == (3, 2)
+    assert (one.stat().st_nlink, large.stat().st_nlink) == (3, 3)
 
 
 async def test_links_that_the_person_makes_between_commands_are_noticed(bench):
@@ -93,7 +95,7 @@ async def test_on_a_full_disk_linked_files_are_read_only_until_there_is_room(ben
         link(bench, bench.write(f"home/cache/{number}", "good\n"), f"work/.venv/{number % 60}/{number}")
     with monkeypatch.context() as full:
         full.setattr(hard_links, "SPARE_BYTES", 1 << 62)
-        full.setattr(hard_links, "_FICLONE", 0)
+        full.setattr(atomic, "_FICLONE", 0)
         finished = await bench.run("cat .venv/7/7; touch other; echo patched >> .venv/7/7")
     assert finished.text.startswith("good\n")
     assert "read-only for this command: .venv. " in finished.text

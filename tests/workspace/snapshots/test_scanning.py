@@ -143,3 +143,22 @@ def test_a_damaged_store_is_named(store, ws):
     lay_out(store, {"snapshots.db": "rubbish" * 1000})
     with refused("move that folder aside"):
         observe(store, ws, None, watching.Watches(), ScanContext())
+
+
+def test_a_write_through_one_name_is_undone_for_the_files_other_names(ws, begin):
+    lay_out(ws.root, {"a": "1\n", "deep/other": ""})
+    os.link(f"{ws.root}/a", f"{ws.root}/deep/b")
+    before = picture(ws.root)
+    begin().shell("echo 2 >> a").finish().undo()
+    assert picture(ws.root) == before
+
+
+def test_a_large_file_that_keeps_changing_does_not_fill_the_disk(ws, store, begin, monkeypatch):
+    monkeypatch.setattr(contents, "RECOPY_BYTES", 12 << 20)
+    lay_out(ws.root, {"log": bytes(5 << 20)})
+    before, turn = picture(ws.root), begin()
+    for _ in range(6):
+        turn.shell("echo more >> log")
+    assert len(os.listdir(f"{store}/files")) <= 3
+    turn.finish().undo()
+    assert picture(ws.root) == before
