@@ -72,7 +72,7 @@ async def bash(request: Request, params: Bash) -> ToolResult:
         finished = await shell.run(command, session.time_on_hold)
     finally:
         request.sockets.close(command.socket)
-    said = f"[The owner allowed this, and said: {note}]\n" if note else ""
+    said = f"[The owner allowed this, and said: {session.secrets.now.mask_known(note)}]\n" if note else ""
     return ToolResult(said + finished.text, is_error=finished.is_error, masked=True)
 
 

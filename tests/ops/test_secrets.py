@@ -10,7 +10,7 @@ from fleetd_scripted import calls, says
 from tests.support import mcp_server
 from tests.support.daemon import KEY
 from tests.support.folders import commit, git, lay_out
-from tests.support.playing import bash, cast, hire, play, results
+from tests.support.playing import bash, cast, hire, next_card, play, results
 
 SECRET = "QZQZ-made-up-9f3K-QZQZ"
 ENV = f"DEBUG=0\nSTRIPE_KEY={SECRET}\nANTHROPIC_API_KEY={KEY}\n"
@@ -167,3 +167,13 @@ async def test_a_short_password_is_masked_in_any_encoding_and_with_crlf(fleet, e
     said = await play(fleet, READ, grep, bash("cat .env"), bash(". ./.env 2>/dev/null; declare -p A_TOKEN"))
     assert ["[secret:PASSWORD:" in text for text in said[:3]] == [True] * 3
     assert "Q" not in "".join(said)
+
+
+@pytest.mark.parametrize("allow", [True, False])
+async def test_the_owners_note_on_an_approval_is_masked(fleet, model, allow):
+    lay_out(fleet.work, {".env": ENV})
+    cast(model, trunk=[bash("true", network=True, reason="why not")])
+    id = await fleet.spawn()
+    await fleet.call("approve", id=(await next_card(fleet))["id"], allow=allow, text=f"It is {SECRET}")
+    await fleet.wait(id)
+    assert (bool(placeholder(results(model)[0])), SECRET in results(model)[0]) == (True, False)
