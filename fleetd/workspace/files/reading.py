@@ -77,10 +77,6 @@ def stamp_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
-def is_binary(data: bytes) -> bool:
-    return data.find(b"\0", 0, 8000) >= 0
-
-
 def _from_large(path: str, fd: int, size: int, offset: int, limit: int, secrets: Secrets) -> str:
     if SIGNATURE.match(os.pread(fd, 32, 0)):
         raise over_limit(f"{path} is an image of more than {WHOLE_BYTES >> 20} MiB. Make a smaller copy to read.")
