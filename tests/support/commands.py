@@ -47,7 +47,7 @@ class Bench:
     async def output(self, text, **changes):
         """What a command that must succeed printed."""
         finished = await self.run(text, **changes)
-        assert not finished.failed, finished.text
+        assert not finished.is_error, finished.text
         return finished.text.removesuffix("[exit status 0]").strip()
 
     def write(self, path, text, mode=0o644):
