@@ -107,6 +107,8 @@ class GitUndo:
         is_lacking = move.target is not None and move.is_missing
         if move.is_as_left and isinstance(move.source, Node) and stat.S_ISLNK(move.source.mode):
             return True  # Git must not be led out of its folder when it is run below.
+        if move.is_as_left and _differ_only_in_mode(move.source, move.target):
+            return True
         if _TEMPORARY.match(inside):
             return move.target is None and move.is_as_left
         if _SETTINGS.match(inside):
@@ -237,6 +239,10 @@ class GitUndo:
                 refs = read_refs(self._git)
                 self._head.first_commit = self._head.others_commit = self._head.commit
                 self._head.name, self._head.commit = refs[HEAD].digest, commit_of_head(refs)
+
+
+def _differ_only_in_mode(one: object, other: object) -> bool:
+    return isinstance(one, Node) and isinstance(other, Node) and (one.digest, one.stamp) == (other.digest, other.stamp)
 
 
 def _stages(value: object) -> list[list[bytes]]:

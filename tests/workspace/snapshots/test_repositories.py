@@ -165,3 +165,9 @@ def test_an_undo_that_meets_a_lock_says_so_and_can_be_finished(ws, begin):
         os.unlink(f"{ws.root}/{lock}")
     turn.undo()
     assert state(ws.root) == old
+
+
+def test_the_modes_of_gits_own_files_come_back(ws, begin):
+    before = picture(ws.root)
+    begin().shell("chmod -R a-w .").finish().undo()
+    assert picture(ws.root) == before
