@@ -36,7 +36,7 @@ from fleetd.systemd import Systemd
 
 CANNOT_START, ALREADY_RUNNING = 1, 3
 _OPEN_FILES = 65_536
-_YOUNG_OBJECTS = 10_000  # with the usual 700, a burst of agents is walked again and again as it grows
+_YOUNG_OBJECTS = 10_000  # With the usual 700, the garbage collector runs too often when many agents start at once.
 log = structlog.get_logger()
 
 

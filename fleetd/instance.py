@@ -20,7 +20,7 @@ class AlreadyRunning(Exception):
 
 
 def claim(places: Places, held: ExitStack, *, activated: bool) -> None:
-    """The locks are the kernel's, so a crash leaves none behind."""
+    """Lock the state folder and the socket. The kernel drops these locks when the daemon dies, even in a crash."""
     if not activated:
         _check_vacant(places.socket)
     for folder in (places.state, os.path.dirname(places.socket)):
@@ -30,7 +30,7 @@ def claim(places: Places, held: ExitStack, *, activated: bool) -> None:
     held.callback(os.close, _lock(os.path.join(places.state, "lock"), f"the state folder {places.state}"))
     held.callback(os.close, _lock(socket_lock(places.socket), f"the socket {places.socket}"))
     for stale in Path(places.agent_sockets).glob("*.sock"):  # a crash leaves those of the commands that were running
-        _remove(str(stale))
+        _remove(stale)
 
 
 def open_socket(places: Places, held: ExitStack) -> socket.socket:
@@ -61,6 +61,6 @@ def _lock(path: str, what: str) -> int:
     raise AlreadyRunning(f"another fleetd is using {what}")
 
 
-def _remove(path: str) -> None:
+def _remove(path: str | Path) -> None:
     with suppress(OSError):
         os.unlink(path)

@@ -40,7 +40,7 @@ class Systemd:
                 )
 
     async def feed_watchdog(self) -> None:
-        """From the event loop, so that a loop which is stuck gets the daemon restarted."""
+        """This runs on the event loop, so that systemd restarts the daemon if the loop is stuck."""
         period, pid = self._given["WATCHDOG_USEC"], self._given["WATCHDOG_PID"]
         while period.isdigit() and int(period) and pid in ("", str(os.getpid())):
             self.notify("WATCHDOG=1")

@@ -1,4 +1,4 @@
-"""The lowest layer: blocking calls on plain dicts, with only the standard library. Quick commands use it."""
+"""Blocking calls on plain dicts, and the defaults of a new tree. Quick commands use it, so it loads no library."""
 
 import os
 import time

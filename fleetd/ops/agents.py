@@ -18,7 +18,7 @@ from fleetd.runtime.describe import describe
 from fleetd.runtime.parts import Runtime
 
 PAGE = 200
-_GLIMPSE_CHARS = 200
+_PREVIEW_CHARS = 200
 
 
 def position(cursor: str | None) -> int | None:
@@ -44,13 +44,13 @@ def page_of_agents(runtime: Runtime, top: AgentRecord | None, params: Agents) ->
 
 
 def _listing(page: AgentPage) -> dict[str, Any]:
-    def glimpse(agent: Agent) -> dict[str, Any]:
-        latest = agent.result and clip(as_text(agent.result), _GLIMPSE_CHARS)
+    def summary(agent: Agent) -> dict[str, Any]:
+        latest = agent.result and clip(as_text(agent.result), _PREVIEW_CHARS)
         facts = {name: getattr(agent, name) for name in ("id", "name", "kind", "parent", "fuel", "state", "steps")}
         extras = {"waiting_for": agent.waiting_for, "outcome": agent.outcome, "action": agent.action, "result": latest}
         return facts | {name: value for name, value in extras.items() if value}
 
-    return {"agents": [glimpse(agent) for agent in page.agents], "cursor": page.cursor}
+    return {"agents": [summary(agent) for agent in page.agents], "cursor": page.cursor}
 
 
 async def message(request: Request, params: Message) -> Agent:

@@ -88,7 +88,7 @@ async def _change(request: Request, function: Callable[..., writing.Written], pa
     known = (session.conversation.seen, session.secrets.now)
     written = await despite_cancellation(asyncio.to_thread(function, workspace, path, *args, *known))
     event = FileChangedEvent(agent=session.agent.id, tree=session.tree.id, path=written.path, call=call.id)
-    # An editor may write these texts to the file, so they are left out sooner than sent with placeholders.
+    # An editor may write these texts to the file, so texts with secrets are left out, and never masked.
     if not written.has_secrets and len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
         event.old_text, event.new_text = written.old_text, written.new_text
     request.committer.events.emit(session.agent, event)

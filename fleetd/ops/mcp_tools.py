@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 
 async def discover(runtime: Runtime, tree: Tree) -> list[str]:
-    """The list is fixed for the tree's life, as a conversation's tools must be. Returns the servers' problems."""
+    """List the servers' tools, and return any problems. A tree does this once, because its tools must not change."""
     record, problems = tree.record, []
     if not record.grants.mcp_servers:
         return []

@@ -84,7 +84,7 @@ async def mnemon(request: Request, params: Delegate) -> Agent:
 
 
 async def branch(request: Request, params: Branch) -> Agent:
-    """It calls the fork primitive directly, so it passes no gate and is not counted."""
+    """Unlike a spawn, a branch works at fuel 0, and does not count towards `max_spawns`."""
     runtime = request.runtime
     tree, parent = request.find(params.id)
     if parent.kind is Kind.GUEST:

@@ -93,7 +93,7 @@ def _usual_preamble(gates: frozenset[Gate]) -> Preamble:
 
 @cache
 def tool_schema(params: type) -> dict[str, Any]:
-    """Flat and brief, because every request pays for it. What is left out is still checked."""
+    """The JSON Schema of a tool's params. It is brief, because each request pays for it. The daemon checks the rest."""
     (top,), definitions = msgspec.json.schema_components([params], ref_template="{name}")
     struct = definitions[top["$ref"]]
 

@@ -158,7 +158,7 @@ class Connection:
         return self._unread > _CONGESTED
 
     def send_events(self, events: list[tuple[int | str, bytes]], *, with_cursors: bool) -> None:
-        self._write(framing.items(events) if with_cursors else framing.events(events))
+        self._write(framing.notifications(events, with_cursors=with_cursors))
 
     async def drained(self) -> None:
         with suppress(OSError):

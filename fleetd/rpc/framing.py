@@ -114,9 +114,5 @@ def _printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def events(events: list[tuple[int | str, bytes]]) -> bytes:
-    return b"".join([_EVENT % body for _, body in events])
-
-
-def items(events: list[tuple[int | str, bytes]]) -> bytes:
-    return b"".join([_ITEM % (str(cursor).encode(), body) for cursor, body in events])
+def notifications(events: list[tuple[int | str, bytes]], *, with_cursors: bool) -> bytes:
+    return b"".join([_ITEM % (str(at).encode(), body) if with_cursors else _EVENT % body for at, body in events])

@@ -1,1 +1,1 @@
-"""What makes the rules happen: the one write path, the reconciler, timers, events, and what trees hold outside."""
+"""Carries out the rules: the one write path, the reconciler, timers, events, and each tree's files and servers."""

@@ -45,7 +45,10 @@ class AgentLoader:
         return agent
 
     def resolve(self, caller: Caller, wanted: str) -> tuple[Tree, AgentRecord]:
-        """By id, name or prefix. Of ended agents with one name, the newest is meant. Other trees do not exist."""
+        """Find an agent by id, name or prefix. A caller that is an agent can find only those of its own tree.
+
+        If several agents have the name and all have ended, the newest is meant.
+        """
         known = self._registry.agents.get(wanted)
         if known is not None and caller.tree in (None, known.tree):
             return self.get(wanted)

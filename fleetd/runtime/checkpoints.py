@@ -56,7 +56,7 @@ class Checkpoints:
     async def collect(self, *, after_turn: bool = False) -> int:
         """Delete the snapshots that no checkpoint needs, and return the bytes that this freed.
 
-        After a turn, it only lets go of large files, unless the store has grown much since the last collection.
+        After a turn, it deletes only large files, unless the store has grown much since the last collection.
         """
         committer, rows = self._committer, self._committer.history_rows
         async with self._unused:

@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 
 def in_sandbox(places: Places, env: dict[str, str]) -> InSandbox:
-    """They get a tree's toolchain, so that they find the same programs as its agents do."""
+    """Return a function that runs a script with a tree's toolchain, so that it finds the same programs as agents do."""
 
     async def run(folder: str, script: str) -> bool:
         if await sandbox_problem():

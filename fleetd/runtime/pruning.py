@@ -60,7 +60,7 @@ class Pruner:
         return total
 
     async def _collect_leftovers(self) -> int:
-        """Package caches, and the notes that bring worktrees back, stay as long as the agent that last had them."""
+        """Delete the package caches, and the notes for restoring worktrees, whose last agent has been pruned."""
         committer, freed = self._committer, 0
 
         def is_pruned(id: str) -> bool:

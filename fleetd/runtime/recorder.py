@@ -25,11 +25,11 @@ class _Pending(Struct):
 
     tree: str
     activity: Activity
-    rivals: list[Activity] = []
+    overlapping: list[Activity] = []
 
 
 class Recorder:
-    """Callers hold the tree's lock. A turn's first scan waits for its first write, so one that only reads is free."""
+    """Callers hold the tree's lock. A turn is first scanned at its first write, so reading costs no scan."""
 
     def __init__(self, committer: Committer, places: Places, pool: Pool) -> None:
         self._committer, self._places, self._pool = committer, places, pool
@@ -49,7 +49,7 @@ class Recorder:
                     end = stopped if stopped >= activity.start else end
                 holdings.end_activity(tree, activity, end)
             holdings.mark_late([activity])
-            self._note_rivals(tree, activity)
+            self._note_overlapping(tree, activity)
 
     async def begin(self, tree: Tree, activity: Activity) -> None:
         """First record what others have changed. The caller commits, and syncs before the activity has any effect."""
@@ -58,15 +58,15 @@ class Recorder:
             await self.scan(tree, activity.root)  # This can take long, so the next scan finds what changed meanwhile.
         await self.scan(tree, activity.root, file)
         holdings.begin_activity(tree, activity, time.time_ns())
-        self._note_rivals(tree, activity)
+        self._note_overlapping(tree, activity)
 
-    def _note_rivals(self, tree: Tree, activity: Activity) -> None:
+    def _note_overlapping(self, tree: Tree, activity: Activity) -> None:
         ours = _Pending(tree.id, activity)
         for theirs in self._pending.values():
             if (theirs.tree, theirs.activity.root) != (tree.id, activity.root) and _overlap(activity, theirs.activity):
-                ours.rivals.append(theirs.activity)
+                ours.overlapping.append(theirs.activity)
                 if theirs.activity.end is None or activity.is_late:
-                    theirs.rivals.append(activity)
+                    theirs.overlapping.append(activity)
         self._pending[id(activity)] = ours
 
     async def scan(self, tree: Tree, root: str, file: str | None = None) -> None:
@@ -79,8 +79,8 @@ class Recorder:
             file = None
         watches, added = self._watcher.begin_scan(key), dict[str, int | None]()
         if watches.changed != set() or file:
-            rivals = {id(rival): rival for activity in ours for rival in self._pending[id(activity)].rivals}
-            arguments = (record.snapshots.get(root), watches, ScanContext(ours, list(rivals.values()), file))
+            overlapping = {id(other): other for activity in ours for other in self._pending[id(activity)].overlapping}
+            arguments = (record.snapshots.get(root), watches, ScanContext(ours, list(overlapping.values()), file))
             try:
                 latest, added = await self._pool.call(
                     recording.observe, self._store, self._places.workspace(root), *arguments, timeout=None

@@ -22,7 +22,7 @@ _salt_at = cache(load_salt)
 
 
 class AgentSecrets:
-    """`now` is as of the last `refresh`."""
+    """`now` holds the secrets that the last `refresh` found."""
 
     def __init__(
         self, places: Places, settings: LiveSettings, credentials: Credentials, tree: Tree, agent: AgentRecord

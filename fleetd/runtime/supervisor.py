@@ -11,9 +11,8 @@ from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.model.entries import Entry, Role
 from fleetd.protocol.agents import Kind
 from fleetd.protocol.events import DiscardedEvent
-from fleetd.runtime.notify import Notifier
 from fleetd.runtime.parts import Runtime
-from fleetd.runtime.state_events import StateEvents
+from fleetd.runtime.state_events import Notifier, StateEvents
 from fleetd.runtime.timers import TreeTimers
 
 

@@ -33,11 +33,11 @@ class Syncer:
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._waiters: list[asyncio.Future[None]] = []
-        self._hurried = False
+        self._sync_is_queued = False
         journal.on_failure = self._stalled
 
     def later(self) -> None:
-        if self._timer is None and not self._hurried and self.stall is None:
+        if self._timer is None and not self._sync_is_queued and self.stall is None:
             self._timer = self._loop.call_later(LINGER, self.sync)
 
     async def or_fail(self) -> None:
@@ -55,20 +55,20 @@ class Syncer:
             await self._next_attempt()
 
     def _next_attempt(self) -> asyncio.Future[None]:
-        if not self._hurried and self.stall is None:
-            self._hurried = True
+        if not self._sync_is_queued and self.stall is None:
+            self._sync_is_queued = True
             self._loop.call_soon(self.sync)
         self._waiters.append(waiter := self._loop.create_future())
         return waiter
 
     def sync(self) -> None:
         self.close()
-        self._hurried = False
+        self._sync_is_queued = False
         self._listener.before_sync()
         try:
             self._journal.commit()
         except JournalError:
-            pass  # `_stalled` has been told
+            pass  # The journal has already reported this to `_stalled`.
         else:
             if self.stall is not None:
                 self.stall = None

@@ -1,4 +1,4 @@
-"""Owners for background work, so that no task is lost or fails in silence."""
+"""Keeps track of background tasks, so that each is stopped at the end, and each failure is logged."""
 
 import asyncio
 from collections.abc import Coroutine

@@ -116,7 +116,7 @@ class FleetRows:
     def page(
         self, top: AgentRecord | None, *, ended: bool, trunks: bool, after: int | None, most: int
     ) -> tuple[list[AgentRecord], bool]:
-        """Agents in order of birth (trunks: the reverse), and whether there are more."""
+        """Return agents oldest first, or trunks newest first, and whether there are more."""
         source = "agents" if ended or top else "open_agents CROSS JOIN agents USING (number)"
         where = ["number < ?" if trunks else "number > ?"]
         values: list[object] = [(2**62 if trunks else 0) if after is None else after]

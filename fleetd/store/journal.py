@@ -9,7 +9,7 @@ from fleetd.protocol.errors import Code, FleetError
 from fleetd.store import opening
 
 Statement = tuple[str, tuple[Any, ...]]
-_PASSING = (
+_TEMPORARY = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM),
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PROTOCOL),
 )
@@ -89,8 +89,8 @@ class Journal:
             opening.close_untouched(self._db, self.path)
 
     def explain(self, error: Exception) -> JournalError:
-        """Stop the work, for an error of SQLite's or for a row that makes no sense."""
-        if _code_of(error) in _PASSING:
+        """Report an SQLite error or an unreadable row to `on_failure`, which stops work. Return the error to raise."""
+        if _code_of(error) in _TEMPORARY:
             failure = JournalError(
                 f"cannot write the journal {self.path} ({error}), so work has stopped. If the disk is full, free "
                 "some space: fleetd keeps what it had accepted, and goes on by itself"
@@ -116,7 +116,7 @@ class Journal:
             for sql, values in batch:
                 self._db.execute(sql, _resolved(values))
         except Exception as error:
-            if _code_of(error) not in (*_PASSING, *_DAMAGE):  # half of a transaction must never be committed
+            if _code_of(error) not in (*_TEMPORARY, *_DAMAGE):  # half of a transaction must never be committed
                 self.damage = JournalError(
                     f"a bug in fleetd made a change that cannot be stored ({type(error).__name__}: {error}), so work "
                     "has stopped. The journal is sound: run `fleetctl restart` to go on from its last commit"

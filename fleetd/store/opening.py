@@ -43,7 +43,7 @@ def connect(path: str) -> sqlite3.Connection:
 
 
 def close_untouched(db: sqlite3.Connection, path: str) -> None:
-    """The last connection to close copies the log into the file, unless it is read-only. So let the last be that."""
+    """The last connection to close writes the log into the file, unless it is read-only. So a read-only one is last."""
     with ExitStack() as outlasting:
         with suppress(sqlite3.Error):
             outlasting.enter_context(closing(_read_only(path))).execute("PRAGMA user_version")

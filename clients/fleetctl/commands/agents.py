@@ -41,9 +41,11 @@ class AgentsCommand(Subcommand):
     def run(self, args: Args) -> Exit:
         ended = args.ended or args.id is not None
         if args.watch:
-            from fleetctl.progress.watch import watch_agents
+            import asyncio
 
-            return watch_agents(args.id, ended=ended, trunks=args.trunks, as_json=args.json)
+            from fleetctl.progress.watch import AgentsWatch
+
+            return asyncio.run(AgentsWatch(args.id, ended=ended, trunks=args.trunks, as_json=args.json).run())
         agents = list(Link().agents(id=args.id, ended=ended, trunks=args.trunks))
         if args.json:
             screen.out_json({"agents": agents, "cursor": None})

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from fleetctl.exits import UsageError
 from fleetctl.session import tree_flags
-from fleetctl.session.owner import owners_link, start_daemon_meanwhile
 from fleetctl.term import report
 from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetd_client.link import Link
@@ -47,7 +46,7 @@ class AcpCommand(Subcommand):
             return
         if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
             raise UsageError(_FOR_AN_EDITOR)
-        start_daemon_meanwhile()
+        tree_flags.start_daemon_meanwhile()
         import asyncio
 
         from fleetctl.bridges.acp.bridge import serve
@@ -74,14 +73,14 @@ class McpCommand(Subcommand):
     def run(self, args: Args) -> None:
         if os.isatty(0):
             raise UsageError(_FOR_AN_AGENT)
-        start_daemon_meanwhile()
+        tree_flags.start_daemon_meanwhile()
         import asyncio
 
         from fleetctl.bridges.mcp.server import serve
 
         # A KeyboardInterrupt would wait for the thread that reads stdin. The lease ends the guest after any signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        link = owners_link("mcp")
+        link = tree_flags.owners_link("mcp")
         guest = link.read("guest", **{"name": "mcp"} | tree_flags.tree_params(args, link))
         report.opened(link, guest)
         asyncio.run(serve(guest.id, guest.socket))

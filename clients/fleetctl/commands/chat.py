@@ -6,7 +6,6 @@ import time
 
 from fleetctl.exits import Exit
 from fleetctl.session import tree_flags
-from fleetctl.session.owner import terminal_link
 from fleetctl.term import report
 from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand
 
@@ -30,7 +29,7 @@ class ChatCommand(Subcommand):
         tree_flags.add_tree_flags(parser)
 
     def run(self, args: Args) -> Exit:
-        link = terminal_link("chat", "`fleetctl spawn`")
+        link = tree_flags.terminal_link("chat", "`fleetctl spawn`")
         params = tree_flags.tree_params(args, link)
         params.setdefault("name", _name_in(params["cwd"]))
         # This slow import comes before the spawn, so that a Ctrl-C during it leaves no chat behind.
@@ -59,7 +58,7 @@ class AttachCommand(AgentSubcommand):
     """
 
     def run(self, args: Args) -> Exit:
-        link = terminal_link("attach", "`fleetctl log --follow`, `fleetctl message` or `fleetctl wait`")
+        link = tree_flags.terminal_link("attach", "`fleetctl log --follow`, `fleetctl message` or `fleetctl wait`")
         agent = link.read("get", id=args.id)
         from fleetctl.chat.session import converse
 

@@ -10,8 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from fleetctl.demo.presenter import Presenter, narrate
-from fleetctl.demo.scenes import SCENES
+from fleetctl.demo.scenes import SCENES, Presenter, narrate
 from fleetctl.exits import CommandError, Exit, UsageError
 from fleetctl.session.first_of import first_of
 from fleetctl.term import screen

@@ -1,6 +1,5 @@
 """`fleetctl agents --watch`."""
 
-import asyncio
 import math
 
 from fleetctl.exits import Exit
@@ -23,11 +22,7 @@ _ENDED_TREES = 5
 _PIPE_WIDTH = 200
 
 
-def watch_agents(id: str | None, *, ended: bool, trunks: bool, as_json: bool) -> Exit:
-    return asyncio.run(_Watch(id, ended=ended, trunks=trunks, as_json=as_json).run())
-
-
-class _Watch:
+class AgentsWatch:
     def __init__(self, id: str | None, *, ended: bool, trunks: bool, as_json: bool) -> None:
         self._id, self._ended, self._trunks, self._as_json = id, ended, trunks, as_json
         self._state = TreeState()

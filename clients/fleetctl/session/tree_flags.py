@@ -1,10 +1,16 @@
-"""The flags that set a tree's limits and grants. Every command that opens a tree takes them."""
+"""What the commands that open a tree share: the flags for its limits and grants, and connecting as the owner.
+
+This loads no large library, so a refusal is quick.
+"""
 
 import os
+import threading
+from contextlib import suppress
 
 from fleetctl.exits import CommandError, UsageError
 from fleetctl.term import screen
 from fleetctl.term.parsing import Args, Parser, count, duration, usd
+from fleetd.protocol.errors import FleetError
 from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link, with_local_defaults
 from fleetd_client.wire import Json
@@ -72,3 +78,27 @@ def tree_params(args: Args, link: Link, *, will_follow: bool = True) -> Json:
     if flags:
         raise UsageError(f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants")
     return with_local_defaults(given, owner=False)
+
+
+def owners_link(command: str, instead: str = "`fleetctl spawn`") -> Link:
+    link = Link()
+    if not link.is_owner:
+        raise UsageError(f"only the owner can use `{command}`, and this is an agent's socket. Use {instead}")
+    return link
+
+
+def terminal_link(command: str, instead: str) -> Link:
+    if not (os.isatty(0) and screen.STDERR.can_redraw):
+        raise UsageError(f"`{command}` needs a terminal. In a script or a pipe, use {instead}")
+    return owners_link(command, instead)
+
+
+def start_daemon_meanwhile() -> None:
+    """Call this before a slow import, so that the daemon starts during it."""
+
+    def start() -> None:
+        # The first call that needs the daemon meets the same error, and reports it.
+        with suppress(OSError, FleetError):
+            Link().call("status")
+
+    threading.Thread(target=start, daemon=True).start()

@@ -28,24 +28,20 @@ def opening(id: str, worst_case: str) -> str:
 
 def result(agent: Agent, *, as_json: bool, has_schema: bool = False) -> None:
     """A pipe gets the text unchanged. The note that findings are partial goes to stderr, to keep stdout clean."""
+    value, complete = agent.result, status_of_agent(agent) is Exit.DONE
     try:
-        _print_result(agent, as_json, has_schema)
+        if as_json:
+            screen.out_json(agent)
+        elif (complete and has_schema) or not isinstance(value, str | None):
+            screen.out_json(value)
+        elif value:
+            if not complete:
+                screen.err(STDERR.paint(YELLOW, "partial: these are the findings so far, not a finished result"))
+            screen.out((sanitise.prose(value) if STDOUT.is_terminal else value).removesuffix("\n"))
     except BrokenPipeError:
         raise
     except OSError as error:
         raise CommandError(f"{message_of(error)}. The result is kept: `fleetctl wait {agent.id}` prints it") from None
-
-
-def _print_result(agent: Agent, as_json: bool, has_schema: bool) -> None:
-    value, complete = agent.result, status_of_agent(agent) is Exit.DONE
-    if as_json:
-        screen.out_json(agent)
-    elif (complete and has_schema) or not isinstance(value, str | None):
-        screen.out_json(value)
-    elif value:
-        if not complete:
-            screen.err(STDERR.paint(YELLOW, "partial: these are the findings so far, not a finished result"))
-        screen.out((sanitise.prose(value) if STDOUT.is_terminal else value).removesuffix("\n"))
 
 
 def cause(agent: Agent) -> None:

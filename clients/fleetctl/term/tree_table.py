@@ -14,7 +14,7 @@ _COLUMNS = ("ID", "AGENT", "STATE", "FUEL", "STEPS", "TOKENS", "SPENT", "DOING")
 _FIGURES = _COLUMNS[3:7]
 _NARROW, _WIDE = 56, 99
 _BAR = 20
-_GLIMPSE_CHARS = 300
+_PREVIEW_CHARS = 300
 _NEEDS_YOU, _IN_TROUBLE, _AT_WORK, _MORE_TROUBLE, _WAITING, _QUEUED, _OVER = range(7)
 
 
@@ -77,7 +77,7 @@ def doing(agent: Agent, workers: int) -> str:
         text = f"for {plural(workers, 'worker')}" if workers else ""
     else:
         text = agent.action or ("thinking" if agent.state is State.RUNNING else "")
-    return sanitise.one_line(text[:_GLIMPSE_CHARS])
+    return sanitise.one_line(text[:_PREVIEW_CHARS])
 
 
 def _in_order(agents: list[Agent]) -> list[tuple[Agent, str]]:

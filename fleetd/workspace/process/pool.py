@@ -25,11 +25,11 @@ _START = "import sys; sys.path[:] = sys.argv[3:]; from fleetd.workspace.process.
 
 
 class Pool:
-    """Helpers start when they are needed, and leave by themselves when they are not."""
+    """Helpers start when they are needed, and exit by themselves after `idle_seconds` without work."""
 
     def __init__(self, idle_seconds: float = IDLE_SECONDS) -> None:
         self._idle_seconds = idle_seconds
-        self._places = asyncio.Semaphore(MOST_HELPERS)
+        self._all_helpers = asyncio.Semaphore(MOST_HELPERS)
         self._shares: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_PER_FUNCTION))
         self._helpers: set[Process] = set()
         self._idle: list[Process] = []
@@ -39,7 +39,7 @@ class Pool:
     async def call(self, fn: Callable[..., T], *args: Any, timeout: float | None) -> T:
         """Run a module-level function. The timeout starts when the call has a helper, and raises TimeoutError."""
         request = pickle.dumps((fn, args))
-        async with self._shares[fn], self._places:
+        async with self._shares[fn], self._all_helpers:
             answer = None
             while answer is None:
                 reused = bool(self._idle)
@@ -114,7 +114,7 @@ async def _exchange(helper: Process, request: bytes) -> bytes | None:
 
 
 def _import_path() -> list[str]:
-    """The daemon's own, less the folder that it was started in, which may be a workspace."""
+    """The daemon's `sys.path` without the folder that it was started in, because that may be a workspace."""
     installed = os.path.dirname(os.path.abspath(fleetd.__path__[0]))
     here = os.path.realpath("/proc/self/cwd")
     return [*(path for path in sys.path if os.path.isabs(path) and path != here), installed]

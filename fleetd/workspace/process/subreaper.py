@@ -101,7 +101,7 @@ def _bar_abstract_sockets(libc: ctypes.CDLL) -> None:
 
 
 def _wait(program: int, control: int, signals: int) -> int | None:
-    """The program's exit status as a shell gives it, or None if the daemon spoke or died first."""
+    """The program's exit status as a shell gives it, or None if the daemon asked to stop it, or died."""
     ready = select.poll()
     for source in (control, signals):
         ready.register(source, select.POLLIN)
@@ -117,7 +117,7 @@ def _wait(program: int, control: int, signals: int) -> int | None:
 
 
 def _ask_to_stop(program: int, is_sandbox: bool) -> None:
-    """SIGTERM and a moment to act on it, so that git and its like remove their lock files."""
+    """Send SIGTERM and wait a moment, so that programs such as git can remove their lock files."""
     if is_sandbox:
         # When bubblewrap exits, the kernel kills all that is inside at once.
         send_signal(program, signal.SIGSTOP)

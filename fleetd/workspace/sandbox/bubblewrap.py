@@ -46,7 +46,7 @@ _overlays: dict[str, bool] = {}
 
 
 async def sandbox_problem() -> str | None:
-    """None if bubblewrap works here, else the cause and its remedy. Only success is remembered, so a fix takes hold."""
+    """None if bubblewrap works here, else the cause and its remedy. A failure is not cached, so a fix is noticed."""
     return None if _working else await asyncio.to_thread(_diagnose)
 
 
@@ -66,7 +66,7 @@ def arguments(policy: Policy, argv: list[str]) -> list[str]:
 
 
 async def overlays_work(caches: str) -> bool:
-    """They need a recent bubblewrap and kernel, and a file system under `caches` that can hold a writable layer."""
+    """Overlays need a recent bubblewrap and kernel, and a file system at `caches` that can hold a writable layer."""
     if caches not in _overlays:
         _overlays[caches] = await despite_cancellation(asyncio.to_thread(_try_overlay, caches))
     return _overlays[caches]

@@ -104,7 +104,7 @@ def discard_copies(copies: Path) -> int:
     with _leasing:
         if (copies / "holder").exists():
             return 0
-        # In a folder that is no workspace's, nobody leases it, and after a crash it is still found.
+        # It is moved first, so that nobody can lease it, to a place where it is still found after a crash.
         doomed = copies.rename(Path(_made(str(copies.parents[1] / "discarded")), copies.name))
         with suppress(OSError):
             copies.parent.rmdir()

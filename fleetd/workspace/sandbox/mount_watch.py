@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.02
 
 
 class _Events:
-    """One queue serves every command: a user may have only 128, and closing one takes milliseconds."""
+    """All commands share one inotify queue, because a user may have only 128, and closing one takes milliseconds."""
 
     def __init__(self) -> None:
         self._queue: int | None = None
@@ -125,7 +125,7 @@ class MountWatch:
         return is_complaint and any(path in output for path in (*self._ever_replaced, *changed))
 
     def _watch_folders(self) -> None:
-        """Paths in a folder that cannot be watched are looked at again and again instead."""
+        """Paths in a folder that cannot be watched are polled instead."""
         unwatched = {folder for folder in self._folders if not _events.add(self, folder) and os.path.isdir(folder)}
         for path in self._below:
             if path not in self._polled and os.path.dirname(path) in unwatched:

@@ -138,7 +138,7 @@ class Mounts:
         return tuple(path for path in self._table if within(path, root) and not self.can_change(path))
 
     def covers(self) -> dict[str, Cover]:
-        """The mounts that keep a command from something of the host's which it could reach if they came off."""
+        """The mounts that hide or protect a host path, which a command could reach if they were removed."""
         covers = {}
         for path, mount in self._table.items():
             parent = os.path.dirname(path)

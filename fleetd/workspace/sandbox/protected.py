@@ -18,7 +18,7 @@ OPEN_REPOSITORIES = 25
 
 
 def reserve_config(mounts: Mounts, config: str) -> None:
-    """Only what exists can be hidden, and the daemon may read its config at any moment. An empty one says nothing."""
+    """Only what exists can be hidden, and the daemon may read its config at any moment. So create an empty one."""
     real = follow(config)[0]
     if mounts.can_change(real) and not os.path.lexists(real):
         folder = open_folder(os.path.dirname(real), create=True)
@@ -35,7 +35,7 @@ class Protection(Struct, frozen=True):
 
 
 def protect(mounts: Mounts, command: Command) -> Protection:
-    """Make those paths read-only."""
+    """Make git's hooks and config, and the links to fleetd's own files, read-only in the sandbox."""
     root = command.workspace.root
     tops = repositories(root)
     watched = _seal_all_but_a_few(mounts, [top for top in tops if not within(root, top)], command.text)
@@ -68,7 +68,10 @@ def protect(mounts: Mounts, command: Command) -> Protection:
 
 
 def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[str]:
-    """Those that the command names stay open first. Returns each `.git` that it made read-only as a whole."""
+    """Make `.git` read-only in all but `OPEN_REPOSITORIES` nested repositories, and return those `.git` paths.
+
+    Repositories that the command mentions are the first to stay writable.
+    """
     named_first = sorted(nested, key=lambda top: -len(name) if (name := os.path.basename(top)) in text else 0)
     sealed = []
     for top in named_first[OPEN_REPOSITORIES:]:

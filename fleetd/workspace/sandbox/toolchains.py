@@ -32,7 +32,7 @@ _PROGRAM_FOLDERS = ("bin", "sbin", "shims", ".bin")
 
 
 def toolchain_paths(command: Command) -> Iterator[str]:
-    """Paths to show, some of which do not exist. A folder such as ~/.cargo is never whole: it holds credentials."""
+    """Paths to show, some of which do not exist. Only parts of ~/.cargo and its like, which hold credentials."""
     home, env = os.path.expanduser("~"), command.env
     data, cache = command.place("XDG_DATA_HOME", ".local/share"), command.place("XDG_CACHE_HOME", ".cache")
     yield from (command.place(variable, default) for variable, default in _MANAGERS)

@@ -9,14 +9,12 @@ from typing import Any, cast
 import acp
 from acp import RequestError, schema
 
-from fleetctl.bridges.acp import markdown, prompts, saved_sessions
-from fleetctl.bridges.acp.follower import ChatFollower
-from fleetctl.bridges.acp.session import EditorSession
-from fleetctl.bridges.acp.thread import Thread
+from fleetctl.bridges.acp import markdown, saved_sessions
+from fleetctl.bridges.acp.session import ChatFollower, EditorSession
+from fleetctl.bridges.acp.thread import Block, Thread, text_of
 from fleetctl.exits import CommandError
 from fleetctl.session import slash, tree_flags
 from fleetctl.session.lease import leased
-from fleetctl.session.owner import owners_link
 from fleetctl.term import sanitise
 from fleetctl.term.parsing import Args
 from fleetd.protocol import VERSION
@@ -105,7 +103,7 @@ class Bridge:
             if not os.path.isabs(cwd):
                 raise invalid("cwd must be an absolute path")
             args = Args(**vars(self._args) | {"cwd": self._args.cwd or cwd})
-            params = await asyncio.to_thread(lambda: tree_flags.tree_params(args, owners_link("acp")))
+            params = await asyncio.to_thread(lambda: tree_flags.tree_params(args, tree_flags.owners_link("acp")))
             await self.authenticate()
             chat = await self._fleet.call("spawn", Agent, params | {"kind": "chat", "mcp_servers": servers})
             await self._leases.enter_async_context(leased(chat.id))
@@ -130,11 +128,11 @@ class Bridge:
         with _refusals():
             return await saved_sessions.list_page(self._fleet, cwd, cursor)
 
-    async def prompt(self, session_id: str, prompt: list[prompts.Block], **_: Any) -> schema.PromptResponse:
+    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
         if (session := self._sessions.get(session_id)) is None:
             raise RequestError(_NOT_FOUND, f"the session {session_id!r} is not open: load it first")
         with _refusals():
-            text = prompts.text_of(prompt)
+            text = text_of(prompt)
             if session.chat.id == session_id and not session.chat.turns and not text.startswith("/"):
                 self._start(session.thread.send(schema.SessionInfoUpdate(title=saved_sessions.title_of(text))))
             return schema.PromptResponse(stop_reason=await session.prompt(text))

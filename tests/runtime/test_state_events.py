@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fleetd.runtime import notify
+from fleetd.runtime import state_events
 from fleetd_scripted import calls, says
 from tests.support.crash import crash
 from tests.support.daemon import eventually
@@ -71,7 +71,7 @@ async def test_a_program_may_be_named_from_the_home_folder(fleet, notes):
 
 @pytest.mark.parametrize("command", ['["/no/such/program"]', '"exit 3"', '"sleep 1000"'])
 async def test_a_command_that_fails_or_hangs_holds_up_nothing(fleet, notes, monkeypatch, command):
-    monkeypatch.setattr(notify, "TIMEOUT", 0.05)
+    monkeypatch.setattr(state_events, "NOTIFY_SECONDS", 0.05)
     fleet.config.write_text(f"notify_command = {command}")
     assert (await fleet.run())["outcome"] == "done"
     await eventually(lambda: not fleet.committer.background.tasks)
