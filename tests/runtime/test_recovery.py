@@ -160,6 +160,7 @@ async def test_seq_keeps_growing_past_text_that_was_never_stored(fleet, model):
     async with fleet.watching() as watcher:
         await fleet.run(kind="chat")
         await watcher.event(state="idle")
+        await watcher.event(type="turn_ended")
     await crash(fleet)
     async with fleet.watching(after=0) as replay:
         await fleet.call("agent_cancel", id="trunk")
