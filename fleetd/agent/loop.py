@@ -18,7 +18,7 @@ from fleetd.protocol import sizes
 from fleetd.protocol.agents import Outcome
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.events import ToolCallEvent, ToolResultEvent
-from fleetd.runtime.transcript import title
+from fleetd.runtime.describe import title
 from fleetd.store.journal import JournalError
 from fleetd.workspace.results import ToolResult
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fleetd.fleet.clock import Clock
-from fleetd.fleet.day import Day
+from fleetd.fleet.clock import Clock, Day
 from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
 from fleetd.fleet.tree import Tree
 from fleetd.fleet.wallet import hold

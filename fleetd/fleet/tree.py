@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from fleetd.fleet.clock import Clock
-from fleetd.fleet.day import Day
+from fleetd.fleet.clock import Clock, Day
 from fleetd.fleet.records import AgentRecord, Letter, Reservation, TreeRecord
 from fleetd.fleet.slots import Slots
 from fleetd.protocol.agents import Kind, WaitingFor
@@ -106,6 +105,10 @@ class Tree:
     def ancestry(self, agent: AgentRecord) -> Iterator[AgentRecord]:
         """From the trunk down to `agent` itself."""
         return (self.agents[id] for id in agent.lineage_ids)
+
+    def owns_worktree(self, agent: AgentRecord) -> bool:
+        """Whether the agent's workspace is the one that a worktree was made for."""
+        return agent.cwd == agent.root and any(kin.worktree for kin in self.ancestry(agent))
 
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())

@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from fleetd.fleet.findings import clip
 from fleetd.model.conversation import Conversation
-from fleetd.model.entries import Entry, Role, encode, notice, raw_blocks, result_text
-from fleetd.model.envelopes import opened
+from fleetd.model.entries import Entry, Role, encode, notice, opened, raw_blocks, result_text
 from fleetd.protocol.results import Source
 
 _WINDOW_SHARE = 0.7

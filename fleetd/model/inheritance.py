@@ -4,8 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fleetd.model.entries import Entry, Role, encode, raw_blocks, result_text
-from fleetd.model.envelopes import escape_mail_tags
+from fleetd.model.entries import Entry, Role, encode, escape_mail_tags, raw_blocks, result_text
 
 
 def answered_part(history: list[Entry], *, without_last_response: bool) -> list[Entry]:

@@ -32,9 +32,8 @@ async def begin_effects(
         if file is not None:
             activity = Activity(agent.id, agent.root, [os.fsencode(file)], None, 0)
         else:
-            owns_worktree = agent.cwd == agent.root and any(kin.worktree for kin in tree.ancestry(agent))
             folder = agent.cwd if sandboxed else agent.root
-            reach = await asyncio.to_thread(_reach, folder, commits_above=owns_worktree or not sandboxed)
+            reach = await asyncio.to_thread(_reach, folder, commits_above=tree.owns_worktree(agent) or not sandboxed)
             activity = Activity(agent.id, agent.root, reach, command[:_COMMAND_CHARS], 0)
         async with resources.locked(tree.id):
             await resources.checkpoints.recorder.begin(tree, activity)

@@ -14,7 +14,7 @@ from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
 from fleetd.workspace.files import reading, search, writing
 from fleetd.workspace.paths.confine import locate_writable
-from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.process.programs import finish_in_thread
 from fleetd.workspace.results import ToolResult
 
 SEARCH_TIMEOUT = 20.0
@@ -58,9 +58,9 @@ class Edit(Params, kw_only=True):
 async def read(request: Request, params: Read) -> ToolResult:
     arguments = (params.file_path, params.offset, params.limit, request.session.secrets.now)
     found = await asyncio.to_thread(reading.read, request.session.workspace, *arguments)
-    image = (found.image.media_type, found.image.data) if found.image else None
-    await request.session.secrets.note(found.path)
-    return ToolResult(found.text, image=image, saw=(found.path, found.stamp), masked=True)
+    if found.saw is not None:
+        await request.session.secrets.note(found.saw[0])
+    return found
 
 
 async def _search(request: Request, function: Callable[..., str], *args: Any) -> str:
@@ -86,7 +86,7 @@ async def _change(request: Request, function: Callable[..., writing.Written], pa
     await session.secrets.note(real)
     call = await begin_effects(request, writes=True, file=real)
     known = (session.conversation.seen, session.secrets.now)
-    written = await despite_cancellation(asyncio.to_thread(function, workspace, path, *args, *known))
+    written = await finish_in_thread(function, workspace, path, *args, *known)
     event = FileChangedEvent(agent=session.agent.id, tree=session.tree.id, path=written.path, call=call.id)
     # An editor may write these texts to the file, so texts with secrets are left out, and never masked.
     if not written.has_secrets and len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:

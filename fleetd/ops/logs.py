@@ -8,7 +8,7 @@ from fleetd.ops.agents import position
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.params import Log, Usage, UsageBy
 from fleetd.protocol.results import LogPage, UsageReport, UsageRow
-from fleetd.runtime.transcript import lines_of
+from fleetd.runtime.describe import lines_of
 from fleetd.store.history_rows import Bill
 
 
@@ -20,15 +20,13 @@ async def log(request: Request, params: Log) -> LogPage:
 
 
 async def usage(request: Request, params: Usage) -> UsageReport:
-    runtime = request.runtime
-    since = date.fromisoformat(request.committer.clock.today()) - timedelta(days=params.days - 1)
-    bills = request.committer.history_rows.bills(params.by, since.isoformat())
+    committer, daily_usd = request.committer, request.runtime.settings.now.daily_usd
+    since = date.fromisoformat(committer.clock.today()) - timedelta(days=params.days - 1)
+    bills = committer.history_rows.bills(params.by, since.isoformat())
     requests, input = sum(bill.requests for bill in bills), sum(bill.input for bill in bills)
     total = Bill("total", "", requests, input, sum((bill.cost for bill in bills), Cost()))
     rows = [_row(bill, named=params.by is UsageBy.TREE) for bill in bills]
-    return UsageReport(
-        rows, _row(total, named=False), request.committer.registry.day.spent / PICO, runtime.settings.now.daily_usd
-    )
+    return UsageReport(rows, _row(total, named=False), committer.registry.day.spent / PICO, daily_usd)
 
 
 def _row(bill: Bill, *, named: bool) -> UsageRow:

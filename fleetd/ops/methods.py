@@ -9,7 +9,7 @@ from fleetd.agent.session import Session
 from fleetd.fleet.gates import Caller
 from fleetd.ops.operation import OnStall, Operation, Peer, Request, Via
 from fleetd.ops.table import view_of
-from fleetd.ops.toolbox import preamble_for
+from fleetd.ops.toolbox import Tools
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import Code, FleetError, invalid, wrong_state
 from fleetd.protocol.validation import checked
@@ -31,7 +31,7 @@ class Methods:
         if isinstance(given, list) and given:
             raise invalid("params go by name: send an object, not an array")
         params = checked(given or {}, op.params)
-        request = Request(self.runtime, self._sessions, preamble_for, caller, peer=peer)
+        request = Request(self.runtime, self._sessions, Tools.preamble, caller, peer=peer)
         syncer = request.committer.syncer
         if syncer.stall is not None and op.on_stall is OnStall.REFUSE:
             await syncer.or_fail()

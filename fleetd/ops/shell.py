@@ -16,7 +16,6 @@ from fleetd.protocol.params import Params
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import shell
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
-from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.secrets.masking import Secrets
 from fleetd.workspace.secrets.values import in_printed_env_file
 
@@ -49,23 +48,13 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     writable = agent.access is Access.WRITE
     sandboxed = not params.unsandboxed
     await begin_effects(request, writes=writable or not sandboxed, command=params.command, sandboxed=sandboxed)
-    command = Command(
-        text=params.command,
-        workspace=session.workspace,
-        writable=writable,
-        env=session.tree.record.grants.env,
-        network=params.network,
-        sandboxed=sandboxed,
-        scratch=runtime.resources.folders.of_agent(agent),
-        caches=runtime.places.state_path("caches"),
-        agent=agent.id,
-        socket=runtime.places.socket_of(agent.id),
-        timeout=min(params.timeout, 86_400.0),
-        config=runtime.places.config,
-        owns_worktree=agent.cwd == agent.root and any(kin.worktree for kin in session.tree.ancestry(agent)),
-        turn=runtime.resources.folders.of_turn(session.tree),
-        secrets=secrets_in,
+    tree, folders = session.tree, runtime.resources.folders
+    command = runtime.places.command(
+        agent.id, agent.cwd, params.command, tree.record.grants.env, min(params.timeout, 86_400)
     )
+    command.writable, command.network, command.sandboxed = writable, params.network, sandboxed
+    command.scratch, command.turn = folders.of_agent(agent), folders.of_turn(tree)
+    command.owns_worktree, command.secrets = tree.owns_worktree(agent), secrets_in
     assert request.sockets is not None
     request.sockets.open(request.caller, command.socket)
     try:

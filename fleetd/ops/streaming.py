@@ -16,9 +16,9 @@ from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.events import ApprovalEvent, Event, StateEvent, TextEvent, TurnEndedEvent
 from fleetd.protocol.params import Agents, Stream, Watch
 from fleetd.protocol.results import Empty, Watching
+from fleetd.runtime.describe import items_of
 from fleetd.runtime.events import Watcher
 from fleetd.runtime.state_events import mail_event
-from fleetd.runtime.transcript import items_of
 from fleetd.store.journal import JournalError
 
 # A live item's cursor is its `seq`. A replayed item's is the id of an entry, and how many of its items have been sent.

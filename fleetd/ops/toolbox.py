@@ -44,15 +44,17 @@ class Tools:
     async def prepare(self, tree: Tree) -> list[str]:
         return await mcp_tools.discover(self._runtime, tree)
 
-    def preamble(self, tree: Tree, agent: AgentRecord) -> Preamble:
-        return preamble_for(tree, agent)
+    @staticmethod
+    def preamble(tree: Tree, agent: AgentRecord) -> Preamble:
+        gates = caller_for(tree, agent).gates
+        return _preamble_of(_view(tree, gates)) if tree.record.mcp_tools else _usual_preamble(gates)
 
     async def run(self, session: Session, call: Call) -> ToolResult:
         try:
             op = _view(session.tree, session.caller.gates).get(call.name)
             if op is None:
                 raise invalid(f"there is no tool named {call.name}: use the tools that you were given")
-            request = Request(self._runtime, self._sessions, preamble_for, session.caller, call, self._sockets)
+            request = Request(self._runtime, self._sessions, self.preamble, session.caller, call, self._sockets)
             try:
                 result = await op.handler(request, checked(call.input, op.params))
             finally:
@@ -67,11 +69,6 @@ class Tools:
         if isinstance(result, ToolResult):
             return result
         return ToolResult(as_text(op.for_model(result) if op.for_model else result))
-
-
-def preamble_for(tree: Tree, agent: AgentRecord) -> Preamble:
-    gates = caller_for(tree, agent).gates
-    return _preamble_of(_view(tree, gates)) if tree.record.mcp_tools else _usual_preamble(gates)
 
 
 def _view(tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:

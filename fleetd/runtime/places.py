@@ -4,6 +4,7 @@ import os
 
 from fleetd.protocol import places
 from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.sandbox.command import Command
 
 
 class Places:
@@ -15,6 +16,13 @@ class Places:
 
     def workspace(self, folder: str) -> Workspace:
         return Workspace(folder, self.hidden)
+
+    def command(self, agent: str, folder: str, text: str, env: dict[str, str], timeout: float) -> Command:
+        """A sandboxed command that can write to `folder`, and has no network."""
+        scratch, caches = self.state_path("scratch", agent), self.state_path("caches")
+        return Command(
+            text, self.workspace(folder), env, scratch, caches, agent, self.socket_of(agent), timeout, self.config
+        )
 
     def state_path(self, *names: str) -> str:
         return os.path.join(self.state, *names)

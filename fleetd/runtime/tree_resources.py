@@ -20,7 +20,7 @@ from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.mcp.servers import McpServers
-from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.sandbox import tracked_hooks
 from fleetd.workspace.sandbox.scratch import restore_after_crash

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import Workspace
-from fleetd.workspace.paths.removal import remove_tree
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.shell import run

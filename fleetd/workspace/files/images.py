@@ -4,8 +4,6 @@ import base64
 import io
 import re
 
-from msgspec import Struct
-
 from fleetd.protocol.errors import invalid, over_limit
 
 MOST_PIXELS = 40_000_000
@@ -16,15 +14,8 @@ SIGNATURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a.{0,20}\0|RIFF
 _MEDIA_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
 
 
-class Image(Struct, frozen=True):
-    """`data` is base64."""
-
-    media_type: str
-    data: str
-
-
-def prepare(name: str, data: bytes) -> tuple[Image, str]:
-    """The image, decoded in full to prove that it is sound and shrunk if need be, and a line that describes it."""
+def prepare(name: str, data: bytes) -> tuple[tuple[str, str], str]:
+    """The media type and base64 data, and a line that describes the image. It is checked, and shrunk if need be."""
     import PIL.Image  # Most daemons never see an image.
     import PIL.ImageOps
 
@@ -41,7 +32,7 @@ def prepare(name: str, data: bytes) -> tuple[Image, str]:
             media_type = _MEDIA_TYPES.get(picture.format or "")
             still = not getattr(picture, "is_animated", False)
             if media_type and still and max(picture.size) <= SENT_SIDE and len(data) <= SENT_BYTES:
-                return Image(media_type, base64.b64encode(data).decode()), about
+                return (media_type, base64.b64encode(data).decode()), about
             copy = PIL.ImageOps.exif_transpose(picture).convert("RGBA")
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise too_large from None
@@ -56,6 +47,6 @@ def prepare(name: str, data: bytes) -> tuple[Image, str]:
         for kind in ("PNG", "JPEG"):
             flat.save(buffer := io.BytesIO(), kind, quality=85)
             if buffer.tell() <= SENT_BYTES:
-                image = Image(_MEDIA_TYPES[kind], base64.b64encode(buffer.getvalue()).decode())
+                image = (_MEDIA_TYPES[kind], base64.b64encode(buffer.getvalue()).decode())
                 return image, f"{about} It is shown at {flat.width} x {flat.height}."
         side = max(copy.size) * 3 // 4

@@ -5,8 +5,8 @@ import stat
 from contextlib import suppress
 
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.encoding import BOM, decode
-from fleetd.workspace.files.line_ends import plain
+from fleetd.workspace.encoding import BOM, decode, plain
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import Workspace, pin, reopen
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import one_line, within
@@ -43,15 +43,13 @@ def load_instructions(ws: Workspace, secrets: Secrets = NO_SECRETS) -> str | Non
 def _load(ws: Workspace, top: str, path: str) -> tuple[str, str] | None:
     with suppress(FleetError, OSError):
         pinned, real, status = pin(Workspace(top, ws.hidden), path)
-        try:
+        with closing_descriptor(pinned):
             # An agent can make a link in its workspace, and must not reach the rest of the repository with it.
             leaves = within(path, ws.root) and not within(real, ws.root)
             if not stat.S_ISREG(status.st_mode) or (leaves and os.path.basename(real) not in NAMES):
                 return None
             with open(reopen(pinned), "rb") as file:
                 data = file.read(4 * MOST_CHARS + 8) + file.readline(4 * MOST_CHARS)
-        finally:
-            os.close(pinned)
         decoded = decode(data)
         text = plain(decoded.text.removeprefix(BOM)).strip() if decoded else _NOT_TEXT
         return (real, text) if text else None

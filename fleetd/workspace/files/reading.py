@@ -6,14 +6,14 @@ import stat
 from collections.abc import Iterable
 from itertools import islice
 
-from msgspec import Struct
-
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.figures import plural
 from fleetd.workspace.encoding import BOM, UNDECODED, UTF_8, decode, decode_blocks
-from fleetd.workspace.files.images import SIGNATURE, Image, prepare
+from fleetd.workspace.files.images import SIGNATURE, prepare
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import Workspace, is_hidden, pin, refusal, reopen
 from fleetd.workspace.paths.names import one_line, printable
+from fleetd.workspace.results import ToolResult
 from fleetd.workspace.secrets.masking import NO_SECRETS, Secrets
 
 MOST_LINES = 2000
@@ -25,44 +25,38 @@ FOLDER_ENTRIES = 200
 _WINDOW_CHARS = 2 * MOST_CHARS
 
 
-class Reading(Struct, frozen=True):
-    path: str
-    text: str
-    stamp: str
-    image: Image | None = None
-
-
-def read(ws: Workspace, path: str, offset: int = 1, limit: int | None = None, secrets: Secrets = NO_SECRETS) -> Reading:
+def read(
+    ws: Workspace, path: str, offset: int = 1, limit: int | None = None, secrets: Secrets = NO_SECRETS
+) -> ToolResult:
     """Numbered lines from line `offset` on, an image, or a word on why the file is neither."""
     if offset < 0 or (limit is not None and limit < 1):
         raise invalid("offset is a line number and limit is a count of lines. Make both 1 or more.")
     offset, limit = max(offset, 1), min(limit or MOST_LINES, MOST_LINES)
     pinned, real, status = pin(ws, path)
+
+    def shown(text: str, stamp: str, image: tuple[str, str] | None = None) -> ToolResult:
+        return ToolResult(text, image=image, saw=(printable(real), stamp), masked=True)
+
     try:
-        fd = reopen(pinned)
-        try:
+        with closing_descriptor(pinned), closing_descriptor(reopen(pinned)) as fd:
             if stat.S_ISDIR(status.st_mode):
-                return Reading(printable(real), secrets.mask(_listing(ws, path, real, fd)), "folder")
+                return shown(secrets.mask(_listing(ws, path, real, fd)), "folder")
             if status.st_size > WHOLE_BYTES:
-                return Reading(printable(real), _from_large(path, fd, status.st_size, offset, limit, secrets), "large")
+                return shown(_from_large(path, fd, status.st_size, offset, limit, secrets), "large")
             data = contents(fd, status.st_size)
-        finally:
-            os.close(fd)
     except OSError as error:
         raise refusal(path, error) from None
-    finally:
-        os.close(pinned)
     if SIGNATURE.match(data):
         image, about = prepare(path, data)
-        return Reading(printable(real), about, stamp_of(data), image)
+        return shown(about, stamp_of(data), image)
     if (decoded := decode(data)) is None:
-        return Reading(printable(real), _about_binary(path, len(data)), stamp_of(data))
+        return shown(_about_binary(path, len(data)), stamp_of(data))
     text = _numbered(path, [decoded.text], offset, limit, secrets.for_file(real, decoded), decoded.text)
     if decoded.encoding != UTF_8:
         text += f"\n[The file seems to be in {decoded.encoding}. write and edit keep its encoding.]"
     if UNDECODED in text and decoded.has_stray_bytes():
         text += f"\n[{UNDECODED} stands for a byte that is not {decoded.encoding}.]"
-    return Reading(printable(real), text, stamp_of(data))
+    return shown(text, stamp_of(data))
 
 
 def contents(fd: int, size: int) -> bytes:

@@ -13,6 +13,7 @@ from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.figures import plural
 from fleetd.workspace.encoding import BOM, decode, decode_blocks
 from fleetd.workspace.files.reading import MOST_CHARS, contents
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import Workspace, locate, open_folder, pin
 from fleetd.workspace.paths.gitpaths import in_dot_git
 from fleetd.workspace.paths.names import one_line, prefix_of, printable, some
@@ -150,11 +151,8 @@ def _candidates(
     start, is_folder = _start(ws, path)
     if not is_folder:
         parent, name = os.path.split(start)
-        fd = open_folder(parent)
-        try:
+        with closing_descriptor(open_folder(parent)) as fd:
             yield fd, name, prefix_of(parent, ws.root) + name
-        finally:
-            os.close(fd)
         return
     chosen = (glob or "*").removeprefix("!").removeprefix("./")
     _check(chosen)
@@ -170,8 +168,7 @@ def _candidates(
 
 def _lines(folder: int, name: str, screen: re.Pattern[str] | None) -> Iterator[str]:
     """A text file's lines, or none if `screen` is nowhere in it. Most files end there, at the speed of C."""
-    fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
+    with closing_descriptor(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)) as fd:
         size = os.fstat(fd).st_size
         if size <= _WHOLE_BYTES:
             if size and (decoded := decode(contents(fd, size))):
@@ -185,8 +182,6 @@ def _lines(folder: int, name: str, screen: re.Pattern[str] | None) -> Iterator[s
                     if size > FILE_BYTES:
                         raise OSError
                     yield from _split(blocks)
-    finally:
-        os.close(fd)
 
 
 def _split(blocks: Iterator[str]) -> Iterator[str]:

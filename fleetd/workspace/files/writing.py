@@ -11,8 +11,17 @@ from msgspec import Struct
 
 from fleetd.protocol.errors import FleetError, invalid, over_limit, wrong_state
 from fleetd.protocol.figures import plural
-from fleetd.workspace.encoding import BOM, UTF_8, Decoded, Replacement, decode, spliced
-from fleetd.workspace.files import line_ends
+from fleetd.workspace.encoding import (
+    BOM,
+    UTF_8,
+    Decoded,
+    Replacement,
+    decode,
+    ending_like,
+    plain,
+    replacements,
+    spliced,
+)
 from fleetd.workspace.files.reading import WHOLE_BYTES, contents, stamp_of
 from fleetd.workspace.paths.atomic import fill, staging, version
 from fleetd.workspace.paths.confine import Workspace, locate_writable, open_folder, refusal, reopen
@@ -46,7 +55,7 @@ def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str], secre
         if not was_seen:
             raise wrong_state(f"{path} exists, and you have not read it. Read it first, so that nothing is lost.")
         bom = BOM if old.startswith(BOM) else ""
-        new = bom + line_ends.ending_like(old, held.restore(content).removeprefix(bom))
+        new = bom + ending_like(old, held.restore(content).removeprefix(bom))
         return [(0, len(old), new)], f"Wrote {path} ({lines})."
 
     return _change(ws, path, seen, secrets, rewrite, create=True)
@@ -71,15 +80,15 @@ def edit(
     def rewrite(text: str | None, _was_seen: bool, held: FileSecrets) -> tuple[list[Replacement], str]:
         if text is None:
             raise invalid(f"{path} does not exist. Use write to create it.")
-        wanted = line_ends.plain(held.restore(old)).removeprefix(BOM)
+        wanted = plain(held.restore(old)).removeprefix(BOM)
         put = held.restore(new.removeprefix(BOM) if old.startswith(BOM) else new)
-        flat, by_placeholder = line_ends.plain(text), held.restore(old) != old
+        flat, by_placeholder = plain(text), held.restore(old) != old
         _check_size(len(text) + flat.count(wanted) * (len(put) - len(wanted)) * replace_all)
-        places = list(line_ends.replacements(text, wanted, put))
+        places = list(replacements(text, wanted, put))
         if held.places:
             places = [place for place in places if _is_shown(place, held.places, by_placeholder)]
         if not places:
-            raise _not_found(path, line_ends.plain(spliced(text, held.places)), old)
+            raise _not_found(path, plain(spliced(text, held.places)), old)
         count, line = len(places), text.count("\n", 0, places[0][0]) + 1
         overlaps = flat.count(wanted) == 1 and flat.find(wanted) != flat.rfind(wanted)
         if not replace_all and (count > 1 or overlaps):

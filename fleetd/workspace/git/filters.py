@@ -5,7 +5,6 @@ The filtered files are then checked out again by a git in the sandbox. A file wh
 it is stored, and git is told to pass over it, so that no commit encodes it a second time.
 """
 
-import asyncio
 import os
 import stat
 from collections.abc import Awaitable, Callable
@@ -13,9 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import git_folders
-from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.process.programs import finish_in_thread
 
 InSandbox = Callable[[str, str], Awaitable[bool]]
 """Runs a script in a sandbox whose workspace is the given folder, and says whether it succeeded."""
@@ -39,11 +39,11 @@ async def smudge(git: Git, top: str, progress: Path, in_sandbox: InSandbox) -> N
 
     `progress` lists them while this goes on, so that it can be done again after a crash. It is empty afterwards.
     """
-    by_filter = await despite_cancellation(asyncio.to_thread(_begin, git, top, progress))
+    by_filter = await finish_in_thread(_begin, git, top, progress)
     for paths in by_filter.values():
         if not await in_sandbox(top, f"files=({' '.join(map(_for_bash, paths))})\n{_SMUDGE}"):
-            await despite_cancellation(asyncio.to_thread(_keep_stored, git, top, paths))
-    await despite_cancellation(asyncio.to_thread(_record, progress, []))
+            await finish_in_thread(_keep_stored, git, top, paths)
+    await finish_in_thread(_record, progress, [])
 
 
 async def matches_index(top: str, in_sandbox: InSandbox) -> bool:
@@ -95,11 +95,8 @@ def _record(progress: Path, paths: list[str]) -> None:
     draft = Path(f"{progress}.new")
     draft.write_bytes(os.fsencode(_listed(paths)))
     draft.rename(progress)
-    folder = os.open(progress.parent, os.O_RDONLY)
-    try:
+    with closing_descriptor(os.open(progress.parent, os.O_RDONLY)) as folder:
         os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _keep_stored(git: Git, top: str, paths: list[str]) -> None:
@@ -120,12 +117,8 @@ def _make_read_only(folder: int, name: str) -> None:
 def _for_each(top: str, paths: list[str], act: Callable[[int, str], None]) -> None:
     for path in paths:
         parent, name = os.path.split(f"{top}/{path}")
-        with suppress(OSError):
-            folder = open_folder(parent)
-            try:
-                act(folder, name)
-            finally:
-                os.close(folder)
+        with suppress(OSError), closing_descriptor(open_folder(parent)) as folder:
+            act(folder, name)
 
 
 def _listed(paths: list[str]) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from fleetd.protocol.agents import Worktree
+from fleetd.workspace.paths.atomic import closing_descriptor
 
 PARTIAL, WHOLE, FILTERS = ".partial", ".whole", ".filters"
 
@@ -52,11 +53,8 @@ def changing(worktree: Worktree) -> Iterator[int]:
 def mark_whole(worktree: Worktree) -> None:
     """This must be on the disk before an agent works there, or its work could be taken for a partial checkout."""
     whole = note(worktree, PARTIAL).rename(note(worktree, WHOLE))
-    folder = os.open(whole.parent, os.O_RDONLY)
-    try:
+    with closing_descriptor(os.open(whole.parent, os.O_RDONLY)) as folder:
         os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _notes_of(folder: str) -> str:

@@ -16,6 +16,7 @@ from fleetd.workspace.git import filters
 from fleetd.workspace.git.filters import InSandbox, no_sandbox
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
 from fleetd.workspace.git.worktree_notes import FILTERS, PARTIAL, WHOLE, changing, mark_whole, note, noted
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import (
     REGENERABLE,
@@ -25,8 +26,7 @@ from fleetd.workspace.paths.gitpaths import (
     has_cache_tag,
     repositories_above,
 )
-from fleetd.workspace.paths.removal import remove_tree
-from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.process.programs import finish_in_thread
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ async def _smudge(worktree: Worktree, in_sandbox: InSandbox) -> None:
 async def _one_at_a_time(work: Callable[[Worktree], T], worktree: Worktree) -> T:
     """Change a repository's worktrees one at a time, because git fails when it meets one that is half made."""
     async with _locks.setdefault(worktree.repository, asyncio.Lock()):
-        return await despite_cancellation(asyncio.to_thread(work, worktree))
+        return await finish_in_thread(work, worktree)
 
 
 def _plan(cwd: str, folder: str, label: str) -> tuple[Worktree, str]:

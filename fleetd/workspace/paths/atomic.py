@@ -11,6 +11,14 @@ _FICLONE = 0x40049409
 
 
 @contextmanager
+def closing_descriptor(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
 def staging(folder: int) -> Iterator[str]:
     """An unused name in a folder. Whatever still has that name afterwards is removed."""
     name = STAGED_PREFIX + os.urandom(6).hex()

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid, with_advice, wrong_state
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, repositories, repositories_above
 from fleetd.workspace.paths.names import printable, within
 
@@ -170,14 +171,11 @@ def _make_folder(real: str) -> int:
         missing.append(name)
     fd = open_folder(real)
     for name in reversed(missing):
-        parent = fd
-        try:
+        with closing_descriptor(fd) as parent:
             with suppress(FileExistsError):
                 os.mkdir(name, dir_fd=parent)
                 os.fsync(parent)
             fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-        finally:
-            os.close(parent)
     return fd
 
 

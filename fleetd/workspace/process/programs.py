@@ -56,6 +56,11 @@ async def despite_cancellation(work: Awaitable[_T], on_cancel: Callable[[], None
     return future.result()
 
 
+async def finish_in_thread(function: Callable[..., _T], *args: object) -> _T:
+    """A thread cannot be cancelled, so this waits for it even if the caller is."""
+    return await despite_cancellation(asyncio.to_thread(function, *args))
+
+
 class Program:
     """A running program. Leaving its `async with` block stops it, and waits until its last process is gone.
 

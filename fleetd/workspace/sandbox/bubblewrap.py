@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import tempfile
 
-from fleetd.workspace.paths.removal import remove_tree
-from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.paths.closed_folders import remove_tree
+from fleetd.workspace.process.programs import finish_in_thread
 from fleetd.workspace.sandbox.mounts import MountKind
 from fleetd.workspace.sandbox.policy import Policy
 
@@ -68,7 +68,7 @@ def arguments(policy: Policy, argv: list[str]) -> list[str]:
 async def overlays_work(caches: str) -> bool:
     """Overlays need a recent bubblewrap and kernel, and a file system at `caches` that can hold a writable layer."""
     if caches not in _overlays:
-        _overlays[caches] = await despite_cancellation(asyncio.to_thread(_try_overlay, caches))
+        _overlays[caches] = await finish_in_thread(_try_overlay, caches)
     return _overlays[caches]
 
 

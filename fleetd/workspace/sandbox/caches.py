@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.names import within
-from fleetd.workspace.paths.removal import remove_tree
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 

@@ -9,7 +9,7 @@ from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.secrets.masking import Secrets
 
 
-class Command(Struct, kw_only=True):
+class Command(Struct):
     """`scratch` is the agent's private folder, `caches` is shared by all sandboxes, and `socket` is the agent's own.
 
     All three are host paths, and so is `config`, the daemon's config file. `owns_worktree` says that the worktree which
@@ -19,16 +19,16 @@ class Command(Struct, kw_only=True):
 
     text: str
     workspace: Workspace
-    writable: bool
     env: dict[str, str]
-    network: bool
-    sandboxed: bool
     scratch: str
     caches: str
     agent: str
     socket: str
     timeout: float
     config: str
+    writable: bool = True
+    network: bool = False
+    sandboxed: bool = True
     owns_worktree: bool = False
     turn: str | None = None
     # Given the output of the ended command, it returns what to mask there.

@@ -16,10 +16,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from fleetd.workspace.paths.atomic import copy_metadata, reflink, version
+from fleetd.workspace.paths.atomic import closing_descriptor, copy_metadata, reflink, version
+from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import hidden_within, open_folder
 from fleetd.workspace.paths.names import prefix_of, some
-from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.link_index import COPY_PREFIX, Inode, link_index
 from fleetd.workspace.sandbox.mounts import Mounts
@@ -131,13 +131,11 @@ def _copy(inode: Inode, paths: list[str]) -> _Copy | None:
         with _unwritten(folder, name) as source, ExitStack() as on_failure:
             target = os.open(copy, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
             on_failure.callback(os.unlink, copy, dir_fd=folder)
-            try:
+            with closing_descriptor(target):
                 _copy_bytes(source, target, status.st_size)
                 copy_metadata(target, f"/proc/self/fd/{folder}/{name}")
                 os.fchmod(target, status.st_mode & 0o7777)
                 os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
-            finally:
-                os.close(target)
             on_failure.pop_all()
     return paths, copy, status
 
@@ -185,8 +183,7 @@ def _replace(paths: list[str], copy: str, was: os.stat_result) -> None:
 @contextmanager
 def _unwritten(folder: int, name: str) -> Iterator[int]:
     """Open a file, unless a program has it open for writing: that program would go on writing to the old one."""
-    source = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
+    with closing_descriptor(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)) as source:
         try:
             # The kernel refuses a lease on such a file. A lease that is broken sends a signal, and this one is ignored.
             fcntl.fcntl(source, fcntl.F_SETSIG, signal.SIGURG)
@@ -197,18 +194,13 @@ def _unwritten(folder: int, name: str) -> Iterator[int]:
         except OSError:
             pass  # The file system has no leases.
         yield source
-    finally:
-        os.close(source)
 
 
 @contextmanager
 def _beside(path: str) -> Iterator[tuple[int, str]]:
     parent, name = os.path.split(path)
-    folder = open_folder(parent)
-    try:
+    with closing_descriptor(open_folder(parent)) as folder:
         yield folder, name
-    finally:
-        os.close(folder)
 
 
 def _delete(path: str) -> None:

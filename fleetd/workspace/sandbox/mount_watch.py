@@ -16,7 +16,7 @@ from typing import Self
 
 from fleetd.workspace.paths import inotify
 from fleetd.workspace.paths.names import some
-from fleetd.workspace.process.programs import PYTHON, Program, despite_cancellation
+from fleetd.workspace.process.programs import PYTHON, Program, despite_cancellation, finish_in_thread
 from fleetd.workspace.process.subreaper import children, descendants, process_status, send_signal
 from fleetd.workspace.sandbox import remount
 from fleetd.workspace.sandbox.mounts import Mounts
@@ -170,7 +170,7 @@ class MountWatch:
         if any(map(os.path.islink, bare)):
             raise failure
         job = [(os.fsencode(path), self._covers[path].name) for path in bare if os.path.exists(path)]
-        if job and not await despite_cancellation(asyncio.to_thread(_remount, inside, job)):
+        if job and not await finish_in_thread(_remount, inside, job):
             raise failure
 
     def _pause(self) -> None:

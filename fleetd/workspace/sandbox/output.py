@@ -1,9 +1,8 @@
 """A command's output: its head and tail for the model, and the rest in a file."""
 
-import asyncio
 import os
 
-from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.process.programs import finish_in_thread
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.policy import SHARED
 from fleetd.workspace.sandbox.scratch import new_output, shared_folder
@@ -34,7 +33,7 @@ class Output:
         self._unsaved += data[: max(FILE_BYTES - self.size, 0)]
         self.size += len(data)
         if len(self._unsaved) >= _BATCH_BYTES:
-            await despite_cancellation(asyncio.to_thread(self._save))
+            await finish_in_thread(self._save)
 
     async def text(self) -> str:
         left_out = self.size - HEAD_BYTES - TAIL_BYTES
@@ -42,7 +41,7 @@ class Output:
         secrets = await self._command.secrets(f"{start}\n{end}") if self._command.secrets else NO_SECRETS
         if left_out <= 0:
             return secrets.mask(start).replace("\0", "\ufffd")
-        await despite_cancellation(asyncio.to_thread(self._save))
+        await finish_in_thread(self._save)
         head = secrets.mask(start, 0, len(_decode(self._start[:HEAD_BYTES])))
         tail = secrets.mask(end, len(_decode(self._end[:-TAIL_BYTES])))
         return f"{head}\n[{left_out:,} bytes left out. {self._pointer()}]\n{tail}".replace("\0", "\ufffd")

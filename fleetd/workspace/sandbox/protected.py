@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import checkout_of, git_folders, git_protected, repositories
 from fleetd.workspace.paths.names import within
@@ -21,11 +22,8 @@ def reserve_config(mounts: Mounts, config: str) -> None:
     """Only what exists can be hidden, and the daemon may read its config at any moment. So create an empty one."""
     real = follow(config)[0]
     if mounts.can_change(real) and not os.path.lexists(real):
-        folder = open_folder(os.path.dirname(real), create=True)
-        try:
+        with closing_descriptor(open_folder(os.path.dirname(real), create=True)) as folder:
             os.close(os.open(os.path.basename(real), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder))
-        finally:
-            os.close(folder)
 
 
 class Protection(Struct, frozen=True):

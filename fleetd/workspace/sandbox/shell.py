@@ -15,7 +15,7 @@ from fleetd.protocol.figures import format_duration
 from fleetd.protocol.toolchain import without_secrets
 from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
-from fleetd.workspace.process.programs import Pipe, Program, despite_cancellation, owner_env
+from fleetd.workspace.process.programs import Pipe, Program, despite_cancellation, finish_in_thread, owner_env
 from fleetd.workspace.process.protected_paths import restore_protected_paths
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import bubblewrap, tracked_hooks
@@ -64,7 +64,7 @@ async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> T
         try:
             finished = await _watch(command, launch, on_hold)
         finally:
-            refused = await despite_cancellation(asyncio.to_thread(_tidy, command, launch))
+            refused = await finish_in_thread(_tidy, command, launch)
     except OSError as error:
         raise wrong_state(f"cannot run the command: {error}") from None
     finally:

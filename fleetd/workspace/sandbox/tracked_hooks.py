@@ -20,11 +20,11 @@ from msgspec import Struct
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git import hook_versions as versions
 from fleetd.workspace.git.runner import Git
-from fleetd.workspace.paths.atomic import fill, staging
+from fleetd.workspace.paths.atomic import closing_descriptor, fill, staging
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import belongs, git_folders, in_dot_git, repositories_above
 from fleetd.workspace.paths.names import prefix_of, some, within
-from fleetd.workspace.paths.removal import remove_tree
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 
@@ -252,11 +252,8 @@ class _Settlement:
         """A link is never carried over, since it could lead to a file that this turn wrote."""
         plan, real = self._plan, f"{self._plan.top}/{path}"
         if not wanted and path not in self._staged and self._was_absent(path):
-            folder = open_folder(os.path.dirname(real))
-            try:
+            with closing_descriptor(open_folder(os.path.dirname(real))) as folder:
                 os.unlink(os.path.basename(real), dir_fd=folder)
-            finally:
-                os.close(folder)
             return True
         if not wanted.startswith("100") or f"{wanted} {path}" not in self._old:
             return False
@@ -293,10 +290,6 @@ class _Settlement:
 
 def _write(real: str, version: str, data: bytes) -> None:
     parent, name = os.path.split(real)
-    folder = open_folder(parent, create=True)
-    try:
-        with staging(folder) as staged:
-            fill(folder, staged, data, 0o755 if version.startswith("100755") else 0o644)
-            os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
-    finally:
-        os.close(folder)
+    with closing_descriptor(open_folder(parent, create=True)) as folder, staging(folder) as staged:
+        fill(folder, staged, data, 0o755 if version.startswith("100755") else 0o644)
+        os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)

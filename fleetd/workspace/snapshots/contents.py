@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from fleetd.workspace.paths.atomic import fill, reflink, version
+from fleetd.workspace.paths.atomic import closing_descriptor, fill, reflink, version
+from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import open_folder
-from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.snapshots.records import Gap, Node, State, Zone, file_in, same
 from fleetd.workspace.snapshots.store import SMALL_BYTES, Store, digest_of
 
@@ -80,7 +80,7 @@ class ContentSaver:
             return None
         except OSError:
             return Node(status.st_mode, self._hard_link(folder, name, status), _stamp(status), (), zone)
-        try:
+        with closing_descriptor(fd):
             status = os.fstat(fd)  # An editor may have replaced the file since.
             if not stat.S_ISREG(status.st_mode):
                 return Gap.SPECIAL
@@ -101,8 +101,6 @@ class ContentSaver:
                 self.recopied += status.st_size
             is_settled = status.st_ctime_ns < self._settled
             return Node(status.st_mode, digest, None, version(status) if is_settled else (), zone)
-        finally:
-            os.close(fd)
 
     def _reflink(self, fd: int, status: os.stat_result) -> bytes:
         """The name of a reflink to this file in the store. Empty if it is small, or none can be made."""

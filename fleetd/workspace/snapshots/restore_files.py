@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleetd.protocol.errors import wrong_state
-from fleetd.workspace.paths.atomic import staging
+from fleetd.workspace.paths.atomic import closing_descriptor, staging
+from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.names import one_line
-from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.snapshots.contents import Present, write_out
 from fleetd.workspace.snapshots.records import Change, Node, State, file_in, is_folder
 from fleetd.workspace.snapshots.store import Store
@@ -115,27 +115,17 @@ def _make(store: Store, move: Move) -> None:
 
 def _set_folder_mode(_store: Store, move: Move) -> None:
     entry = move.target
-    if (
-        isinstance(entry, Node)
-        and is_folder(entry)
-        and (move.present.matches(move.source) or not move.present.is_folder)
-    ):
-        with _parent(move.path) as (folder, name):
-            pinned = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-            try:
-                os.chmod(f"/proc/self/fd/{pinned}", stat.S_IMODE(entry.mode))
-            finally:
-                os.close(pinned)
+    is_untouched = move.present.matches(move.source) or not move.present.is_folder
+    if isinstance(entry, Node) and is_folder(entry) and is_untouched:
+        flags = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+        with _parent(move.path) as (folder, name), closing_descriptor(os.open(name, flags, dir_fd=folder)) as pinned:
+            os.chmod(f"/proc/self/fd/{pinned}", stat.S_IMODE(entry.mode))
 
 
 @contextmanager
 def _parent(path: bytes) -> Iterator[tuple[int, str]]:
     """A path's folder, writable for the moment even if the run made it read-only."""
     parent, name = os.path.split(os.fsdecode(path))
-    with permitted(parent, os.R_OK | os.W_OK | os.X_OK):
-        folder = open_folder(parent, create=True)
-        try:
-            yield folder, name
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    with permitted(parent, os.R_OK | os.W_OK | os.X_OK), closing_descriptor(open_folder(parent, create=True)) as folder:
+        yield folder, name
+        os.fsync(folder)

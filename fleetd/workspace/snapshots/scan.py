@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.paths.atomic import STAGED_PREFIX
+from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import Workspace, hidden_within, open_folder
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, has_cache_tag, project_top
 from fleetd.workspace.paths.ignore import Rules, rules_of_repository
 from fleetd.workspace.paths.names import within
-from fleetd.workspace.paths.permissions import permitted
 from fleetd.workspace.paths.walk import rules_above
 from fleetd.workspace.snapshots.contents import ContentSaver
 from fleetd.workspace.snapshots.git_state import tracked_in

@@ -16,6 +16,7 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.snapshots.records import Listing, Node
 
 T = TypeVar("T")
@@ -113,11 +114,8 @@ class Store:
 
     def commit(self, *, latest: Iterable[tuple[bytes, bytes]] = (), needed_links: Iterable[bytes] = ()) -> None:
         while self.unsynced:
-            folder = os.open(self.unsynced.pop(), os.O_RDONLY)
-            try:
+            with closing_descriptor(os.open(self.unsynced.pop(), os.O_RDONLY)) as folder:
                 os.fsync(folder)
-            finally:
-                os.close(folder)
         with self.database as database:
             database.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", self._objects.items())
             database.executemany("REPLACE INTO latest VALUES (?, ?)", latest)

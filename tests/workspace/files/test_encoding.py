@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetd.workspace import encoding
-from fleetd.workspace.encoding import Decoded, decode
-from fleetd.workspace.files import line_ends
+from fleetd.workspace.encoding import Decoded, decode, replacements
 from fleetd.workspace.files.instructions import load_instructions
 from fleetd.workspace.files.reading import read
 from fleetd.workspace.files.search import grep
@@ -38,7 +37,7 @@ def found(ws, pattern):
 
 def seen(ws):
     reading = read(ws, "f")
-    return {reading.path: reading.stamp}
+    return dict([reading.saw])
 
 
 @pytest.mark.parametrize("lines_of_code", [1, 200])
@@ -91,7 +90,7 @@ def test_bytes_that_encoding_would_not_give_back_stay(ws, odd, codec, shown):
 def test_only_the_characters_that_match_change(characters):
     data = b"".join(characters)
     before = Decoded(data.decode("cp932"), "cp932", data)
-    after = before.replaced(list(line_ends.replacements(before.text, "\\", "//")))
+    after = before.replaced(list(replacements(before.text, "\\", "//")))
     assert after.data == b"".join(b"//" if character == b"\\" else character for character in characters)
 
 

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleetd.workspace.encoding import spliced
-from fleetd.workspace.files import images, line_ends, writing
+from fleetd.workspace.encoding import plain, replacements, spliced
+from fleetd.workspace.files import images, writing
 from fleetd.workspace.files.reading import read
 from fleetd.workspace.files.writing import edit, write
 from tests.support.folders import lay_out, refused
@@ -20,7 +20,7 @@ from tests.support.folders import lay_out, refused
 
 def seen(ws, path):
     reading = read(ws, path)
-    return {reading.path: reading.stamp}
+    return dict([reading.saw])
 
 
 def encoded(picture, kind):
@@ -72,7 +72,7 @@ def test_what_is_not_text_gets_a_helpful_answer(ws):
     answers = {"d": "caf\\udce9", "bin": "binary", "wide": "utf-16", "empty": "empty", "link": "café"}
     for path, saying in answers.items():
         reading = read(ws, path)
-        assert saying.encode() in (reading.text + reading.path).encode()
+        assert saying.encode() in (reading.text + reading.saw[0]).encode()
     with refused("does not exist"):
         read(ws, "missing")
 
@@ -81,7 +81,7 @@ def test_what_is_not_text_gets_a_helpful_answer(ws):
 def test_a_sound_image_is_sent_as_it_is_and_a_damaged_one_never(ws, kind):
     data = encoded(noise(64, 48), kind)
     lay_out(ws.root, {"misnamed.txt": data, "half": data[: len(data) // 2], "header": data[:14]})
-    assert read(ws, "misnamed.txt").image == images.Image(f"image/{kind.lower()}", base64.b64encode(data).decode())
+    assert read(ws, "misnamed.txt").image == (f"image/{kind.lower()}", base64.b64encode(data).decode())
     for path in ("half", "header"):
         with refused("damaged"):
             read(ws, path)
@@ -90,7 +90,7 @@ def test_a_sound_image_is_sent_as_it_is_and_a_damaged_one_never(ws, kind):
 @pytest.mark.parametrize("size", [(9000, 10), (900, 900)])
 def test_an_image_too_wide_or_heavy_for_the_api_is_shrunk(ws, size):
     lay_out(ws.root, {"f": encoded(noise(*size), "PNG")})
-    sent = base64.b64decode(read(ws, "f").image.data)
+    sent = base64.b64decode(read(ws, "f").image[1])
     assert len(sent) <= images.SENT_BYTES
     assert max(PIL.Image.open(io.BytesIO(sent)).size) <= images.SENT_SIDE
 
@@ -123,10 +123,8 @@ def test_an_edit_applies_and_line_ends_bom_and_foreign_bytes_stay(ws, before, ol
 @given(st.lists(st.sampled_from(["a", "b", "\n", "\r\n"])), st.text("ab\n", min_size=1, max_size=3), st.text("ab\n"))
 def test_replacing_in_mixed_line_ends_changes_only_the_text(parts, old, new):
     text = "".join(parts)
-    assert line_ends.plain(spliced(text, line_ends.replacements(text, old, new))) == line_ends.plain(text).replace(
-        old, new
-    )
-    assert spliced(text, line_ends.replacements(text, old, old)) == text
+    assert plain(spliced(text, replacements(text, old, new))) == plain(text).replace(old, new)
+    assert spliced(text, replacements(text, old, old)) == text
 
 
 def test_an_edit_that_is_unclear_changes_nothing(ws):

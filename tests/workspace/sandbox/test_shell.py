@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.sandbox import bubblewrap, output
 from fleetd.workspace.sandbox.shell import run
 from tests.support.commands import is_locked, need_sandbox, open_bench

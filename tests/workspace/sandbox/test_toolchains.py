@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from fleetd.workspace.paths.removal import remove_tree
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.sandbox import bubblewrap
 from tests.support.commands import need_sandbox, open_bench
 

@@ -33,7 +33,7 @@ def untagged(text):
 def shown(ws, path):
     """The file as a model copies it out of `read`, and what the agent has then seen."""
     reading = read(ws, path, secrets=KNOWN)
-    return "".join(f"{line}\n" for line in re.findall(r"(?m)^\d+\t(.*)", reading.text)), {reading.path: reading.stamp}
+    return "".join(f"{line}\n" for line in re.findall(r"(?m)^\d+\t(.*)", reading.text)), dict([reading.saw])
 
 
 @pytest.mark.parametrize("saved", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])

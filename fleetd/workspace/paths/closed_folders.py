@@ -1,6 +1,7 @@
-"""Getting into a folder whose owner's permissions have been taken away, as `chmod 644 *` does."""
+"""Getting into, or deleting, a folder whose permissions a command has taken away, as `chmod 644 *` does."""
 
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,3 +30,24 @@ def _change_back(folder: str, wider: int, mode: int) -> None:
     with suppress(OSError):
         if stat.S_IMODE(os.stat(folder).st_mode) == wider:
             os.chmod(folder, mode)
+
+
+def remove_tree(path: str) -> int:
+    """Delete a folder, whatever modes and depth commands have left in it, and return its size. This blocks."""
+    if not os.path.isdir(path):
+        return 0
+    # Folders are moved to the top before they are emptied, so no path grows long and nothing recurses.
+    pending, size = [path], 0
+    while pending:
+        with os.scandir(pending.pop()) as listing:
+            entries = list(listing)
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                size += entry.stat(follow_symlinks=False).st_size
+                os.unlink(entry)
+            else:
+                os.chmod(entry, stat.S_IRWXU)
+                pending.append(os.path.join(path, f"discarded-{entry.stat(follow_symlinks=False).st_ino}"))
+                os.rename(entry, pending[-1])
+    shutil.rmtree(path)
+    return size
