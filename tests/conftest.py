@@ -34,7 +34,7 @@ def clock():
 @pytest.fixture
 async def fleet(tmp_path, model, clock, monkeypatch):
     """A daemon in this event loop, on the fake clock. Nothing in the test may block the loop."""
-    daemon = InProcess(tmp_path, model, clock)
+    daemon, model.now = InProcess(tmp_path, model, clock), clock.monotonic
     monkeypatch.setenv("HOME", str(daemon.home))
     await daemon.start()
     yield daemon

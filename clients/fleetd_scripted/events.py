@@ -1,5 +1,7 @@
 """A reply as server-sent events."""
 
+from collections.abc import Container
+
 import msgspec
 
 from fleetd_scripted.script import BilledTokens, Json
@@ -9,23 +11,35 @@ def frame(kind: str, **fields: object) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), msgspec.json.encode({"type": kind, **fields}))
 
 
-def opening(model: str, bill: BilledTokens) -> bytes:
+def message(model: str, bill: BilledTokens, output: int, stop: str | None = None) -> Json:
+    """A message with no content."""
     usage = {
         "input_tokens": bill.input,
         "cache_creation_input_tokens": bill.written,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": bill.written - bill.for_an_hour,
+            "ephemeral_1h_input_tokens": bill.for_an_hour,
+        },
         "cache_read_input_tokens": bill.read,
-        "output_tokens": 1,
+        "output_tokens": output,
     }
-    message = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": model, "content": []}
-    return frame("message_start", message={**message, "stop_reason": None, "stop_sequence": None, "usage": usage})
+    head = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": model, "content": []}
+    return {**head, "stop_reason": stop, "stop_sequence": None, "usage": usage}
 
 
-def content(blocks: list[Json], piece: int) -> list[bytes]:
+def opening(model: str, bill: BilledTokens) -> bytes:
+    return frame("message_start", message=message(model, bill, 1))
+
+
+def content(blocks: list[Json], piece: int, eager_tools: Container[str] = ()) -> list[bytes]:
+    """The frames of a paced stream. The input of a tool that is not eager comes all at once, after a silence."""
     frames = []
     for index, block in enumerate(blocks):
         start, deltas = _split(block, piece)
-        frames.append(frame("content_block_start", index=index, content_block=start))
-        frames += [frame("content_block_delta", index=index, delta=delta) for delta in deltas]
+        pieces = [frame("content_block_delta", index=index, delta=delta) for delta in deltas]
+        if block["type"] == "tool_use" and block["name"] not in eager_tools:
+            pieces = [b""] * (len(pieces) - 1) + [b"".join(pieces)]
+        frames += [frame("content_block_start", index=index, content_block=start), *pieces]
         frames.append(frame("content_block_stop", index=index))
     return frames
 

@@ -15,7 +15,9 @@ _INSTRUCTION = re.compile(r'<mail from="(?:owner|agent" id="\w+" name="[^"]*)">\
 
 class Fault(Enum):
     CUT = auto()  # the stream just ends
-    ERROR_EVENT = auto()
+    ERROR_EVENT = auto()  # it comes halfway through the content
+    ERROR_FIRST = auto()  # it is the very first event, and nothing is billed
+    ERROR_BEFORE_CONTENT = auto()  # it follows `message_start`, and the input is billed
     STALL = auto()
 
 
@@ -52,6 +54,12 @@ class BilledTokens(Struct):
     written: int = 0
     read: int = 0
     output: int = 0
+    for_an_hour: int = 0  # of the tokens that were written
+
+    @property
+    def usd(self) -> float:
+        writes = (self.written - self.for_an_hour) * 2.5 + self.for_an_hour * 4
+        return (self.input * 2 + writes + self.read * 0.1 + self.output * 10) / 1e6
 
 
 class ScriptedRequest:

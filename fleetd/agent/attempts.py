@@ -13,6 +13,7 @@ from fleetd.fleet.records import Cost, Reservation
 from fleetd.fleet.tree import Ask
 from fleetd.model import failures
 from fleetd.model.catalog import Model
+from fleetd.model.conversation import RequestSettings
 from fleetd.model.entries import Entry, Role
 from fleetd.model.failures import Failure, Remedy
 from fleetd.model.stream import Response
@@ -76,7 +77,7 @@ class Attempts:
         session.in_flight = True
         try:
             effort = tree.record.grants.effort
-            body = session.conversation.request(model, reservation.max_tokens, effort, summary_prompt)
+            body = session.conversation.request(RequestSettings(model, effort), reservation.max_tokens, summary_prompt)
             await session.uses.transport.send(model.name, body, response)
         except BaseException:
             if cost := self._settle(session, model, reservation, response):

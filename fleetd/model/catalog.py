@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import defaultdict
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from fleetd.model import prices
 from fleetd.model.prices import UNPRICED, ModelSettings, Price, PriceList
 from fleetd.model.provider import ModelInfo
 from fleetd.model.transport import Transport
+from fleetd.protocol.agents import Effort
 
 _DEFAULT_WINDOW = 200_000
 _DEFAULT_MAX_OUTPUT = 64_000
@@ -25,6 +27,18 @@ class Model(Struct, frozen=True):
     max_output: int
     shows_thinking: bool
     priced_by_owner: bool = False
+    on_anthropic: bool = False  # its server is Anthropic's own, whose token counts are nearly exact
+    eager_tools: bool = True  # its server takes `eager_input_streaming`
+    hour_cache: bool = True  # its server takes cache entries that last an hour
+
+    def settings(self, effort: Effort | None) -> dict[str, Any]:
+        """The request's params for thinking and effort."""
+        settings: dict[str, Any] = {}
+        if self.shows_thinking:
+            settings["thinking"] = {"type": "adaptive", "display": "summarized"}
+        if effort is not None:
+            settings["output_config"] = {"effort": effort}
+        return settings
 
 
 class Catalog:

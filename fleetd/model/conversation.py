@@ -1,6 +1,7 @@
 """A conversation as the bytes of its next request. Entries are only appended, so each is encoded once."""
 
 import hashlib
+import unicodedata
 from typing import Any
 
 import msgspec
@@ -15,6 +16,9 @@ OVERHEAD = 1_000
 
 _BLOCK_OVERHEAD = 16
 _CACHE = b',"cache_control":{"type":"ephemeral"}'
+_CACHE_FOR_AN_HOUR = b',"cache_control":{"type":"ephemeral","ttl":"1h"}'
+_PREAMBLE_END = b"}]}"
+_EAGER = b',"eager_input_streaming":true'
 _OPENERS = {Role.USER: b'{"role":"user","content":[', Role.ASSISTANT: b'{"role":"assistant","content":['}
 
 
@@ -22,6 +26,22 @@ class ToolSpec(Struct, frozen=True):
     name: str
     description: str
     input_schema: dict[str, Any]
+    eager_input_streaming: bool = True  # the API is otherwise silent until the whole input is written
+
+
+class RequestSettings(Struct, frozen=True):
+    """A cache entry is found only by a request with the same settings."""
+
+    model: Model
+    effort: Effort | None = None
+    for_an_hour: bool = False  # its cache entries last an hour, and not five minutes
+
+
+class Position(Struct, frozen=True):
+    """Where a request ended in its conversation's bytes, and where the request before it ended."""
+
+    end: int
+    cache_point: int
 
 
 class Preamble(Struct, frozen=True, weakref=True):
@@ -70,6 +90,15 @@ class Conversation:
         return self.estimate - self._initial_estimate if self.responses else 0
 
     @property
+    def position(self) -> Position:
+        return Position(len(self._messages), self._cache_point)
+
+    @property
+    def unmeasured(self) -> int:
+        """The part of `bound` that the API has not counted yet."""
+        return self._unmeasured
+
+    @property
     def bytes_held(self) -> int:
         return len(self._messages)
 
@@ -90,7 +119,7 @@ class Conversation:
         self.inherits |= entry.inherited and not entry.carried
         if entry.inherited and entry.role is Role.USER:
             self._cache_point = len(self._messages)
-        bound = entry.bound or sum(map(len, entry.blocks))
+        bound = entry.bound or sum(map(_most_tokens, entry.blocks))
         if entry.size:
             self._exact, self._unmeasured = entry.size, 0
         else:
@@ -107,26 +136,44 @@ class Conversation:
             return None
         return hashlib.sha256(self.preamble.body + self._messages[: self._cache_point]).digest()
 
-    def request(self, model: Model, max_tokens: int, effort: Effort | None, summary_prompt: Raw | None = None) -> bytes:
-        """The body of the next request. `summary_prompt` is sent as a last user block, but not added to the history.
+    def request(self, settings: RequestSettings, max_tokens: int | None, summary_prompt: Raw | None = None) -> bytes:
+        """The body of the next request, or with no `max_tokens` the body that asks for its size.
 
-        There are three cache breakpoints: after the preamble, where the previous request ended, and at the end. The
-        second is needed because the API looks only 20 blocks back for a cache entry, and one step can add more.
+        `summary_prompt` is sent as a last user block, but not added to the history.
         """
-        head: dict[str, Any] = {"model": model.name, "max_tokens": max_tokens, "stream": True}
-        if model.shows_thinking:
-            head["thinking"] = {"type": "adaptive", "display": "summarized"}
-        if effort is not None:
-            head["output_config"] = {"effort": effort}
+        tail = b"" if summary_prompt is None else self._separator(Role.USER) + bytes(summary_prompt)
+        return self._body(settings, max_tokens, self.position, tail)
+
+    def renewal(self, settings: RequestSettings, position: Position) -> bytes:
+        """An earlier request again, with no output. It renews that request's cache entries."""
+        return self._body(settings, 0, position, b"")
+
+    def _body(self, settings: RequestSettings, max_tokens: int | None, position: Position, tail: bytes) -> bytes:
+        """There are three cache breakpoints: after the preamble, where the previous request ended, and at the end.
+
+        The second is needed because the API looks only 20 blocks back for a cache entry, and one step can add more. A
+        request for a summary has none at the end, because nothing would read that entry.
+        """
+        model, cache = settings.model, _CACHE_FOR_AN_HOUR if settings.for_an_hour else _CACHE
+        head: dict[str, Any] = {"model": model.name, **model.settings(settings.effort)}
+        if max_tokens is not None:
+            head |= {"max_tokens": max_tokens, "stream": True} if max_tokens else {"max_tokens": 0}
+        preamble = self.preamble.body[1:].removesuffix(_CACHE + _PREAMBLE_END)
+        preamble = preamble if model.eager_tools else preamble.replace(_EAGER, b"")
         with memoryview(self._messages) as messages:
-            cut = self._cache_point - 1
-            history = (messages[:cut], _CACHE, messages[cut:]) if self._cache_point else (messages,)
-            tail = () if summary_prompt is None else (self._separator(Role.USER), summary_prompt)
-            start = (encode(head)[:-1], _CACHE, b",", self.preamble.body[1:-1], b',"messages":[')
-            return b"".join((*start, *history, *tail, b"]}]}"))
+            cut, end = position.cache_point - 1, position.end
+            history = (messages[:cut], cache, messages[cut:end]) if position.cache_point else (messages[:end],)
+            start = (encode(head)[:-1], b"" if tail else cache, b",", preamble, cache, b'}],"messages":[')
+            return b"".join((*start, *history, tail, b"]}]}"))
 
     def _separator(self, role: Role) -> bytes:
         """The JSON before a new block: a comma within a message, or else the start of a new message."""
         if role is self._ends_with:
             return b","
         return _OPENERS[role] if self._ends_with is None else b"]}," + _OPENERS[role]
+
+
+def _most_tokens(block: Raw) -> int:
+    """A token has at least one byte. A tokenizer may normalise the text first, which makes some characters longer."""
+    data = bytes(block)
+    return len(data) if data.isascii() else max(len(data), len(unicodedata.normalize("NFKC", data.decode()).encode()))

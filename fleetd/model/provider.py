@@ -31,6 +31,12 @@ class Provider(Protocol):
         When this returns or is cancelled, the request is closed and `response.billable` says if it may cost money.
         """
 
+    async def renew_cache(self, body: bytes, response: Response) -> None:
+        """Like `send`, for a request with `max_tokens: 0`, which does not stream."""
+
+    async def count_tokens(self, body: bytes) -> int | None:
+        """The input tokens of a request, by a free call. None if the server cannot or will not say."""
+
     async def describe(self, model: str) -> ModelInfo | None:
         """The answer is empty if the server has no Models API, and None if the server could not be asked."""
 

@@ -23,11 +23,13 @@ from fleetd.model import failures
 from fleetd.model.credentials import ANTHROPIC_PREFIX, Endpoint
 from fleetd.model.failures import ApiError, Failure, Remedy
 from fleetd.model.provider import ModelInfo
-from fleetd.model.stream import Response
+from fleetd.model.stream import Response, TokenUsage
 from fleetd.protocol.errors import wrong_state
 
 CONNECT_TIMEOUT = 10.0
 _DESCRIBE_TIMEOUT = 5.0
+_COUNT_TIMEOUT = 30.0
+_COUNT_PATH = "/v1/messages/count_tokens"
 # Many servers close an idle connection after 5 seconds, and a request that crossed with that would look billed.
 _KEEP_ALIVE = 4.0
 _END_TIMEOUT = 0.5  # how long to wait for the end of a complete response, which lets its connection be used again
@@ -137,7 +139,21 @@ class SdkProvider:
             self._connection_failed = isinstance(error, anthropic.APIConnectionError)
             return None
 
+    async def count_tokens(self, body: bytes) -> int | None:
+        options: Any = {"headers": self._headers}
+        with suppress(anthropic.APIError, TimeoutError, msgspec.DecodeError, UnicodeDecodeError):
+            async with asyncio.timeout(_COUNT_TIMEOUT):
+                answer = await self._client.post(_COUNT_PATH, cast_to=httpx2.Response, content=body, options=options)
+            return msgspec.json.decode(answer.content, type=TokenUsage).input_tokens or None
+        return None
+
     async def send(self, body: bytes, response: Response) -> None:
+        await self._post(body, response, streams=True)
+
+    async def renew_cache(self, body: bytes, response: Response) -> None:
+        await self._post(body, response, streams=False)
+
+    async def _post(self, body: bytes, response: Response, *, streams: bool) -> None:
         upload = _Upload(body, response, _PAUSE_AFTER_FAILURE if self._connection_failed else 0)
         options: Any = {"headers": {**self._headers, "Content-Length": str(len(body))}}
         try:
@@ -158,15 +174,18 @@ class SdkProvider:
                 response.failure = Failure(Remedy.RETRY_TOGETHER, f"cannot reach the API ({_cause_of(error)})")
         else:
             response.billable, self._connection_failed = True, False
-            await self._read(answer, response)
+            await self._read(answer, response, streams=streams)
         finally:
             upload.abort_if_closing()
 
-    async def _read(self, answer: httpx2.Response, response: Response) -> None:
+    async def _read(self, answer: httpx2.Response, response: Response, *, streams: bool) -> None:
         failure, chunks = Failure(Remedy.RETRY, _CUT_OFF), answer.aiter_bytes()
         try:
             if answer.headers.get("content-type", "").startswith("text/html"):
                 response.failure = Failure(Remedy.RETRY, _WEB_PAGE)
+                return
+            if not streams:
+                response.feed_whole(await answer.aread())
                 return
             async for chunk in chunks:
                 response.feed(chunk)

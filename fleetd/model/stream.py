@@ -125,6 +125,16 @@ class Response:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError) as error:
             self.failure = Failure(Remedy.RETRY, f"the response stream was malformed ({error})")
 
+    def feed_whole(self, body: bytes) -> None:
+        """Take the usage of a response that did not stream. Its content is not kept."""
+        try:
+            message = msgspec.json.decode(body, type=_Message)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            self.failure = Failure(Remedy.RETRY, f"the response was malformed ({error})")
+        else:
+            self.model, self.usage, self.complete = message.model, message.usage or TokenUsage(), True
+            self.stop_reason = "max_tokens"
+
     def _dispatch(self) -> bool:
         """Returns whether more events are expected."""
         name, data, self._name, self._data = self._name, self._data, b"", b""

@@ -50,13 +50,19 @@ class Transport:
         except FleetError:
             return None
 
-    async def send(self, model: str, body: bytes, response: Response) -> None:
+    async def count_tokens(self, model: str, body: bytes) -> int | None:
+        try:
+            return await (await self._provider(model)).count_tokens(body)
+        except FleetError:
+            return None
+
+    async def send(self, model: str, body: bytes, response: Response, *, is_renewal: bool = False) -> None:
         try:
             provider = await self._provider(model)
         except FleetError as error:  # a daemon that restarts without its key must not fail the agents that it had
             response.failure = Failure(Remedy.RETRY_TOGETHER, error.message)
         else:
-            await provider.send(body, response)
+            await (provider.renew_cache if is_renewal else provider.send)(body, response)
 
     async def close(self) -> None:
         await asyncio.gather(*(provider.close() for provider in self._providers.values()))
