@@ -31,13 +31,13 @@ def opening(model: str, bill: BilledTokens) -> bytes:
     return frame("message_start", message=message(model, bill, 1))
 
 
-def content(blocks: list[Json], piece: int, eager_tools: Container[str] = ()) -> list[bytes]:
-    """The frames of a paced stream. The input of a tool that is not eager comes all at once, after a silence."""
+def content(blocks: list[Json], piece: int, buffered_tools: Container[str] = ()) -> list[bytes]:
+    """The frames of a paced stream. The input of a buffered tool comes all at once, after a silence."""
     frames = []
     for index, block in enumerate(blocks):
         start, deltas = _split(block, piece)
         pieces = [frame("content_block_delta", index=index, delta=delta) for delta in deltas]
-        if block["type"] == "tool_use" and block["name"] not in eager_tools:
+        if block["type"] == "tool_use" and block["name"] in buffered_tools:
             pieces = [b""] * (len(pieces) - 1) + [b"".join(pieces)]
         frames += [frame("content_block_start", index=index, content_block=start), *pieces]
         frames.append(frame("content_block_stop", index=index))

@@ -164,8 +164,8 @@ class ScriptedModel:
             return web.Response(body=failure, content_type="text/event-stream")
         blocks, stop, output = self._compose(prompt, request, reply)
         bill, entries = self._charge(prompt, request, 0 if reply.fault is Fault.ERROR_BEFORE_CONTENT else output)
-        eager = {tool["name"] for tool in request.body.get("tools", []) if tool.get("eager_input_streaming")}
-        frames = events.content(blocks, reply.piece, eager)
+        buffered = {tool["name"] for tool in request.body.get("tools", []) if not tool.get("eager_input_streaming")}
+        frames = events.content(blocks, reply.piece, buffered)
         if reply.fault is None:
             frames += events.closing(stop, bill)
         elif reply.fault is Fault.ERROR_BEFORE_CONTENT:

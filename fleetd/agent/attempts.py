@@ -3,42 +3,53 @@
 import asyncio
 import random
 from collections.abc import Callable
+from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from fleetd.agent.session import Session
+from fleetd.agent import billing
+from fleetd.agent.background import BackgroundRequests
+from fleetd.agent.billing import PaidRequest
+from fleetd.agent.renewals import CacheRenewals
+from fleetd.agent.session import Collaborators, Session
 from fleetd.fleet import mail, progress, wallet
 from fleetd.fleet.records import Cost, Reservation
 from fleetd.fleet.tree import Ask
 from fleetd.model import failures
 from fleetd.model.catalog import Model
-from fleetd.model.conversation import RequestSettings
+from fleetd.model.conversation import OVERHEAD, RequestSettings
 from fleetd.model.entries import Entry, Role
 from fleetd.model.failures import Failure, Remedy
 from fleetd.model.stream import Response
-from fleetd.protocol.agents import WaitingFor
+from fleetd.protocol.agents import Kind, WaitingFor
 from fleetd.protocol.events import RetryEvent
+from fleetd.workspace.process.programs import despite_cancellation
 
-USUAL_MAX_TOKENS = 16_000
-FLOOR_MAX_TOKENS = 2_048
 _SPREAD = 0.25
+_WORTH_COUNTING = 4_000  # a count cannot lower a bound by more than the part of it that is unmeasured
+_WORTH_WAITING_FOR = 40_000  # bytes that an interrupted request is writing to the cache
+_LONGEST_WAIT = 30.0
 
 
 class Attempts:
     """Shared by all agents, because they back off together and share a prompt cache."""
 
-    def __init__(self) -> None:
+    def __init__(self, uses: Collaborators) -> None:
+        self._background = BackgroundRequests(uses)
+        self._renewals = CacheRenewals(uses, self._background)
         self._waiting_until: dict[str, tuple[float, str]] = {}  # by model
         self._first_requests: dict[tuple[str, str, bytes | None], asyncio.Event] = {}
+        self._interrupted: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # by agent
 
     async def reserve(self, session: Session, model: Model, summary_prompt: Raw | None) -> Reservation | None:
         """None if the caller must prepare the request again: mail came, the config changed, or the API is to wait."""
         committer, tree, agent = session.committer, session.tree, session.agent
-        wanted = min(max(USUAL_MAX_TOKENS, 3 * agent.truncated_at), model.max_output)
-        floor = min(max(FLOOR_MAX_TOKENS, agent.truncated_at + FLOOR_MAX_TOKENS), wanted)
-        bound = session.conversation.bound + (len(summary_prompt) if summary_prompt else 0)
-        wallet.ask(tree, agent, Ask(model.price.reserve(bound, wanted), floor))
+        if earlier := self._interrupted.pop(agent.id, None):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(earlier.wait(), _LONGEST_WAIT)
+        wallet.ask(tree, agent, await _plan(session, _settings(session, model), summary_prompt))
         committer.commit(tree)
         await committer.until(
             agent.id, lambda: agent.reservation or (summary_prompt is None and mail.inbox(tree, agent))
@@ -66,42 +77,50 @@ class Attempts:
         reservation = agent.reservation
         assert reservation is not None
 
-        def on_text(piece: str, thinking: bool) -> None:
-            if summary_prompt is None and not thinking:
-                session.streamed.append(piece)
-            if summary_prompt is None and committer.events.stream(agent, piece, thinking):
-                committer.syncer.later()
+        settings, sent, begun = _settings(session, model), committer.clock.wall(), asyncio.Event()
+        let_siblings_go = self._go_first(session, model)
 
-        on_begun = self._go_first(session, model)
-        response = Response(on_text, on_begun)
+        def on_text(piece: str, thinking: bool) -> None:
+            if summary_prompt is None and request.key is None:
+                if not thinking:
+                    session.streamed.append(piece)
+                if committer.events.stream(agent, piece, thinking):
+                    committer.syncer.later()
+
+        def on_start() -> None:
+            begun.set()
+            let_siblings_go()
+            if summary_prompt is None and agent.id not in tree.stopping and request.key is None:
+                self._renewals.note_request(session, settings, request.response.usage, sent)
+
+        if summary_prompt is not None:
+            self._renewals.forget(agent.id)
+        request = PaidRequest(tree, agent, settings, reservation, Response(on_text, on_start))
+        body = session.conversation.request(settings, reservation.max_tokens, summary_prompt)
+        sending = asyncio.create_task(session.uses.transport.send(model.name, body, request.response))
         session.in_flight = True
         try:
-            effort = tree.record.grants.effort
-            body = session.conversation.request(RequestSettings(model, effort), reservation.max_tokens, summary_prompt)
-            await session.uses.transport.send(model.name, body, response)
+            await asyncio.shield(sending)
         except BaseException:
-            if cost := self._settle(session, model, reservation, response):
-                session.append(Entry(Role.DROPPED, text="the request was stopped", cost=cost))
-            committer.commit(tree)
+            if agent.id in tree.draining and request.response.billable and not sending.done():
+                self._drain(session, request, sending, begun)
+            else:
+                await _hang_up(session, request, sending)
             raise
         finally:
             session.in_flight = False
-            on_begun()
-        return response, self._settle(session, model, reservation, response)
+            let_siblings_go()
+        return request.response, billing.settle(session.uses, request)
 
-    def _settle(self, session: Session, model: Model, reservation: Reservation, response: Response) -> Cost | None:
-        usage, cost, price = response.usage, None, model.price
-        if response.model and (dearer := session.uses.catalog.dearer_price(model, response.model)):
-            wallet.note_alias(session.tree, model.name, response.model)
-            price, reservation = dearer, dearer.reserve(reservation.input, reservation.max_tokens)
-        if response.billable and not usage.input:
-            cost = reservation.forfeited()
-        elif response.billable and (usage.output_tokens is None or response.stop_reason is None):
-            cost = replace(price.cost(usage, reservation.max_tokens), assumed=reservation.max_tokens)
-        elif response.billable:
-            cost = price.cost(usage, usage.output_tokens or 0)
-        session.committer.settle(session.tree, session.agent, cost, usage.input)
-        return cost
+    def _drain(self, session: Session, request: PaidRequest, sending: asyncio.Task[None], begun: asyncio.Event) -> None:
+        """Some providers bill a whole response after a hang-up. Reading it to its end tells what it really cost."""
+        request.key = wallet.move_to_background(session.tree, session.agent)
+        self._background.adopt(request, sending, "the request was interrupted")
+        if session.conversation.unmeasured > _WORTH_WAITING_FOR:  # the next request can read it once this one has begun
+            self._interrupted[session.agent.id] = begun
+            sending.add_done_callback(lambda _: begun.set())
+        session.discard_streamed()
+        session.commit()
 
     def _go_first(self, session: Session, model: Model) -> Callable[[], None]:
         """A cache entry exists only once its first response has begun, so forks of one history let one go first.
@@ -135,6 +154,39 @@ class Attempts:
         committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=delay))
         with session.blocked(WaitingFor.NETWORK):
             await committer.clock.sleep(delay)
+
+
+def _settings(session: Session, model: Model) -> RequestSettings:
+    """A person may take any time to answer, so a chat's cache entries last an hour."""
+    for_an_hour = session.agent.kind is Kind.CHAT and model.hour_cache
+    return RequestSettings(model, session.tree.record.grants.effort, for_an_hour)
+
+
+async def _plan(session: Session, settings: RequestSettings, summary_prompt: Raw | None) -> Ask:
+    """The bound of a token for each new byte is about four times too high. Where that matters, the server counts."""
+    tree, conversation, model = session.tree, session.conversation, settings.model
+
+    def ask_for(input: int) -> Ask:
+        largest = model.price.reserve(input, model.max_output, for_an_hour=settings.for_an_hour)
+        return wallet.plan(tree, session.agent, largest, settings.effort)
+
+    ask = ask_for(conversation.bound + (len(summary_prompt) if summary_prompt else 0))
+    if conversation.unmeasured < _WORTH_COUNTING or wallet.has_room(tree, replace(ask.wanted, max_tokens=ask.modest)):
+        return ask
+    count = await session.uses.transport.count_tokens(model.name, conversation.request(settings, None, summary_prompt))
+    if count is None:
+        return ask
+    return ask_for(min(count + count // (10 if model.on_anthropic else 2) + OVERHEAD, ask.wanted.input))
+
+
+async def _hang_up(session: Session, request: PaidRequest, sending: asyncio.Task[None]) -> None:
+    sending.cancel()
+    try:
+        await despite_cancellation(asyncio.wait([sending]))
+    finally:
+        if cost := billing.settle(session.uses, request):
+            session.append(Entry(Role.DROPPED, text="the request was stopped", cost=cost))
+        session.commit()
 
 
 def _shared_prefix(session: Session, model: Model) -> tuple[str, str, bytes | None]:

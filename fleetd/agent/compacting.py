@@ -10,10 +10,8 @@ from fleetd.protocol.events import CompactedEvent
 
 def is_wanted(session: Session, model: Model) -> bool:
     """An agent never compacts on its last step, which it needs to report its findings."""
-    agent = session.agent
-    due = agent.must_compact or compaction.is_due(
-        session.conversation, model.window, session.uses.settings.now.compact_at
-    )
+    agent, threshold = session.agent, compaction.threshold_of(model, session.uses.settings.now.compact_at)
+    due = agent.must_compact or compaction.is_due(session.conversation, threshold)
     return agent.only_compact or (due and not progress.is_last_step(session.tree, agent))
 
 
@@ -22,7 +20,8 @@ def restart(session: Session, model: Model, summary: str | None = None, *, cut: 
 
     `cut` also shortens the instructions that are carried over.
     """
-    history, agent, compact_at = session.uses.history, session.agent, session.uses.settings.now.compact_at
+    history, agent = session.uses.history, session.agent
+    compact_at = int(min(session.uses.settings.now.compact_at, model.price.rises_at))
     entries, room = history.entries(agent), min(model.window, compact_at) // 2
     if summary is None:
         summary = compaction.transcript(entries, min(model.window // 2, session.conversation.estimate, compact_at))

@@ -32,7 +32,7 @@ class AgentRunner:
     def __init__(self, uses: Collaborators, sessions: dict[str, Session]) -> None:
         """`sessions` is kept up to date with the agents that are running, for the operations to look at."""
         self._uses, self._sessions = uses, sessions
-        self._attempts = Attempts()
+        self._attempts = Attempts(uses)
 
     async def run(self, tree: Tree, agent: AgentRecord) -> None:
         """Whatever goes wrong in here fails this agent, and nothing else."""

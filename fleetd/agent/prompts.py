@@ -6,6 +6,8 @@ from fleetd.fleet.findings import as_text
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access, Kind
+from fleetd.protocol.durations import format_duration
+from fleetd.protocol.figures import dollars
 
 SYSTEM_PROMPT = files(__package__).joinpath("system_prompt.txt").read_text(encoding="utf-8")
 
@@ -24,6 +26,18 @@ GO_ON = "Go on."
 INTERRUPTED = "Interrupted while it ran, so it may have had some or all of its effects. Check before you repeat it."
 NOT_RUN = "Not run, because you were stopped first."
 NO_ROOM = "Not run: the results above are all that one step can hold. Call it again if you still need it."
+RESULT_LEFT_OUT = "This result was left out, because the API refused a later request."
+TURN_LEFT_OUT = (
+    "A turn was left out here, because the API refused it. Tools ran in that turn, so files may have changed since you "
+    "saw them."
+)
+WALLET_LEFT = "Your tree's wallet has about {tokens:,} tokens{usd} left to spend."
+TIME_LEFT = "You have {time} before you are stopped."
+RUNNING_LOW = (  # one for each of `progress.WARNING_SHARES`
+    "Plan the rest of the job to fit.",
+    "Do what matters most first, and start nothing that you cannot finish.",
+    "Finish now: leave the work in a usable state, and report what is done and what remains.",
+)
 UNDONE = "The owner has {verb} the changes to these files, so read them again before you rely on them: {files}"
 
 _WORKER = "You are worker {id} ({name}). Your result goes to {reader}."
@@ -35,6 +49,7 @@ _FORKED = (
 _BRANCHED = "The owner has branched the conversation above. You go on from here; its workers are not yours."
 _PLACE = "Your workspace is {cwd}, {access}. Today is {today}."
 _LIMITS = "You have fuel {fuel}, and {steps} steps for a turn."
+_ALLOWANCE = "Your tree may spend {tokens:,} tokens{usd}{time}. You will be told when that runs low."
 _SPAWNS = "Your tree has {left} spawns left for this turn, and {concurrent} of its agents work at once."
 _WORKTREE = (
     "Your workspace is a git worktree of your own, on the branch {branch}. Commit your finished work there, "
@@ -54,6 +69,11 @@ def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) 
         (_CHAT if is_chat else _WORKER).format(id=agent.id, name=agent.name, reader=reader),
         _PLACE.format(cwd=agent.cwd, access=access, today=today),
         _LIMITS.format(fuel=agent.fuel, steps=limits.max_steps),
+        _ALLOWANCE.format(
+            tokens=limits.max_tree_tokens,
+            usd="" if limits.max_tree_usd is None else f" and {dollars(limits.max_tree_usd)}",
+            time="" if agent.life is None else f", and you have {format_duration(agent.life)}",
+        ),
     ]
     if agent.fuel:
         lines.append(_SPAWNS.format(left=limits.max_spawns - tree.record.spawns, concurrent=limits.max_concurrent))

@@ -74,9 +74,15 @@ class Session:
     def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
         self.uses.history.add(self.agent, entry)
         self.conversation.append(entry, calls)
-        if self.streamed and entry.role is Role.DROPPED:
-            self.committer.events.emit(self.agent, DiscardedEvent(agent=self.agent.id, tree=self.tree.id))
+        if entry.role is Role.DROPPED:
+            self.discard_streamed()
         self.streamed.clear()
+
+    def discard_streamed(self) -> None:
+        """Tell the clients that the text which they have been sent is no part of the conversation."""
+        if self.streamed:
+            self.committer.events.emit(self.agent, DiscardedEvent(agent=self.agent.id, tree=self.tree.id))
+            self.streamed.clear()
 
     def take_mail(self) -> None:
         for item in mail.take(self.tree, self.agent):

@@ -5,7 +5,7 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from fleetd.agent import compacting, prompts
+from fleetd.agent import allowance, compacting, prompts, repairing
 from fleetd.agent.attempts import Attempts
 from fleetd.agent.session import Session
 from fleetd.fleet import findings, lifecycle, mail, progress, wallet
@@ -14,7 +14,7 @@ from fleetd.fleet.records import Cost
 from fleetd.model import compaction
 from fleetd.model.catalog import Model
 from fleetd.model.entries import Entry, Role, calls_in, notice, raw_blocks, text_in
-from fleetd.model.failures import Failure, Remedy
+from fleetd.model.failures import Blame, Failure, Remedy
 from fleetd.model.prices import UNPRICED
 from fleetd.model.stream import Response
 from fleetd.protocol.agents import REFUSED, TRUNCATED, Kind, Outcome
@@ -48,6 +48,7 @@ class Step:
             summary_prompt = compaction.SUMMARY_PROMPT if compacting.is_wanted(session, model) else None
             if summary_prompt is None:
                 session.take_mail()
+                allowance.warn_if_running_low(session, model)
                 if progress.announce_last_step(self._tree, agent):
                     how = prompts.LAST_STEP_OF_WORKER if agent.kind is Kind.WORKER else ""
                     session.append(notice(prompts.LAST_STEP.format(how=how)))
@@ -61,6 +62,8 @@ class Step:
             await self._failed(model, response.failure, cost)
         elif response.stop_reason == "model_context_window_exceeded":
             await self._failed(model, Failure(Remedy.SHORTEN, "the conversation filled the context window"), cost)
+        elif response.stop_reason == "refusal":
+            self._refused(model, response, cost, summary=summary_prompt is not None)
         elif flaw := _flaw(response, content, summary=summary_prompt is not None):
             self._reject(response, flaw, cost, reservation.max_tokens, advise=summary_prompt is None)
             if summary_prompt is not None and agent.busy and agent.failed_attempts >= _MOST_SUMMARIES:
@@ -107,12 +110,21 @@ class Step:
             session.append(notice(prompts.GO_ON))
         progress.accept_response(tree, agent, None if calls or has_paused else text)
 
+    def _refused(self, model: Model, response: Response, cost: Cost | None, *, summary: bool) -> None:
+        reason = REFUSED + (f": {response.explanation.rstrip('. ')}" if response.explanation else "")
+        self._drop(reason, cost)
+        if summary:
+            compacting.restart(self._session, model)
+        else:
+            self._lose_turn(reason)
+
+    def _lose_turn(self, reason: str) -> None:
+        repairing.leave_out_turn(self._session)
+        lifecycle.give_up(self._tree, self._agent, Outcome.FAILED, f"{reason}. {repairing.TURN_LEFT_OUT}")
+
     def _reject(self, response: Response, flaw: str, cost: Cost | None, max_tokens: int, *, advise: bool) -> None:
         agent, truncated = self._agent, response.stop_reason == "max_tokens"
         self._drop(flaw, cost)
-        if response.stop_reason == "refusal":
-            lifecycle.give_up(self._tree, agent, Outcome.FAILED, flaw)
-            return
         if truncated:
             progress.note_truncation(agent, max_tokens)
         if advise and not agent.failed_attempts and (truncated or response.stop_reason == "end_turn"):
@@ -126,7 +138,12 @@ class Step:
             failure, reason=findings.clip(self._uses.transport.credentials.scrub(failure.reason), _REASON_CHARS)
         )
         self._drop(failure.reason, cost)
-        if failure.remedy is Remedy.SHORTEN and session.conversation.responses:
+        if failure.blame is not None and (what := repairing.leave_out_part(session, failure.blame)):
+            reason = f"{failure.reason}, so {what} had to be left out of the conversation"
+            self._uses.committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=0))
+        elif failure.remedy is Remedy.NONE and Blame.MESSAGE.value.search(failure.reason):
+            self._lose_turn(failure.reason)
+        elif failure.remedy is Remedy.SHORTEN and session.conversation.responses:
             compacting.restart(session, model)
         elif failure.remedy is Remedy.SHORTEN:
             # Mail alone is too long. That fails this turn, and is cut so that it does not fail every later one.
@@ -138,8 +155,10 @@ class Step:
             self._tree, agent, failure.reason
         ):
             log.warning("will try again", agent=agent.id, why=failure.reason)
-            self._failures += 1
-            await self._attempts.back_off(session, model, failure, self._failures - 1)
+            failures, self._failures = self._failures, self._failures + 1
+            if failure.remedy is Remedy.RETRY_TOGETHER and cost is not None and cost.assumed:
+                failures *= 2  # few such attempts are allowed, and together they must outlast an overload
+            await self._attempts.back_off(session, model, failure, failures)
 
     def _drop(self, why: str, cost: Cost | None) -> None:
         if cost is not None:
@@ -155,8 +174,6 @@ def _may_have_wasted_output(failure: Failure, cost: Cost | None) -> bool:
 
 def _flaw(response: Response, content: list[dict[str, Any]] | None, *, summary: bool) -> str | None:
     """Why a complete response cannot be used. A stop reason that is new to us is never taken for success."""
-    if response.stop_reason == "refusal":
-        return REFUSED + (f": {response.explanation}" if response.explanation else "")
     if response.stop_reason == "max_tokens":
         return f"{TRUNCATED} at its length limit"
     if response.stop_reason not in _USABLE_STOPS:

@@ -19,7 +19,7 @@ def start(tree: Tree, agent: AgentRecord) -> None:
     parent = tree.parent_of(agent)
     if parent is not None and (left := time_left(tree, parent)) is not None:
         life = min(life, left * CHILD_SHARE)
-    agent.deadline = tree.now() + life
+    agent.deadline, agent.life = tree.now() + life, life
     tree.changes.tree = True
     tree.touch(agent)
 

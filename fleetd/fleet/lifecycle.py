@@ -1,5 +1,8 @@
 """How a turn starts, and how an agent rests, is stopped and is revived."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fleetd.fleet import ceiling, findings, mail
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
@@ -95,7 +98,24 @@ def interrupt(tree: Tree, agent: AgentRecord) -> None:
         raise wrong_state(f"{agent.id} has ended ({agent.outcome}): a message revives it")
     if state_of(tree, agent)[0] is not State.IDLE:
         agent.wakeups = []
-        give_up(tree, agent, Outcome.CANCELLED, "interrupted by the owner")
+        with draining(tree):
+            give_up(tree, agent, Outcome.CANCELLED, "interrupted by the owner")
+
+
+@contextmanager
+def draining(tree: Tree) -> Iterator[None]:
+    """Agents that are stopped in this block have their responses read to the end, to learn what they really cost."""
+    before = set(tree.stopping)
+    yield
+    tree.draining |= tree.stopping - before
+
+
+def hang_up(tree: Tree, top: AgentRecord) -> None:
+    """Have every open request of the ended agents at or below `top` closed now."""
+    for id in (*tree.draining, *tree.in_background):
+        if (agent := tree.agents[id]).within(top) and not agent.live:
+            tree.draining.discard(id)
+            tree.hanging_up |= {id} & tree.in_background
 
 
 def cancel(tree: Tree, agent: AgentRecord, caller: AgentRecord | None) -> list[str]:
@@ -106,6 +126,7 @@ def cancel(tree: Tree, agent: AgentRecord, caller: AgentRecord | None) -> list[s
     live = sorted((kin for kin in family if kin.live and kin.within(agent)), key=lambda kin: kin.number)
     for target in live if caller is None else [agent]:
         end(tree, target, Outcome.CANCELLED, f"cancelled by {caller.id if caller else 'the owner'}")
+    hang_up(tree, agent)
     return [kin.id for kin in live if not kin.live]
 
 
@@ -157,6 +178,7 @@ def task_ended(tree: Tree, agent: AgentRecord) -> None:
     """Its requests are closed and its processes are gone, so its slot can go to another."""
     tree.working.discard(agent.id)
     tree.stopping.discard(agent.id)
+    tree.draining.discard(agent.id)
     tree.blocked.pop(agent.id, None)
     tree.actions.pop(agent.id, None)
     tree.asks.pop(agent.id, None)

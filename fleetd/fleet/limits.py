@@ -13,7 +13,9 @@ def choose(*sources: LimitChoices, priced: bool) -> Limits:
     return replace(Limits() if priced else Limits(max_tree_usd=None), **chosen)
 
 
-def worst_case(limits: Limits, model: str, daily_usd: float | None, *, wakeups: bool = False) -> WorstCase:
+def worst_case(
+    limits: Limits, model: str, daily_usd: float | None, *, wakeups: bool = False, renewals: int = 0
+) -> WorstCase:
     """A wakeup restarts a step count, so where they are granted the summary must not promise a number of requests."""
     agents = 1 + (limits.max_spawns if limits.fuel else 0)
     requests = agents * limits.max_steps
@@ -29,6 +31,7 @@ def worst_case(limits: Limits, model: str, daily_usd: float | None, *, wakeups: 
         usd=limits.max_tree_usd,
         seconds=limits.ceiling,
         daily_usd=daily_usd,
+        renewals=renewals,
         summary=f"at most {plural(agents, 'agent')}, {counted}, "
         f"{limits.max_tree_tokens:,} tokens{money} and {format_duration(limits.ceiling)}",
     )

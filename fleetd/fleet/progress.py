@@ -8,6 +8,9 @@ from fleetd.protocol.agents import Outcome
 MOST_FAILED_ATTEMPTS = 5
 """An agent fails after this many paid attempts in a row that were of no use."""
 
+WARNING_SHARES = (0.5, 0.25, 0.1)
+"""An agent is told what is left when the wallet, or its own time, falls to each of these."""
+
 
 def is_last_step(tree: Tree, agent: AgentRecord) -> bool:
     return agent.steps + 1 >= tree.record.limits.max_steps
@@ -18,6 +21,13 @@ def announce_last_step(tree: Tree, agent: AgentRecord) -> bool:
     is_news = is_last_step(tree, agent) and not agent.announced
     agent.announced |= is_news
     return is_news
+
+
+def note_shares_left(agent: AgentRecord, money: float, time: float) -> bool:
+    """Returns whether the agent must be told now, because one of the shares has fallen past a threshold."""
+    before = agent.warnings
+    agent.warnings = sum(money <= share for share in WARNING_SHARES), sum(time <= share for share in WARNING_SHARES)
+    return agent.warnings[0] > before[0] or agent.warnings[1] > before[1]
 
 
 def set_action(tree: Tree, agent: AgentRecord, action: str) -> None:
@@ -51,7 +61,7 @@ def accept_response(tree: Tree, agent: AgentRecord, answer: str | None) -> None:
 
 
 def note_truncation(agent: AgentRecord, max_tokens: int) -> None:
-    agent.truncated_at = max_tokens
+    agent.truncated_at, agent.was_truncated = max_tokens, True
 
 
 def count_failed_attempt(tree: Tree, agent: AgentRecord, why: str) -> bool:

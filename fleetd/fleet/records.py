@@ -105,10 +105,13 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     turns: int = 0
     steps: int = 0
     deadline: float | None = None  # on the tree's clock
+    life: float | None = None  # the seconds that it had when its clock last started
     wakeups: list[Wakeup] = []
     spent: Cost = Cost()
     subtree_spent: Cost = Cost()
     reservation: Reservation | None = None
+    # The reservations of requests that its loop does not wait for: cache renewals, and responses to interrupted steps.
+    background: dict[int, Reservation] = {}
 
     card: Card | None = None
     started_call: str | None = None  # a tool call with outside effects that has begun, and must never begin again
@@ -117,12 +120,19 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     announced: bool = False  # it has been told that this is its last step
     failed_attempts: int = field(default=0, name="misfires")  # paid attempts in a row that were of no use
     truncated_at: int = 0  # the `max_tokens` at which its last response was cut off
+    was_truncated: bool = False  # one of its responses has ever been cut off
+    warnings: tuple[int, int] = (0, 0)  # how many of the thresholds for money and for time it has been told of
     must_compact: bool = False
     only_compact: bool = False  # it was resting when the owner asked, and rests again afterwards
 
     @property
     def live(self) -> bool:
         return self.outcome is None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is live, or has a request that is not settled yet."""
+        return self.live or self.reservation is not None or bool(self.background)
 
     @property
     def lineage_ids(self) -> list[str]:

@@ -28,8 +28,8 @@ class Registry:
         tree.add(agent)
         if letters := list(inbox):
             tree.inboxes[agent.id] = letters
-        if agent.reservation is not None:
-            hold(tree, agent.reservation, 1)
+        for reservation in filter(None, (agent.reservation, *agent.background.values())):
+            hold(tree, reservation, 1)
 
     def forget(self, agent: AgentRecord) -> list[AgentRecord]:
         """Drop an ended agent that nothing needs any more, then each ancestor that only it held. Returns them."""
@@ -37,7 +37,7 @@ class Registry:
         candidate: AgentRecord | None = agent
         while candidate is not None and self.agents.get(candidate.id) is candidate:
             tree = self.trees[candidate.tree]
-            if candidate.live or candidate.reservation or candidate.id in tree.working or tree.children[candidate.id]:
+            if candidate.is_open or candidate.id in tree.working or tree.children[candidate.id]:
                 break
             if candidate.parent is None and (tree.wrapping_up or tree.record.snapshots or tree.record.worktrees):
                 break

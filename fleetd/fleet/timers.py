@@ -60,6 +60,7 @@ def tick(tree: Tree) -> None:
     for agent in sorted(overdue, key=lambda agent: agent.deadline or 0.0):
         most = format_duration(tree.record.limits.ceiling)
         lifecycle.end(tree, agent, Outcome.REAPED, f"it ran out of time (the ceiling is {most})")
+        lifecycle.hang_up(tree, agent)
     for agent in tree.agents.values():
         if agent.wakeups:
             _fire(tree, agent)

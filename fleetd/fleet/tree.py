@@ -12,10 +12,11 @@ from fleetd.protocol.agents import Kind, WaitingFor
 
 
 class Ask(Struct, frozen=True):
-    """A reservation that is wanted, and the least `max_tokens` that would still be of use."""
+    """A reservation that is wanted, and how far its `max_tokens` may shrink."""
 
     wanted: Reservation
-    floor: int
+    modest: int  # it takes this many sooner than wait for the money that others hold
+    floor: int  # with fewer than this the response would be of no use, so the tree pauses
 
 
 class Uncommitted(Struct):
@@ -43,10 +44,13 @@ class Tree:
 
         self.slots = Slots(record.limits.max_concurrent)
         self.asks: OrderedDict[str, Ask] = OrderedDict()
-        self.held_tokens = self.held_pico = 0
+        self.reservations = self.held_tokens = self.held_pico = 0
 
         self.working: set[str] = set()  # the agents that have a task
         self.stopping: set[str] = set()  # those of them whose task must end
+        self.draining: set[str] = set()  # those of the stopping whose response is to be read to its end
+        self.in_background: set[str] = set()  # the agents that have requests in the background
+        self.hanging_up: set[str] = set()  # those of them whose requests must be closed now
         self.blocked: dict[str, list[WaitingFor]] = {}  # busy, but waiting without a slot
         self.busy: set[str] = set()
         self.moving: set[str] = set()  # able to go on without the owner

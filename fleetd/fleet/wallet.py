@@ -7,9 +7,13 @@ from msgspec.structs import replace
 
 from fleetd.fleet.records import PICO, AgentRecord, Cost, Reservation
 from fleetd.fleet.tree import Ask, Tree
-from fleetd.protocol.agents import Budget, Pause
+from fleetd.protocol.agents import Budget, Effort, Pause
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import dollars
+
+USUAL_MAX_TOKENS, LARGE_MAX_TOKENS, FLOOR_MAX_TOKENS = 16_000, 64_000, 2_048
+_SHARE_FOR_OUTPUT = 20
+"""A request that a crash cuts off is charged all of its `max_tokens`, so that is only a twentieth of what is left."""
 
 
 class _Budget(Struct):
@@ -21,8 +25,11 @@ class _Budget(Struct):
     for_input: int
     per_output_token: int
 
-    def affords(self, max_tokens: int) -> bool:
-        return self.held + self.for_input + max_tokens * self.per_output_token <= self.left
+    def cost(self, max_tokens: int) -> int:
+        return self.for_input + max_tokens * self.per_output_token
+
+    def affords(self, max_tokens: int, spare: int = 0) -> bool:
+        return self.held + self.cost(max_tokens) + spare <= self.left
 
 
 def _budgets(tree: Tree, wanted: Reservation) -> list[_Budget]:
@@ -37,9 +44,29 @@ def _budgets(tree: Tree, wanted: Reservation) -> list[_Budget]:
 
 
 def hold(tree: Tree, reservation: Reservation, sign: int) -> None:
+    tree.reservations += sign
     tree.held_tokens += sign * reservation.tokens
     tree.held_pico += sign * reservation.pico
     tree.day.held += sign * reservation.pico
+
+
+def plan(tree: Tree, agent: AgentRecord, largest: Reservation, effort: Effort | None) -> Ask:
+    """Choose `max_tokens` for a request. `largest` is its reservation with the most that the model can write."""
+    cut = agent.truncated_at
+    if agent.was_truncated or effort in (Effort.XHIGH, Effort.MAX):
+        wanted = max(LARGE_MAX_TOKENS, 2 * cut)
+    else:
+        left = min(each.left // each.per_output_token for each in _budgets(tree, largest) if each.per_output_token)
+        wanted = min(max(left // _SHARE_FOR_OUTPUT, USUAL_MAX_TOKENS), LARGE_MAX_TOKENS)
+    wanted = min(wanted, largest.max_tokens)
+    floor = min(cut + FLOOR_MAX_TOKENS, wanted)
+    return Ask(replace(largest, max_tokens=wanted), min(max(USUAL_MAX_TOKENS, cut * 3 // 2, floor), wanted), floor)
+
+
+def has_room(tree: Tree, reservation: Reservation) -> bool:
+    """Whether this could be reserved now, with nobody waiting for money."""
+    budgets = _budgets(tree, reservation)
+    return not tree.asks and all(budget.affords(reservation.max_tokens) for budget in budgets)
 
 
 def ask(tree: Tree, agent: AgentRecord, request: Ask) -> None:
@@ -51,13 +78,20 @@ def ask(tree: Tree, agent: AgentRecord, request: Ask) -> None:
 def offer(tree: Tree, request: Ask) -> Reservation | None:
     """What the wallet can reserve now. None means wait: for others to settle, or, after a pause, for the owner."""
     wanted, day = request.wanted, tree.day
-    short = [budget for budget in _budgets(tree, wanted) if not budget.affords(wanted.max_tokens)]
+    budgets = _budgets(tree, wanted)
+    # A large reservation must leave room for a modest one for each other agent that could take a step now.
+    others = max(min(len(tree.busy), tree.slots.size) - 1 - tree.reservations, 0)
+    if others and all(budget.affords(request.modest) for budget in budgets):
+        is_roomy = all(budget.affords(wanted.max_tokens, others * budget.cost(request.modest)) for budget in budgets)
+        return wanted if is_roomy else replace(wanted, max_tokens=request.modest)
+    short = [budget for budget in budgets if not budget.affords(wanted.max_tokens)]
     if any(budget.kind is Budget.DAILY for budget in short):
         day.waiting[tree.id] = None
     if not short:
         return wanted
     if any(budget.held for budget in short):
-        return None
+        fits = all(budget.affords(request.modest) for budget in short)
+        return replace(wanted, max_tokens=request.modest) if fits else None
     if empty := [budget for budget in short if not budget.affords(request.floor)]:
         if not tree.held_tokens:
             tree.record.pause = _pause(tree, empty, wanted)
@@ -75,15 +109,41 @@ def reserve(tree: Tree, agent: AgentRecord, reservation: Reservation) -> None:
     tree.touch(agent)
 
 
-def settle(tree: Tree, agent: AgentRecord, cost: Cost | None) -> None:
-    """Replace the reservation by its cost. None is an attempt that cannot have been billed, which is no step."""
-    assert agent.reservation is not None
-    hold(tree, agent.reservation, -1)
-    agent.reservation = None
+def reserve_in_background(tree: Tree, agent: AgentRecord, reservation: Reservation) -> int:
+    """For a request that the agent's loop does not wait for. Returns the key to settle it by."""
+    agent.background[key := next(tree.numbers)] = reservation
+    hold(tree, reservation, 1)
+    tree.in_background.add(agent.id)
     tree.touch(agent)
+    return key
+
+
+def move_to_background(tree: Tree, agent: AgentRecord) -> int:
+    """The agent was stopped, and its request goes on. That request counts as a step of the turn that sent it."""
+    reservation = agent.reservation
+    assert reservation is not None
+    settle(tree, agent, Cost())
+    return reserve_in_background(tree, agent, reservation)
+
+
+def settle(tree: Tree, agent: AgentRecord, cost: Cost | None, key: int | None = None) -> None:
+    """Replace the agent's reservation, or the one in the background with this `key`, by its cost.
+
+    None is an attempt that cannot have been billed, which is no step.
+    """
+    if key is None:
+        reservation, agent.reservation = agent.reservation, None
+        agent.steps += cost is not None
+    else:
+        reservation = agent.background.pop(key)
+    assert reservation is not None
+    hold(tree, reservation, -1)
+    tree.touch(agent)
+    if not agent.background:
+        tree.in_background.discard(agent.id)
+        tree.hanging_up.discard(agent.id)
     if cost is None:
         return
-    agent.steps += 1
     agent.spent += cost
     tree.day.charge(cost.pico)
     for ancestor in tree.ancestry(agent):
@@ -126,9 +186,10 @@ def _pause(tree: Tree, empty: list[_Budget], wanted: Reservation) -> Pause:
     usd_limit = limits.max_tree_usd or 0.0
     add_tokens = math.ceil(max(limits.max_tree_tokens / 2, wanted.tokens) / 1000) * 1000
     add_usd = math.ceil(max(usd_limit / 2, wanted.pico / PICO) * 100) / 100
+    large = f" (up to {wanted.input:,} for its input alone)" * (wanted.input > limits.max_tree_tokens // 2)
     message = {
         Budget.TOKENS: f"the tree has spent {spent.tokens:,} of its {limits.max_tree_tokens:,} tokens, "
-        "and its next step needs more",
+        f"and its next step needs more{large}",
         Budget.USD: f"the tree has spent {dollars(spent.pico / PICO)} of its {dollars(usd_limit)}, "
         "and its next step needs more",
         Budget.DAILY: f"this machine has spent {dollars(day.spent / PICO)} of its {dollars(day.limit or 0)} for today, "

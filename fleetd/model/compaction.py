@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from fleetd.fleet.findings import clip
+from fleetd.model.catalog import Model
 from fleetd.model.conversation import Conversation
 from fleetd.model.entries import Entry, Role, encode, notice, opened, raw_blocks, result_text
 from fleetd.protocol.results import Source
 
 _WINDOW_SHARE = 0.7
+_TIER_SHARE = 0.85
 _MOST_BYTES = 20_000_000  # a request may be 32 MB, and images take far more bytes than tokens
 _TRANSCRIPT_BLOCK_CHARS = 2_000
 
@@ -25,8 +27,12 @@ _RESUMED = (
 _NOT_YOURS = " The first {count} of them came with your parent's conversation: their rules hold, but not their task."
 
 
-def is_due(conversation: Conversation, window: int, compact_at: int) -> bool:
-    threshold = min(int(window * _WINDOW_SHARE), compact_at)
+def threshold_of(model: Model, compact_at: int) -> int:
+    """The size in tokens at which a conversation is compacted: before the window is full, or the price rises."""
+    return int(min(model.window * _WINDOW_SHARE, model.price.rises_at * _TIER_SHARE, compact_at))
+
+
+def is_due(conversation: Conversation, threshold: int) -> bool:
     full = conversation.estimate > threshold and conversation.shrinkable > threshold // 4
     return full or (conversation.bytes_held > _MOST_BYTES and conversation.responses > 0)
 

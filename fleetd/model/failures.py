@@ -1,6 +1,7 @@
 """Why an attempt gave no response, and whether to try again."""
 
 import random
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -35,10 +36,22 @@ class Remedy(Enum):
     NONE = auto()
 
 
+class Blame(Enum):
+    """The part of a conversation that the server objects to. It would refuse every later request that holds it."""
+
+    TOO_MANY_IMAGES = re.compile(
+        r"too (?:much media|many images)|many-image|images? per (?:request|prompt)|most \d+ image"
+    )
+    IMAGE = re.compile(r"\bimages?(?:\b|_)")
+    THINKING = re.compile(r"signature|thinking`? blocks?")
+    MESSAGE = re.compile(r"messages[.\[]\d")
+
+
 class Failure(Struct, frozen=True):
     remedy: Remedy
     reason: str
     retry_after: float = 0.0
+    blame: Blame | None = None
 
 
 class ApiError(Struct):
@@ -65,14 +78,16 @@ def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Fai
         return Failure(Remedy.NONE, f"the API has no such model or address ({said}). Check the model and the base URL")
     if status == 413 or (status == 400 and any(sign in signs for sign in _TOO_LONG)):
         return Failure(Remedy.SHORTEN, f"the conversation is too long for the model ({said})")
+    # llama.cpp answers 500 to an image that its model cannot take.
+    blame = next((blame for blame in Blame if status in (400, 422, 500) and blame.value.search(signs)), None)
     verdict = headers.get("x-should-retry")
     if verdict == "false" or (verdict != "true" and status < 500 and status not in (408, 409, 429)):
-        return Failure(Remedy.NONE, f"the API refused the request ({said})")
+        return Failure(Remedy.NONE, f"the API refused the request ({said})", blame=blame)
     if status in (429, 529):
         trouble = "limiting the rate" if status == 429 else "overloaded"
         return Failure(Remedy.RETRY_TOGETHER, f"the API is {trouble} ({said})", _retry_after(headers))
     remedy = Remedy.RETRY_A_FEW_TIMES if status in _GATEWAY_TIMEOUTS else Remedy.RETRY
-    return Failure(remedy, f"the API failed ({said})", _retry_after(headers))
+    return Failure(remedy, f"the API failed ({said})", _retry_after(headers), blame)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

@@ -15,6 +15,7 @@ from fleetd.model.stream import TokenUsage
 
 PerMillion = Annotated[float, Meta(ge=0, le=100_000)]
 Tokens = Annotated[int, Meta(ge=1024, le=10**9)]
+_MOST_RENEWALS = 50
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,19 +48,33 @@ class Rates(Struct, frozen=True):
 class Price(Struct, frozen=True):
     tiers: tuple[Rates, ...]
 
-    def reserve(self, input: int, max_tokens: int) -> Reservation:
+    def reserve(self, input: int, max_tokens: int, *, for_an_hour: bool = False) -> Reservation:
         """The most that a request can cost: with a cache miss, in the dearest tier and region that it can reach."""
         reachable = [tier for tier in self.tiers if tier.above < input]
-        dearest_input = max(max(tier.input, tier.write, tier.read) for tier in reachable)
+        dearest_input = max(max(tier.input, tier.write, tier.read, tier.write_1h * for_an_hour) for tier in reachable)
         return Reservation(
             input, max_tokens, _regional(dearest_input), _regional(max(tier.output for tier in reachable))
         )
 
-    def cost(self, usage: TokenUsage, output: int) -> Cost:
+    @property
+    def rises_at(self) -> float:
+        """The input tokens above which a request costs more for each token. Infinite if there is one price."""
+        return min((tier.above for tier in self.tiers if tier.input > self.tiers[0].input), default=math.inf)
+
+    def most_renewals(self, *, for_an_hour: bool = False) -> int:
+        """How many renewals of a cache entry together cost less than letting it expire and writing it again."""
+        rates = self.tiers[0]
+        miss = (rates.write_1h if for_an_hour else rates.write) - rates.read
+        return min(max((miss - 1) // max(rates.read, 1), 0), _MOST_RENEWALS)
+
+    def cost(self, usage: TokenUsage, output: int, *, for_an_hour: bool = False) -> Cost:
+        """If the server does not say how long the written entries last, they last as long as the request asked."""
         rates = next(tier for tier in reversed(self.tiers) if tier.above < usage.input)
         fresh, read = usage.input_tokens or 0, usage.cache_read_input_tokens or 0
         written = usage.cache_creation_input_tokens or 0
-        hourly = (usage.cache_creation.ephemeral_1h_input_tokens or 0) if usage.cache_creation else 0
+        hourly = (
+            (usage.cache_creation.ephemeral_1h_input_tokens or 0) if usage.cache_creation else written * for_an_hour
+        )
         pico = fresh * rates.input + read * rates.read + output * rates.output
         pico += (written - hourly) * rates.write + hourly * rates.write_1h
         return Cost(fresh + written + output, read, _regional(pico) if usage.inference_geo == "us" else pico)

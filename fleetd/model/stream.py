@@ -84,7 +84,9 @@ class Response:
     `on_text` gets each piece of text with whether it is thinking, and `on_start` is called when the response begins.
     """
 
-    def __init__(self, on_text: Callable[[str, bool], None], on_start: Callable[[], None]) -> None:
+    def __init__(
+        self, on_text: Callable[[str, bool], None] = lambda *_: None, on_start: Callable[[], None] = lambda: None
+    ) -> None:
         self.billable = False  # the request may have reached the model
         self.started = False
         self.model: str | None = None  # as the server names it

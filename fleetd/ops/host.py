@@ -41,12 +41,14 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
     runtime = request.runtime
     if wanted := params.id or request.caller.id:
         tree, agent = request.find(wanted)
+        settings, model, chosen = runtime.settings.now, agent.model, tree.record.limits
         wakeups = tree.record.grants.allow_schedule
-        return worst_case(tree.record.limits, agent.model, runtime.settings.now.daily_usd, wakeups=wakeups)
-    settings = runtime.settings.reload(keep_safeguards=True)
-    model = params.model or settings.model
-    chosen = await spawn_checks.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
-    return worst_case(chosen, model, settings.daily_usd)
+    else:
+        settings, wakeups = runtime.settings.reload(keep_safeguards=True), False
+        model = params.model or settings.model
+        chosen = await spawn_checks.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
+    price = await runtime.catalog.price(model, settings.of_model(model))
+    return worst_case(chosen, model, settings.daily_usd, wakeups=wakeups, renewals=price.most_renewals())
 
 
 async def prune(request: Request, params: Prune) -> Pruned:

@@ -87,7 +87,8 @@ class Request(Struct):
             tree = committer.registry.trees.get(top.tree)
             if tree is None or committer.syncer.stall is not None:
                 return True
-            return not (tree.wrapping_up or any(tree.agents[id].within(top) for id in tree.stopping))
+            unsettled = tree.stopping if top.live else tree.stopping | tree.in_background
+            return not (tree.wrapping_up or any(tree.agents[id].within(top) for id in unsettled))
 
         await committer.until(top.tree, quiet)
 

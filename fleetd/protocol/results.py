@@ -46,6 +46,7 @@ class WorstCase(Struct):
     seconds: float
     daily_usd: float | None
     summary: str
+    renewals: int = 0  # of the cache, in each of an agent's waits. They are paid from the wallet, and are not steps
 
 
 class Status(Struct):

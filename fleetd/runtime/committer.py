@@ -49,9 +49,9 @@ class Committer:
             self.wake(agent.id)
         self.syncer.later()
 
-    def settle(self, tree: Tree, agent: AgentRecord, cost: Cost | None, input: int = 0) -> None:
+    def settle(self, tree: Tree, agent: AgentRecord, cost: Cost | None, input: int = 0, key: int | None = None) -> None:
         """Settle a reservation, bill it, and let the trees that wait on the daily limit try again."""
-        wallet.settle(tree, agent, cost)
+        wallet.settle(tree, agent, cost, key)
         if cost is not None:
             self.history_rows.add_charge(self.clock.today(), tree.trunk, agent.model, cost, input)
             event = SpendEvent(

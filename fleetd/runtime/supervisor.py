@@ -50,13 +50,12 @@ class Supervisor:
         for agent in sorted(committer.registry.agents.values(), key=lambda agent: agent.ticket):
             tree = committer.registry.trees[agent.tree]
             self._events.recovered(tree, agent)
-            if agent.reservation is not None:
-                cost = agent.reservation.forfeited()
-                self._runtime.history.add(
-                    agent, Entry(Role.DROPPED, text="fleetd stopped during the request", cost=cost)
-                )
-                committer.settle(tree, agent, cost)
-                committer.events.emit(agent, DiscardedEvent(agent=agent.id, tree=tree.id))
+            for key, reservation in [(None, agent.reservation), *agent.background.items()]:
+                if reservation is not None:
+                    entry = Entry(Role.DROPPED, text="fleetd stopped during the request", cost=reservation.forfeited())
+                    self._runtime.history.add(agent, entry)
+                    committer.settle(tree, agent, entry.cost, key=key)
+                    committer.events.emit(agent, DiscardedEvent(agent=agent.id, tree=tree.id))
             if agent.busy or agent.kind is Kind.GUEST or agent.wakeups or agent.parent is None:
                 tree.touch(agent)
         for tree in committer.registry.trees.values():

@@ -15,7 +15,9 @@ class Background:
         self.tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work)
+        return self.adopt(asyncio.create_task(work))
+
+    def adopt(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
         self.tasks.add(task)
         task.add_done_callback(self._ended)
         return task

@@ -49,7 +49,7 @@ class FleetRows:
             write("DELETE FROM mail WHERE id = ?", letter.id)
 
     def _save_agent(self, agent: AgentRecord) -> None:
-        write, is_open = self._journal.write, _is_open(agent)
+        write, is_open = self._journal.write, agent.is_open
         if agent.id not in self._stored:
             names = (agent.id, agent.tree, agent.lineage, agent.name)
             write("INSERT INTO agents VALUES (?, ?, ?, ?, ?, NULL, '')", agent.number, *names)
@@ -62,7 +62,7 @@ class FleetRows:
 
     def loaded(self, agent: AgentRecord) -> list[Letter]:
         """Note that a stored agent is in memory now, and return the letters that memory holds for it."""
-        self._stored[agent.id] = _is_open(agent)
+        self._stored[agent.id] = agent.is_open
         if agent.kind is Kind.GUEST:
             return self._letters(agent, "json_extract(CAST(body AS TEXT), '$.mail.source') != ?", Source.OUTCOME.value)
         return self._letters(agent)
@@ -166,7 +166,3 @@ class FleetRows:
                 self._journal.write(f"DELETE FROM {table} WHERE tree = ?", tree)
             self._journal.write("DELETE FROM trees WHERE id = ?", tree)
         return agents
-
-
-def _is_open(agent: AgentRecord) -> bool:
-    return agent.live or agent.reservation is not None

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from fleetd.agent.attempts import USUAL_MAX_TOKENS
 from fleetd.fleet.progress import MOST_FAILED_ATTEMPTS
+from fleetd.fleet.wallet import USUAL_MAX_TOKENS
 from fleetd_scripted import Fault, Reply, ScriptedModel, calls, says
 from tests.support.daemon import eventually
 
@@ -52,12 +52,6 @@ async def test_an_empty_response_is_never_done(fleet, model, reply):
     assert (trunk["outcome"], len(model.requests)) == ("failed", MOST_FAILED_ATTEMPTS)
 
 
-async def test_truncation_raises_max_tokens_until_a_response_fits(fleet, model):
-    model.script = lambda request: says("ok") if request.step else Reply(calls=[("agents", {})], thinking_tokens=60_000)
-    assert (await fleet.run())["result"] == "ok"
-    assert [request.body["max_tokens"] for request in model.requests] == [16_000, 48_000, 128_000, 16_000]
-
-
 @pytest.mark.parametrize(
     ("reply", "advice"),
     [
@@ -86,15 +80,16 @@ async def test_an_http_error_is_free_and_is_retried_for_as_long_as_it_takes(flee
     assert len(clock.slept) == 12
 
 
-@pytest.mark.parametrize("fault", Fault)
+@pytest.mark.parametrize("fault", [Fault.CUT, Fault.ERROR_EVENT, Fault.STALL])
 async def test_a_broken_stream_is_charged_its_input_and_all_of_max_tokens(fleet, model, fault):
     fleet.config.write_text("stall_timeout = 1" if fault is Fault.STALL else "")
     model.script = first(says("half of an answer " * 9, fault=fault))
     async with fleet.watching() as watcher:
         trunk = await fleet.run()
         retry = await watcher.event(type="retry")
-    assert (trunk["result"], trunk["steps"], trunk["spent"]["assumed"]) == ("whole", 2, USUAL_MAX_TOKENS)
-    assert trunk["spent"]["tokens"] == model.tokens - model.requests[0].bill.output + USUAL_MAX_TOKENS
+    max_tokens = model.requests[0].body["max_tokens"]
+    assert (trunk["result"], trunk["steps"], trunk["spent"]["assumed"]) == ("whole", 2, max_tokens)
+    assert trunk["spent"]["tokens"] == model.tokens - model.requests[0].bill.output + max_tokens
     assert {Fault.CUT: "cut off", Fault.STALL: "stalled", Fault.ERROR_EVENT: "overloaded"}[fault] in retry["reason"]
 
 
@@ -201,3 +196,16 @@ async def test_a_fork_that_is_cancelled_while_it_goes_first_does_not_hold_up_its
     await fleet.call("agent_cancel", id="child-0")
     assert (await fleet.wait(id))["outcome"] == "done"
     assert (await fleet.agent("child-1"))["result"] == "ok"
+
+
+@pytest.mark.parametrize("fault", [Fault.ERROR_FIRST, Fault.ERROR_BEFORE_CONTENT])
+async def test_an_overload_inside_a_stream_is_waited_out_at_its_true_cost(fleet, model, clock, fault):
+    model.script = lambda request: says("whole", fault=fault if clock.elapsed < 120 else None)
+    trunk = await fleet.run()
+    assert (trunk["result"], trunk["spent"]["assumed"]) == ("whole", 0)
+    assert trunk["spent"]["usd"] == pytest.approx(model.usd)
+
+
+async def test_the_few_attempts_after_an_overload_in_mid_response_span_half_a_minute(fleet, model, clock):
+    model.script = lambda request: says("whole " * 20, fault=Fault.ERROR_EVENT if clock.elapsed < 30 else None)
+    assert (await fleet.run())["outcome"] == "done"

@@ -7,6 +7,11 @@ $(PEERS)/%/.ready: tests/benchmarks/peers/%.txt
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
+# The last release, which the working day is compared with.
+$(PEERS)/released/fleetd:
+	mkdir -p $(@D)
+	git archive afac2c6 fleetd | tar --extract --directory $(@D)
+
 # `make bench PARTS="steps bill"` runs some of the parts.
-bench: $(READY) $(PEERS)/agno/.ready $(PEERS)/pydantic-ai/.ready
+bench: $(READY) $(PEERS)/agno/.ready $(PEERS)/pydantic-ai/.ready $(PEERS)/released/fleetd
 	@$(BIN)/python -m tests.benchmarks $(PARTS)

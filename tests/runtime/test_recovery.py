@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from fleetd.agent.attempts import USUAL_MAX_TOKENS
 from fleetd.agent.prompts import INTERRUPTED
+from fleetd.fleet.wallet import USUAL_MAX_TOKENS
 from fleetd.rpc.listeners import listen
 from fleetd_scripted import Reply, calls, says
 from tests.support.crash import crash
@@ -38,7 +38,7 @@ async def test_a_request_in_flight_is_charged_its_reservation_and_counts_as_a_st
     trunk = await fleet.wait(id)
     assert (trunk["outcome"], trunk["steps"]) == ("done", 2)
     assert trunk["spent"]["assumed"] > model.tokens + USUAL_MAX_TOKENS
-    assert model.requests[0].body == model.requests[1].body
+    assert model.requests[0].body["messages"] == model.requests[1].body["messages"]
 
 
 async def test_crashes_give_no_more_steps(fleet, model):

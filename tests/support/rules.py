@@ -66,7 +66,7 @@ class Rules:
     def ask(self, agent, input, max_tokens, floor=1):
         """At a dollar per million tokens, in or out."""
         self.do(mail.take, agent)
-        self.do(wallet.ask, agent, Ask(Reservation(input, max_tokens, MICRO, MICRO), floor))
+        self.do(wallet.ask, agent, Ask(Reservation(input, max_tokens, MICRO, MICRO), max_tokens, floor))
 
     def settle(self, agent, cost):
         wallet.settle(self.tree(agent), agent, cost)

@@ -50,6 +50,8 @@ class LimitsCommand(Subcommand):
             ("dollars", "unknown: the model has no price" if worst["usd"] is None else dollars(worst["usd"])),
             ("time", format_duration(worst["seconds"])),
         ]
+        if worst["renewals"]:
+            totals.insert(2, ("renewals", f"{worst['renewals']} in each wait, which cost less than one cache miss"))
         if worst["daily_usd"] is not None:
             totals.append(("each day", f"{dollars(worst['daily_usd'])} for all trees together"))
         screen.out(layout.pairs([(f"  {label}", value) for label, value in totals]))

@@ -1,0 +1,51 @@
+"""Going on from a conversation that the API will not take. The old conversation stays in the journal."""
+
+from msgspec.structs import replace
+
+from fleetd.agent import prompts
+from fleetd.agent.session import Session
+from fleetd.fleet import progress
+from fleetd.model import repair
+from fleetd.model.entries import Entry, Role, notice, result_entry
+from fleetd.model.failures import Blame
+from fleetd.protocol.figures import plural
+
+TURN_LEFT_OUT = "This turn was left out of the conversation, so the next message goes on from before it"
+
+
+def leave_out_part(session: Session, blame: Blame) -> str | None:
+    """Take out the images or the thinking that the server blames. Returns what was left out, or None if nothing was."""
+    history = _content(session.uses.history.entries(session.agent))
+    if blame in (Blame.IMAGE, Blame.TOO_MANY_IMAGES):
+        repaired, count = repair.without_images(history, too_many=blame is Blame.TOO_MANY_IMAGES)
+        what = plural(count, "image")
+    else:
+        repaired, what = repair.without_thinking(history) if blame is Blame.THINKING else history, "earlier thinking"
+    if repaired == history:
+        return None
+    _go_on_from(session, repaired)
+    return what
+
+
+def leave_out_turn(session: Session) -> None:
+    """Go back to the last response before this turn. Any message after it may be what the server objects to."""
+    agent, history = session.agent, session.uses.history
+    present = history.entries(agent)
+    before = history.entries(agent, agent.turns - 1) if agent.turns > 1 else [e for e in present if e.inherited]
+    kept = repair.answered(_content(before))
+    _go_on_from(session, kept)
+    for call in list(session.conversation.unanswered):
+        session.append(replace(result_entry(call, prompts.RESULT_LEFT_OUT, is_error=True), carried=True))
+    if any(entry.answers and entry.turn == agent.turns and not entry.inherited for entry in present):
+        session.append(notice(prompts.TURN_LEFT_OUT))
+    progress.set_briefed(agent, any(entry.role is Role.ASSISTANT and not entry.inherited for entry in kept))
+
+
+def _content(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.blocks]
+
+
+def _go_on_from(session: Session, entries: list[Entry]) -> None:
+    session.conversation = session.uses.history.begin(session.agent, session.conversation.preamble)
+    for entry in entries:
+        session.append(replace(entry, carried=True, cost=None))

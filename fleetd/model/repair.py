@@ -1,0 +1,60 @@
+"""A conversation without the part that the server objects to."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from fleetd.model.entries import Entry, Role, raw_blocks
+
+IMAGES_KEPT = 20
+"""The API allows larger images in a request that has no more than this."""
+
+_LEFT_OUT = {"type": "text", "text": "[An image was left out here, because the API refused it.]"}
+
+
+def answered(history: list[Entry]) -> list[Entry]:
+    """The history up to its last response. The server has accepted all that came before that."""
+    last = next((i for i in reversed(range(len(history))) if history[i].role is Role.ASSISTANT), -1)
+    return history[: last + 1]
+
+
+def without_images(history: list[Entry], *, too_many: bool) -> tuple[list[Entry], int]:
+    """Returns the history, and how many entries lost their images.
+
+    If there are too many, the oldest go. Otherwise the suspects are those that the server has not accepted yet, if any.
+    """
+    holders = [
+        i for i, entry in enumerate(history) if entry.role is Role.USER and any(map(_has_image, entry.decoded()))
+    ]
+    if too_many:
+        chosen = holders[: len(holders) - min(IMAGES_KEPT, len(holders) // 2)]
+    else:
+        accepted = len(answered(history))
+        chosen = [i for i in holders if i >= accepted] or holders
+    if not chosen:
+        return history, 0
+    changed = list(history)
+    for i in chosen:
+        changed[i] = replace(history[i], blocks=raw_blocks(list(map(_imageless, history[i].decoded()))), bound=0)
+    # A thinking block is bound to all that came before it, so those after a change must go too.
+    return changed[: chosen[0]] + without_thinking(changed[chosen[0] :]), len(chosen)
+
+
+def without_thinking(history: list[Entry]) -> list[Entry]:
+    def plain(entry: Entry) -> Entry:
+        kept = [
+            raw for raw, block in zip(entry.blocks, entry.decoded(), strict=True) if "thinking" not in block["type"]
+        ]
+        return entry if len(kept) == len(entry.blocks) else replace(entry, blocks=kept)
+
+    return [plain(entry) if entry.role is Role.ASSISTANT else entry for entry in history]
+
+
+def _has_image(block: dict[str, Any]) -> bool:
+    return block["type"] == "image" or (isinstance(parts := block.get("content"), list) and any(map(_has_image, parts)))
+
+
+def _imageless(block: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(parts := block.get("content"), list):
+        return {**block, "content": list(map(_imageless, parts))}
+    return _LEFT_OUT if block["type"] == "image" else block
