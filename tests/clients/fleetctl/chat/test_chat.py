@@ -68,11 +68,16 @@ async def test_markdown_shows_while_it_streams_and_ctrl_c_keeps_what_came(fleet,
     async with chatting(fleet, "go") as terminal:
         await terminal.shows("  First part.\n\n  Second part")
         terminal.type(CTRL_C)
-        await terminal.shows("the most that it can have cost")
         await terminal.shows("interrupted")
         assert terminal.text.count("Second part") == 1
         model.script = echoes
         await say(terminal, "again", "heard again")
+
+
+async def test_a_charge_that_is_only_assumed_is_explained(fleet, model):
+    model.script = lambda request: says("an answer " * 20, fault=None if request.attempt else Fault.CUT)
+    async with chatting(fleet, "go") as terminal:
+        await terminal.shows("the most that it can have cost")
 
 
 async def test_a_message_steers_a_turn_that_is_under_way(fleet, model):
