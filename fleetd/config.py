@@ -12,9 +12,11 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from fleetd.model.endpoints import ProviderSettings
 from fleetd.protocol.agents import LimitChoices
 from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.figures import parse_duration
+from fleetd.protocol.places import PROVIDER_NAME
 from fleetd.protocol.validation import checked
 from fleetd.runtime.settings import Settings
 
@@ -30,6 +32,7 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
         _check_retention(table.get("retention"))
         for section in (table, table.get("limits"), *_values(table.get("mcp_servers"))):
             _convert_durations(section)
+        _check_providers(table.get("providers"))
         settings = checked(table, Settings)
     except UnicodeDecodeError:
         raise invalid(f"the config file {path} is not UTF-8: save it again as UTF-8") from None
@@ -46,6 +49,8 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
         _check_address(settings.base_url, f"base_url in {path}")
     for url in settings.send_anthropic_key_to:
         _check_address(url, f"each entry of send_anthropic_key_to in {path}")
+    for name, provider in settings.providers.items():
+        _check_address(provider.address, f"base_url under [providers.{name}] in {path}")
     return settings
 
 
@@ -84,9 +89,27 @@ def _check_places(table: dict[str, Any]) -> None:
             doubt = "" if name in limits else f"unknown key `{name}`, and "
             raise ValueError(f"{doubt}`{meant[0]}` belongs under [limits]")
     sections = [table.get("limits"), table.get("approvals"), *_values(table.get("models"))]
+    for section in _values(table.get("providers")):
+        sections.append({key: None for key in section if key != "base_url"} if isinstance(section, dict) else None)
     for section in (*sections, *_values(table.get("mcp_servers"))):
         if isinstance(section, dict) and (key := next(filter(Settings.__struct_fields__.__contains__, section), None)):
             raise ValueError(f"`{key}` belongs at the top of the file, before the first [table]")
+
+
+def _check_providers(providers: object) -> None:
+    """This names the table at fault, which the check of the whole file cannot."""
+    for name, table in providers.items() if isinstance(providers, dict) else ():
+        if not re.fullmatch(PROVIDER_NAME, name):
+            raise ValueError("a provider's name has up to 64 letters, digits, dashes and underscores")
+        if isinstance(table, dict) and "api_key" in table:
+            raise ValueError(
+                f"[providers.{name}]: a key does not belong in this file. "
+                f"Store it with `fleetctl login --provider {name}`, or name its variable with `api_key_env`"
+            )
+        try:
+            checked(table, ProviderSettings)
+        except FleetError as error:
+            raise ValueError(f"[providers.{name}]: {error}") from None
 
 
 def _check_retention(value: object) -> None:

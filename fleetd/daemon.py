@@ -20,7 +20,7 @@ from fleetd.agent.loop import AgentRunner
 from fleetd.agent.session import Collaborators, Session
 from fleetd.config import read_settings
 from fleetd.fleet.gates import OWNER
-from fleetd.model.credentials import VARIABLES, Credentials
+from fleetd.model.credentials import Credentials
 from fleetd.ops.methods import Methods
 from fleetd.ops.toolbox import Tools
 from fleetd.protocol import VERSION, places
@@ -78,8 +78,6 @@ async def running(
 
 async def _serve(systemd: Systemd, activated: socket.socket | None) -> None:
     where, environ = Places(places.socket_path(), places.state_dir(), places.config_file()), dict(os.environ)
-    for name in (*VARIABLES, "CREDENTIALS_DIRECTORY"):
-        os.environ.pop(name, None)  # no child of the daemon inherits the key
     credentials = Credentials(environ, where.state)
     logs.set_up(credentials.scrub)
     async with running(where, environ, credentials, SystemClock(), activated) as runtime:

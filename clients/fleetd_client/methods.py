@@ -210,6 +210,10 @@ class ClientMethods(ABC, Generic[E]):
     def status(self) -> None:
         """The daemon's version and health, and whose socket this is."""
 
+    @method(results.KeyTrial)
+    def try_key(self, *, provider: str | None = None, api_key: str | None = None) -> None:
+        """Try a key, or the one in use, with a free call to a provider or to the default server."""
+
     @method(Json, "rpc.discover")
     def discover(self) -> None:
         """An OpenRPC document of this caller's view."""

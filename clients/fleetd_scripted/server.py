@@ -37,6 +37,7 @@ class ScriptedModel:
         self.first_byte = 0.0  # seconds before a response begins
         self.keep_requests = True  # a benchmark turns this off
         self.needs_key = True
+        self.bad_keys: set[str] = set()  # those that it answers with 401
         self.needs_workspace = False  # the key is not scoped to one workspace
         self.is_gateway = False  # it then reports no capabilities, counts no tokens, and words its errors differently
         self.bad_images: set[str] = set()  # those that it cannot process, as base64
@@ -89,6 +90,8 @@ class ScriptedModel:
     @web.middleware
     async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self.headers += [str(request.raw_headers)] * self.keep_requests
+        if _key_of(request) in self.bad_keys:
+            return _error(Reply(status=401, text="invalid key"))
         if self.needs_workspace and "anthropic-workspace-id" not in request.headers:
             return _error(Reply(status=400, text=_NO_WORKSPACE))
         return await handler(request)
@@ -100,7 +103,7 @@ class ScriptedModel:
         return web.json_response({"type": "model", "id": name, **limits})
 
     async def _read(self, http: web.Request) -> tuple[Prompt, ScriptedRequest]:
-        key = http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")
+        key = _key_of(http)
         try:
             if (self.needs_key and not key) or "anthropic-version" not in http.headers:
                 raise Refusal("the key or the anthropic-version header is missing")
@@ -209,6 +212,10 @@ class ScriptedModel:
             signature = f"{prompt.digest}/{reply.thinking_tokens}"
             blocks.insert(0, {"type": "thinking", "thinking": reply.notes, "signature": signature})
         return blocks, reply.stop or ("tool_use" if reply.calls else "end_turn"), tokens
+
+
+def _key_of(http: web.Request) -> str:
+    return http.headers.get("x-api-key") or http.headers.get("authorization", "").removeprefix("Bearer ")
 
 
 def _error(reply: Reply) -> web.Response:

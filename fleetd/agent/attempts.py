@@ -39,7 +39,7 @@ class Attempts:
     def __init__(self, uses: Collaborators) -> None:
         self._background = BackgroundRequests(uses)
         self._renewals = CacheRenewals(uses, self._background)
-        self._waiting_until: dict[str, tuple[float, str]] = {}  # by model
+        self._waiting_until: dict[tuple[str, str], tuple[float, str]] = {}  # by server and model
         self._first_requests: dict[tuple[str, str, bytes | None], asyncio.Event] = {}
         self._interrupted: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()  # by agent
 
@@ -63,7 +63,7 @@ class Attempts:
             committer.settle(tree, agent, None)  # it was granted under settings that no longer hold
             committer.commit(tree)
             return None
-        until, reason = self._waiting_until.get(model.name, (0.0, ""))
+        until, reason = self._waiting_until.get(model.route, (0.0, ""))
         delay = until - committer.clock.monotonic()
         if delay <= 0:
             return agent.reservation
@@ -142,8 +142,8 @@ class Attempts:
     async def back_off(self, session: Session, model: Model, failure: Failure, failures_so_far: int) -> None:
         delay = failures.backoff(failure, failures_so_far)
         until = session.committer.clock.monotonic() + delay
-        if failure.remedy is Remedy.RETRY_TOGETHER and until > self._waiting_until.get(model.name, (0.0,))[0]:
-            self._waiting_until[model.name] = (until, failure.reason)
+        if failure.remedy is Remedy.RETRY_TOGETHER and until > self._waiting_until.get(model.route, (0.0,))[0]:
+            self._waiting_until[model.route] = (until, failure.reason)
         await self._wait(session, failure.reason, delay)
 
     async def _wait(self, session: Session, reason: str, delay: float) -> None:

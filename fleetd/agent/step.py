@@ -138,6 +138,8 @@ class Step:
             failure, reason=findings.clip(self._uses.transport.credentials.scrub(failure.reason), _REASON_CHARS)
         )
         self._drop(failure.reason, cost)
+        if failure.remedy is Remedy.SEND_AGAIN:
+            return
         if failure.blame is not None and (what := repairing.leave_out_part(session, failure.blame)):
             reason = f"{failure.reason}, so {what} had to be left out of the conversation"
             self._uses.committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=0))

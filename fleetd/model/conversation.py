@@ -162,8 +162,12 @@ class Conversation:
         preamble = preamble if model.eager_tools else preamble.replace(_EAGER, b"")
         with memoryview(self._messages) as messages:
             cut, end = position.cache_point - 1, position.end
+            history: tuple[bytes | memoryview, ...]
             history = (messages[:cut], cache, messages[cut:end]) if position.cache_point else (messages[:end],)
-            start = (encode(head)[:-1], b"" if tail else cache, b",", preamble, cache, b'}],"messages":[')
+            automatic = cache if model.automatic_cache and not tail else b""
+            if not (automatic or tail) and end != position.cache_point:
+                history = (*history[:-1], history[-1][:-1], cache, b"}")  # the last block takes the breakpoint
+            start = (encode(head)[:-1], automatic, b",", preamble, cache, b'}],"messages":[')
             return b"".join((*start, *history, tail, b"]}]}"))
 
     def _separator(self, role: Role) -> bytes:

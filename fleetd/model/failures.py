@@ -21,8 +21,20 @@ _STATUS_OF_TYPE = {
     "request_too_large": 413,
     "rate_limit_error": 429,
     "overloaded_error": 529,
+    "validationException": 400,  # this and the next two are Bedrock's
+    "throttlingException": 429,
+    "serviceUnavailableException": 529,
 }
-_TOO_LONG = ("prompt is too long", "context window", "context size", "context limit", "json_values_limit_exceeded")
+_TOO_LONG = (
+    "prompt is too long",
+    "input is too long",
+    "maximum context length",
+    "contextwindowexceeded",
+    "context_length_exceeded",
+    "json_values_limit_exceeded",
+)
+_MAYBE_TOO_LONG = ("context window", "context size", "context limit")  # these count only in an invalid request
+_INVALID = (400, 422)
 _GATEWAY_TIMEOUTS = (504, 524)
 _NO_MONEY = ("spend_limit_reached", "credit balance")
 
@@ -32,6 +44,7 @@ class Remedy(Enum):
     RETRY_TOGETHER = auto()  # the trouble is the account's or the network's, so every agent of the model waits
     RETRY_A_FEW_TIMES = auto()  # a gateway gave up waiting, and the model behind it may have gone on
     ADD_KEY = auto()  # the server wants a key and got none: an agent that has begun its work waits for one
+    SEND_AGAIN = auto()  # the server refused an optional feature, which the next request leaves out
     SHORTEN = auto()  # the conversation must be compacted
     NONE = auto()
 
@@ -52,37 +65,63 @@ class Failure(Struct, frozen=True):
     reason: str
     retry_after: float = 0.0
     blame: Blame | None = None
+    status: int | None = None  # given where the key or the account is at fault
+    invalid: str | None = None  # what the server said, if it found the request invalid
 
 
 class ApiError(Struct):
     type: str | None = None
     message: str | None = None
-    details: dict[str, object] | None = None
+    details: object = None
+    code: object = None
+
+
+def error_in(body: object) -> ApiError:
+    """Gateways and clouds each put the message in a place of their own."""
+    match body:
+        case [inner] | {"error": dict() | str() as inner} | {"detail": dict() | str() as inner}:
+            return error_in(inner)
+        case {"message": str(message), **rest} | {"Message": str(message), **rest}:
+            kind = rest.get("type")
+            return ApiError(kind if isinstance(kind, str) else None, message, rest.get("details"), rest.get("code"))
+        case {"type": str(kind), **rest}:
+            return ApiError(kind, None, rest.get("details"))
+    return ApiError(message=str(body or ""))
+
+
+def quote(status: int, error: ApiError) -> str:
+    return f"{status}: {' '.join(error.message.split())}" if error.message else str(status)
 
 
 def from_event(error: ApiError) -> Failure:
-    return from_status(_STATUS_OF_TYPE.get(error.type or "", 500), error, {})
+    """A gateway gives the status of the server behind it as the `code`."""
+    code = int(str(error.code)) if re.fullmatch(r"[45]\d\d", str(error.code)) else 500
+    return from_status(_STATUS_OF_TYPE.get(error.type or "", code), error, {})
 
 
 def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Failure:
     """The reason quotes the server in full, because a key in it must be masked before the text is shortened."""
-    said = f"{status}: {' '.join(error.message.split())}" if error.message else str(status)
-    signs = f"{error.type} {error.details} {error.message}".lower()
+    said = quote(status, error)
+    signs = f"{error.type} {error.code} {error.details} {error.message}".lower()
     if status == 401:
-        return Failure(Remedy.NONE, f"the API refused the key ({said}). Store a good one with `fleetctl login`")
+        reason = f"the API refused the key ({said}). Store a good one with `fleetctl login`"
+        return Failure(Remedy.NONE, reason, status=401)
     if status == 402 or any(sign in signs for sign in _NO_MONEY):
-        return Failure(Remedy.NONE, f"the account cannot spend more ({said}). See its billing in the Claude Console")
+        reason = f"the account cannot spend more ({said}). See its billing in the Claude Console"
+        return Failure(Remedy.NONE, reason, status=402)
     if status == 403:
-        return Failure(Remedy.NONE, f"the API key is not allowed to do this ({said})")
+        reason = f"the API key is not allowed to do this ({said}). Check its permissions, or run `fleetctl login`"
+        return Failure(Remedy.NONE, reason, status=403)
     if status == 404:
         return Failure(Remedy.NONE, f"the API has no such model or address ({said}). Check the model and the base URL")
-    if status == 413 or (status == 400 and any(sign in signs for sign in _TOO_LONG)):
+    if status == 413 or any(sign in signs for sign in _TOO_LONG + _MAYBE_TOO_LONG * (status in _INVALID)):
         return Failure(Remedy.SHORTEN, f"the conversation is too long for the model ({said})")
     # llama.cpp answers 500 to an image that its model cannot take.
     blame = next((blame for blame in Blame if status in (400, 422, 500) and blame.value.search(signs)), None)
     verdict = headers.get("x-should-retry")
     if verdict == "false" or (verdict != "true" and status < 500 and status not in (408, 409, 429)):
-        return Failure(Remedy.NONE, f"the API refused the request ({said})", blame=blame)
+        invalid = said if status in _INVALID else None
+        return Failure(Remedy.NONE, f"the API refused the request ({said})", blame=blame, invalid=invalid)
     if status in (429, 529):
         trouble = "limiting the rate" if status == 429 else "overloaded"
         return Failure(Remedy.RETRY_TOGETHER, f"the API is {trouble} ({said})", _retry_after(headers))

@@ -27,6 +27,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     cache_write: PerMillion | None = None
     context_window: Tokens | None = None
     max_output: Tokens | None = None
+    provider: str | None = None
 
     def __post_init__(self) -> None:
         prices = (self.input, self.output, self.cache_read, self.cache_write)
@@ -123,7 +124,7 @@ class PriceList:
         self._listings = {
             identity: Listing(price, model.context_window)
             for model in models
-            if (identity := _identity(model.id)) and (price := _published(model.get_prices(now)))
+            if (identity := identity_of(model.id)) and (price := _published(model.get_prices(now)))
         }
         every_tier = [astuple(tier)[1:] for listing in self._listings.values() for tier in listing.price.tiers]
         self.dearest = Price((Rates(-1, *map(max, zip(*every_tier, strict=True))),))
@@ -131,7 +132,7 @@ class PriceList:
     def find(self, name: str) -> Listing:
         """A Claude model that is not listed gets the dearest rates. Any other model is `UNPRICED`."""
         name = name.lower()
-        if (identity := _identity(name)) and (listing := self._listings.get(identity)):
+        if (identity := identity_of(name)) and (listing := self._listings.get(identity)):
             if _BEDROCK_REGION.search(name) and identity[1:] >= _FIRST_WITH_REGIONAL_PRICE:
                 tiers = (Rates(tier.above, *map(_regional, astuple(tier)[1:])) for tier in listing.price.tiers)
                 return Listing(Price(tuple(tiers)), listing.window)
@@ -152,7 +153,7 @@ _IMITATION = re.compile("gguf|distill")  # open models are often named after the
 
 
 @lru_cache(256)
-def _identity(name: str) -> tuple[str, int, int] | None:
+def identity_of(name: str) -> tuple[str, int, int] | None:
     """The family and the version, as in ("sonnet", 5, 6), whatever a provider puts around and between them."""
     dashed = re.sub(r"[^a-z0-9]+", "-", name[-200:])
     found = _NAMES[1].search(dashed) or _NAMES[0].search(dashed)

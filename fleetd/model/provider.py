@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from fleetd.model.failures import Failure
 from fleetd.model.stream import Response
 
 
@@ -13,13 +14,6 @@ class ModelInfo(Struct, frozen=True):
     max_input_tokens: int | None = None
     max_tokens: int | None = None
     capabilities: dict[str, Any] | None = None
-
-    @property
-    def thinks_adaptively(self) -> bool:
-        match self.capabilities:
-            case {"thinking": {"types": {"adaptive": {"supported": True}}}}:
-                return True
-        return False
 
 
 class Provider(Protocol):
@@ -39,5 +33,8 @@ class Provider(Protocol):
 
     async def describe(self, model: str) -> ModelInfo | None:
         """The answer is empty if the server has no Models API, and None if the server could not be asked."""
+
+    async def try_key(self, model: str | None) -> Failure | None:
+        """Make a free call. None if the server took it, and a failure to retry if that shows nothing about the key."""
 
     async def close(self) -> None: ...

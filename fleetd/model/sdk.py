@@ -6,34 +6,31 @@ each request and build a pydantic model for each event.
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
-from urllib.parse import quote, urlsplit
-from urllib.request import getproxies, proxy_bypass
+from typing import Any, cast
+from urllib.parse import quote
 
 import aiohttp
 import anthropic
 import httpx2
 import msgspec
-from aiohttp.abc import AbstractStreamWriter
-from aiohttp.http import HttpProcessingError, StreamWriter
+from aiohttp.http import HttpProcessingError
+from msgspec import Struct
+from msgspec.structs import replace
 
 from fleetd.model import failures
-from fleetd.model.credentials import ANTHROPIC_PREFIX, Endpoint
-from fleetd.model.failures import ApiError, Failure, Remedy
+from fleetd.model.endpoints import WORKSPACE_HEADER, Endpoint, ProviderKind
+from fleetd.model.failures import Failure, Remedy
+from fleetd.model.http_client import UPLOAD, Upload, http_client
 from fleetd.model.provider import ModelInfo
-from fleetd.model.stream import Response, TokenUsage
-from fleetd.protocol.errors import wrong_state
+from fleetd.model.stream import Count, Response
 
 CONNECT_TIMEOUT = 10.0
 _DESCRIBE_TIMEOUT = 5.0
 _COUNT_TIMEOUT = 30.0
 _COUNT_PATH = "/v1/messages/count_tokens"
-# Many servers close an idle connection after 5 seconds, and a request that crossed with that would look billed.
-_KEEP_ALIVE = 4.0
+_MESSAGES_PATH = "/v1/messages"
 _END_TIMEOUT = 0.5  # how long to wait for the end of a complete response, which lets its connection be used again
-_LOOP_TURNS = 3  # enough for the event loop to report a connection that is closed already, also through TLS
 _PAUSE_AFTER_FAILURE = 0.25  # how long a server whose last connection failed gets to hang up before an upload ends
 _PASSWORD = re.compile(r"//[^/\s]*@")  # an error can quote a proxy's address with its password
 _CUT_OFF = "the response was cut off"
@@ -41,97 +38,78 @@ _WEB_PAGE = "a web page answered: check the network's login and the base URL"
 _READ_ERRORS = (anthropic.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 
 
-class _Upload(httpx2.AsyncByteStream, aiohttp.Payload):
-    """A request's body. No server can bill a request before its last byte, so that byte is sent by itself.
-
-    It is also an aiohttp payload, because a payload is handed the connection, which `abort_if_closing` needs.
-    """
-
-    def __init__(self, body: bytes, response: Response, pause: float) -> None:
-        aiohttp.Payload.__init__(self, body, content_type="application/json")
-        self._body, self._response, self._pause = body, response, pause
-        self._connection: asyncio.Transport | None = None
-        self.finished = False
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._body[:-1]
-        await asyncio.sleep(self._pause)
-        for _ in range(_LOOP_TURNS):
-            await asyncio.sleep(0)
-        self._response.billable = True
-        yield self._body[-1:]
-        self.finished = True
-
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        self._connection = writer.transport if isinstance(writer, StreamWriter) else None
-        async for part in self:
-            await writer.write(part)
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return self._body.decode(encoding, errors)
-
-    def abort_if_closing(self) -> None:
-        """aiohttp closes an unfinished request politely. Over TLS, that waits up to 30 seconds for the server."""
-        if self._connection is not None and self._connection.is_closing():
-            self._connection.abort()
+class _Counted(Struct):
+    input_tokens: Count = 0
+    on_bedrock: Count = msgspec.field(name="inputTokens", default=0)
 
 
-class _HttpClient(anthropic.DefaultAioHttpClient):
-    def build_request(self, *args: Any, **parts: Any) -> httpx2.Request:
-        request = super().build_request(*args, **parts)
-        if isinstance(upload := parts.get("content"), _Upload):
-            request.stream = upload  # httpx has wrapped it, and aiohttp must get the payload itself
-        return request
+class _NoCredentials(Exception):
+    """A cloud's library could not find or renew its credentials, so nothing was sent."""
 
-
-def _http_client(base_url: str) -> _HttpClient:
-    """It follows no redirect, so that the key reaches no other address, and it does not limit connections."""
-    try:
-        certificates = httpx2.create_ssl_context()
-    except OSError as error:
-        raise wrong_state(f"cannot load the certificates that SSL_CERT_FILE names ({error})") from None
-    limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEP_ALIVE)
-    proxy = _proxy_for(base_url)
-    return _HttpClient(verify=certificates, proxy=proxy, trust_env=False, limits=limits, follow_redirects=False)
-
-
-def _proxy_for(base_url: str) -> httpx2.URL | None:
-    """Left to itself, httpx would accept a SOCKS proxy, which aiohttp cannot use."""
-    url, proxies = urlsplit(base_url), getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(f"{url.hostname}:{url.port or (443 if url.scheme == 'https' else 80)}"):
-        return None
-    with suppress(httpx2.InvalidURL):
-        if (address := httpx2.URL(proxy if "://" in proxy else f"http://{proxy}")).scheme in ("http", "https"):
-            return address
-    raise wrong_state(f"set {url.scheme}_proxy to an HTTP proxy, as in http://host:3128; SOCKS is not supported")
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
 
 
 class SdkProvider:
+    """Anthropic's API, or a server that is compatible with it. `clouds.py` has the subclasses."""
+
+    has_models_api = True
+
     def __init__(self, endpoint: Endpoint, stall_timeout: float) -> None:
         self._endpoint, self._stall_timeout = endpoint, stall_timeout
-        self._client = anthropic.AsyncAnthropic(
-            api_key=endpoint.key.secret if endpoint.key else "",  # given None, the SDK would look for a key itself
-            base_url=endpoint.base_url,
-            max_retries=0,
-            timeout=httpx2.Timeout(stall_timeout, connect=CONNECT_TIMEOUT),
-            open_telemetry=False,
-            http_client=_http_client(endpoint.base_url),
-        )
-        # Leave out the header of an empty key, and an Anthropic key that the SDK took from ANTHROPIC_CUSTOM_HEADERS.
-        self._headers: dict[str, Any] = {
-            name: anthropic.omit
-            for name, value in {**self._client.auth_headers, **self._client.default_headers}.items()
-            if value == "Bearer " or (not endpoint.trusted and ANTHROPIC_PREFIX in str(value))
+        self._http = http_client(endpoint.base_url)
+        self._client_options: dict[str, Any] = {
+            "base_url": endpoint.base_url,
+            "default_headers": dict(endpoint.headers),
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(stall_timeout, connect=CONNECT_TIMEOUT),
+            "open_telemetry": False,
+            "http_client": self._http,
         }
-        self._messages_url: Any = self._client.base_url.join("v1/messages")  # a path would be parsed each time
+        has_own = endpoint.key or any(name.lower() == "authorization" for name, _ in endpoint.headers)
+        is_keyless = endpoint.kind is ProviderKind.ANTHROPIC and not has_own
+        self._options = {"headers": {"Authorization": anthropic.omit} if is_keyless else {}}
+        self._messages_url = httpx2.URL(endpoint.base_url.rstrip("/") + _MESSAGES_PATH)  # a path is parsed each time
+        self._made: Any = None
         self._connection_failed = False
 
+    def _make_client(self) -> Any:
+        key = self._endpoint.key.secret if self._endpoint.key else ""  # given None, the SDK would look for one itself
+        return anthropic.AsyncAnthropic(api_key=key, **self._client_options)
+
+    async def _client(self) -> Any:
+        self._made = self._made or self._make_client()
+        return self._made
+
+    def _arguments(self, path: str, body: bytes) -> dict[str, Any]:
+        return {"path": self._messages_url if path == _MESSAGES_PATH else path, "content": body}
+
+    def _stream_errors(self) -> tuple[type[Exception], ...]:
+        return _READ_ERRORS
+
+    async def _request(self, path: str, body: bytes | None = None, *, stream: bool = False) -> httpx2.Response:
+        try:
+            client = await self._client()
+            if body is None:
+                answer = await client.get(path, cast_to=httpx2.Response, options=self._options)
+            else:
+                arguments = self._arguments(path, body)
+                answer = await client.post(**arguments, cast_to=httpx2.Response, options=self._options, stream=stream)
+        except anthropic.APIError:
+            raise
+        except Exception as error:  # the clouds' libraries have no error type in common
+            if self._endpoint.kind is ProviderKind.ANTHROPIC:
+                raise
+            remedy = Remedy.RETRY_TOGETHER if _is_network_trouble(error) else Remedy.ADD_KEY
+            cause = " ".join(_PASSWORD.sub("//", str(error)).split())[:300]
+            reason = f"the provider {self._endpoint.name} has no credentials ({cause}). {self._endpoint.remedy}"
+            raise _NoCredentials(Failure(remedy, reason)) from None
+        return cast(httpx2.Response, answer)
+
     async def describe(self, model: str) -> ModelInfo | None:
-        path = f"/v1/models/{quote(model, safe='')}"
         try:
             async with asyncio.timeout(_DESCRIBE_TIMEOUT):
-                answer = await self._client.get(path, cast_to=httpx2.Response, options={"headers": self._headers})
+                answer = await self._request(f"/v1/models/{quote(model, safe='')}")
             return msgspec.json.decode(answer.content, type=ModelInfo)
         except (anthropic.NotFoundError, msgspec.DecodeError, UnicodeDecodeError):
             return ModelInfo()
@@ -140,12 +118,33 @@ class SdkProvider:
             return None
 
     async def count_tokens(self, body: bytes) -> int | None:
-        options: Any = {"headers": self._headers}
-        with suppress(anthropic.APIError, TimeoutError, msgspec.DecodeError, UnicodeDecodeError):
+        with suppress(anthropic.APIError, _NoCredentials, TimeoutError, msgspec.DecodeError, UnicodeDecodeError):
             async with asyncio.timeout(_COUNT_TIMEOUT):
-                answer = await self._client.post(_COUNT_PATH, cast_to=httpx2.Response, content=body, options=options)
-            return msgspec.json.decode(answer.content, type=TokenUsage).input_tokens or None
+                answer = await self._request(_COUNT_PATH, body)
+            counted = msgspec.json.decode(answer.content, type=_Counted)
+            return counted.input_tokens or counted.on_bedrock or None
         return None
+
+    async def try_key(self, model: str | None) -> Failure | None:
+        """Counting tokens is most like a real request. A server that cannot count may still list its models."""
+        question = msgspec.json.encode({"model": model, "messages": [{"role": "user", "content": "Hello"}]})
+        calls: list[tuple[str, bytes | None]] = [(_COUNT_PATH, question)] if model else []
+        calls += [("/v1/models", None)] * self.has_models_api
+        why = "no model is sent to it"
+        for path, body in calls:
+            try:
+                answer = await self._request(path, body)
+            except _NoCredentials as error:
+                return error.failure
+            except anthropic.APIConnectionError as error:
+                return Failure(Remedy.RETRY, f"cannot reach it ({_cause_of(error)}). Check the network and base_url")
+            except anthropic.APIStatusError as error:
+                if (failure := self._refusal(error)).status in (401, 402, 403) or _lacks_workspace(error):
+                    return failure
+                why = failure.reason if path == _COUNT_PATH or not model else why
+            else:
+                return Failure(Remedy.RETRY, _WEB_PAGE) if _is_web_page(answer) else None
+        return Failure(Remedy.RETRY, f"no free call worked: {why}")
 
     async def send(self, body: bytes, response: Response) -> None:
         await self._post(body, response, streams=True)
@@ -154,14 +153,14 @@ class SdkProvider:
         await self._post(body, response, streams=False)
 
     async def _post(self, body: bytes, response: Response, *, streams: bool) -> None:
-        upload = _Upload(body, response, _PAUSE_AFTER_FAILURE if self._connection_failed else 0)
-        options: Any = {"headers": {**self._headers, "Content-Length": str(len(body))}}
+        upload = Upload(response, _PAUSE_AFTER_FAILURE if self._connection_failed else 0)
+        token = UPLOAD.set(upload)
         try:
             # aiohttp does not time an upload that the network has stopped taking.
             async with asyncio.timeout(CONNECT_TIMEOUT + self._stall_timeout):
-                answer = await self._client.post(
-                    self._messages_url, cast_to=httpx2.Response, content=upload, options=options, stream=True
-                )
+                answer = await self._request(_MESSAGES_PATH, body, stream=True)
+        except _NoCredentials as error:
+            response.failure = error.failure
         except anthropic.APIStatusError as error:
             response.billable = self._connection_failed = False
             response.failure = self._refusal(error)
@@ -176,12 +175,13 @@ class SdkProvider:
             response.billable, self._connection_failed = True, False
             await self._read(answer, response, streams=streams)
         finally:
+            UPLOAD.reset(token)
             upload.abort_if_closing()
 
     async def _read(self, answer: httpx2.Response, response: Response, *, streams: bool) -> None:
         failure, chunks = Failure(Remedy.RETRY, _CUT_OFF), answer.aiter_bytes()
         try:
-            if answer.headers.get("content-type", "").startswith("text/html"):
+            if _is_web_page(answer):
                 response.failure = Failure(Remedy.RETRY, _WEB_PAGE)
                 return
             if not streams:
@@ -195,7 +195,7 @@ class SdkProvider:
                 async with asyncio.timeout(_END_TIMEOUT):
                     async for _ in chunks:
                         pass
-        except _READ_ERRORS as error:
+        except self._stream_errors() as error:
             failure = self._interruption(_CUT_OFF, error)
         finally:
             await answer.aclose()
@@ -207,16 +207,33 @@ class SdkProvider:
         return Failure(Remedy.RETRY, stalled if _is_stall(error) else f"{what} ({_cause_of(error)})")
 
     def _refusal(self, error: anthropic.APIStatusError) -> Failure:
-        if self._endpoint.key is None and error.status_code in (401, 403):
-            return Failure(Remedy.ADD_KEY, f"the server wants a key ({error.status_code}). {self._endpoint.remedy}")
-        try:
-            said = msgspec.convert(error.body.get("error") if isinstance(error.body, dict) else None, ApiError)
-        except msgspec.ValidationError:
-            said = ApiError(message=str(error.body or ""))
-        return failures.from_status(error.status_code, said, error.response.headers)
+        endpoint, status, said = self._endpoint, error.status_code, failures.error_in(error.body)
+        quoted = failures.quote(status, said)
+        if _lacks_workspace(error):
+            return Failure(Remedy.NONE, f"the key needs a workspace. {endpoint.workspace_remedy} ({quoted})")
+        if endpoint.key is None and status in (401, 403):
+            trouble = "wants a key" if endpoint.kind is ProviderKind.ANTHROPIC else "refused the credentials"
+            quoted = str(status) if endpoint.kind is ProviderKind.ANTHROPIC else quoted
+            return Failure(Remedy.ADD_KEY, f"the server {trouble} ({quoted}). {endpoint.remedy}", status=status)
+        failure = failures.from_status(status, said, error.response.headers)
+        return replace(failure, reason=failure.reason.replace("`fleetctl login`", endpoint.login))
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._http.aclose()
+
+
+def _lacks_workspace(error: anthropic.APIStatusError) -> bool:
+    return error.status_code in (400, 403, 404) and WORKSPACE_HEADER in str(error.body).lower()
+
+
+def _is_web_page(answer: httpx2.Response) -> bool:
+    return str(answer.headers.get("content-type", "")).startswith("text/html")
+
+
+def _is_network_trouble(error: BaseException) -> bool:
+    """The clouds' libraries are optional, so their errors are known by name."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return not names.isdisjoint(("ConnectionError", "HTTPClientError", "TransportError", "ServiceRequestError"))
 
 
 def _is_stall(error: BaseException) -> bool:

@@ -72,7 +72,7 @@ class _Event(Struct, gc=False):
     content_block: dict[str, Any] | None = None
     message: _Message | None = None
     usage: TokenUsage | None = None
-    error: ApiError | None = None
+    error: Any = None
 
 
 _decode = msgspec.json.Decoder(_Event).decode
@@ -175,8 +175,8 @@ class Response:
                 self.explanation = delta.stop_details.explanation if delta.stop_details else None
         elif kind == "message_stop":
             self.complete = True
-        elif kind == "error":
-            self._fail(event.error or ApiError())
+        elif kind == "error" or (not kind and event.error):
+            self._fail(failures.error_in(event.error))
         return not (self.complete or self.failure)
 
     def _fail(self, error: ApiError) -> None:

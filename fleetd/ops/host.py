@@ -4,12 +4,14 @@ import os
 
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.limits import worst_case
+from fleetd.model import key_trial
 from fleetd.ops import spawn_checks
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
-from fleetd.protocol.params import AskLimits, Params, Prune
-from fleetd.protocol.results import Empty, Pruned, Status, WorstCase
+from fleetd.protocol.params import AskLimits, Params, Prune, TryKey
+from fleetd.protocol.results import Empty, KeyTrial, ProviderStatus, Pruned, Status, WorstCase
+from fleetd.runtime.parts import Runtime
 from fleetd.runtime.pruning import DEFAULT_AGE
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 
@@ -22,12 +24,16 @@ async def status(request: Request, params: Params) -> Status:
         runtime.settings.reload(keep_safeguards=True)
     except FleetError as error:
         config_problem = error.message
-    endpoint = runtime.transport.endpoint()
+    routes = runtime.transport.routes
+    endpoint = runtime.credentials.endpoint(routes, None)
+    is_used = bool(runtime.settings.now.models_of_default_server())
     return Status(
         VERSION,
         pid=os.getpid(),
         key_source=endpoint.key.source if endpoint.key else None,
-        key_note=endpoint.note,
+        key_note=endpoint.note if is_used or endpoint.key else "none, and the configured models need none",
+        default_server_used=is_used,
+        providers=[_provider_status(runtime, name) for name in routes.providers],
         base_url=endpoint.base_url,
         sandbox_problem=await sandbox_problem(),
         config_problem=config_problem,
@@ -35,6 +41,19 @@ async def status(request: Request, params: Params) -> Status:
         state_dir=runtime.places.state,
         live_agents=sum(agent.live for agent in request.committer.registry.agents.values()),
     )
+
+
+def _provider_status(runtime: Runtime, name: str) -> ProviderStatus:
+    routes = runtime.transport.routes
+    endpoint = runtime.credentials.endpoint(routes, name)
+    models = [model for model, provider in routes.models.items() if provider == name]
+    source = endpoint.key.source if endpoint.key else None
+    return ProviderStatus(name, endpoint.kind.value, endpoint.base_url, source, endpoint.note, models)
+
+
+async def try_key(request: Request, params: TryKey) -> KeyTrial:
+    model = request.runtime.settings.reload(keep_safeguards=True).model_of_default_server()
+    return await key_trial.try_key(request.runtime.transport, params.provider, params.api_key, model)
 
 
 async def limits(request: Request, params: AskLimits) -> WorstCase:
@@ -67,10 +86,15 @@ _PRUNE = (
     "Forget the trees that ended longer ago than `older_than`, else `retention`, else 30 days. "
     "The bill stays, and so does a tree whose worktree holds work."
 )
+_TRY_KEY = (
+    "Make a free call to a provider, or else to the default server, with `api_key` or else the key in use. "
+    "It stores nothing."
+)
 _SHUTDOWN = "Stop the daemon as SIGTERM does. Its agents go on when it starts again."
 OPERATIONS = [
     Operation("limits", Gate.ALWAYS, Via.METHOD, AskLimits, limits, _LIMITS, WorstCase),
     Operation("status", Gate.ALWAYS, Via.METHOD, Params, status, _STATUS, Status, on_stall=OnStall.ANSWER),
+    Operation("try_key", Gate.OWNER, Via.METHOD, TryKey, try_key, _TRY_KEY, KeyTrial, on_stall=OnStall.ANSWER),
     Operation("prune", Gate.OWNER, Via.METHOD, Prune, prune, _PRUNE, Pruned),
     Operation("shutdown", Gate.OWNER, Via.METHOD, Params, shutdown, _SHUTDOWN, Empty, on_stall=OnStall.ANSWER),
 ]

@@ -65,8 +65,9 @@ async def for_trunk(
     if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
         raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
     settings = runtime.settings.reload()
-    runtime.transport.endpoint().check()
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
+    for name in (model, worker_model or model):
+        runtime.transport.endpoint(name).check()
     limits = await tree_limits(runtime, params.limits, [model, worker_model or model])
     grants = Grants(
         allow_schedule=params.allow_schedule,
@@ -97,6 +98,8 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
     model, allowed = params.model or usual, {parent.model, usual, *runtime.settings.now.child_models}
     if model not in allowed:
         raise invalid(f"model: the owner allows only {', '.join(sorted(allowed))}")
+    if model not in (parent.model, usual):
+        runtime.transport.endpoint(model).check()
     if model not in (parent.model, usual) and not await _is_priced(runtime, model):
         _check_no_dollar_limit(runtime, tree.record.limits, model)
     access, cwd = params.access or parent.access, parent.cwd

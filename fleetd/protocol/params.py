@@ -164,5 +164,10 @@ class Diff(OfCheckpoint, kw_only=True):
     patch: Annotated[bool, Meta(description="Include the unified diff.")] = True
 
 
+class TryKey(Params, kw_only=True):
+    provider: Annotated[str, Meta(max_length=64)] | None = None
+    api_key: Annotated[str, Meta(min_length=1, max_length=8000)] | None = None
+
+
 class Prune(Params, kw_only=True):
     older_than: Annotated[Span, Meta(title="By default the config file's `retention`.")] | None = None

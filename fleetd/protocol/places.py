@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 CREDENTIAL = "anthropic-api-key"
+PROVIDER_NAME = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}"  # it is part of a file's name
+KEY_ADDRESS = "for "  # what starts the second line of a provider's key file
 _SUN_PATH = 107
 
 
@@ -46,9 +48,9 @@ def is_agents_socket(path: str) -> bool:
     return os.path.dirname(path) == agent_sockets(main) and os.path.exists(socket_lock(main))
 
 
-def key_file(state: str) -> str:
-    """Where `fleetctl login` keeps the API key."""
-    return os.path.join(state, "api-key")
+def key_file(state: str, provider: str | None = None) -> str:
+    """Where `fleetctl login` keeps the default server's API key, or a provider's."""
+    return os.path.join(state, f"api-key.{provider}" if provider else "api-key")
 
 
 @contextmanager

@@ -49,10 +49,38 @@ class WorstCase(Struct):
     renewals: int = 0  # of the cache, in each of an agent's waits. They are paid from the wallet, and are not steps
 
 
+class KeyVerdict(StrEnum):
+    WORKS = "works"
+    REFUSED = "refused"
+    UNUSABLE = "unusable"  # something besides the key must be mended, such as the workspace or the billing
+    UNTRIED = "untried"  # the server could not be asked
+
+
+class KeyTrial(Struct):
+    """`problem` has the cause and the remedy. `key_source` is of the key in use, also if another was tried."""
+
+    verdict: KeyVerdict
+    problem: str | None
+    base_url: str
+    key_source: str | None
+
+
+class ProviderStatus(Struct):
+    """`key_source` and `key_note` are as in `Status`."""
+
+    name: str
+    kind: str
+    base_url: str
+    key_source: str | None
+    key_note: str | None
+    models: list[str]
+
+
 class Status(Struct):
     """`caller` is the agent whose socket this is, or null for the owner. Only the owner is told the rest.
 
     `key_source` is of the key that goes to `base_url`. If requests go there with no key, `key_note` says why.
+    `default_server_used` is false when every model that the config file chooses goes to one of `providers`.
     """
 
     version: str
@@ -66,6 +94,8 @@ class Status(Struct):
     state_dir: str | None = None
     live_agents: int | None = None
     key_note: str | None = None
+    default_server_used: bool | None = None
+    providers: list[ProviderStatus] | None = None
 
 
 class Source(StrEnum):

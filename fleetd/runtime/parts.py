@@ -7,6 +7,7 @@ from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
+from fleetd.model.endpoints import Routes
 from fleetd.model.transport import Transport
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.history import History
@@ -30,7 +31,7 @@ class Runtime:
         self.places, self.committer, self.credentials = places, committer, credentials
         self.pool = Pool()
         self.history = History(committer.journal, committer.history_rows, committer.clock)
-        self.transport = Transport(credentials, None, 0)
+        self.transport = Transport(credentials, Routes(), 0)
         self.catalog = Catalog(self.transport, committer.clock)
         self.settings = LiveSettings(places.config, read, self._apply)
         self.resources = TreeResources(committer, places, self.pool)
@@ -39,8 +40,7 @@ class Runtime:
 
     def _apply(self, settings: Settings) -> None:
         self.committer.registry.day.limit = settings.daily_usd
-        self.transport.base_url, self.transport.trusted_urls = settings.base_url, settings.send_anthropic_key_to
-        self.transport.stall_timeout = settings.stall_timeout
+        self.transport.configure(settings.routes(), settings.stall_timeout)
 
     def secrets_of(self, tree: Tree, agent: AgentRecord) -> AgentSecrets:
         return AgentSecrets(self.places, self.settings, self.credentials, tree, agent)

@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import structlog
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from fleetd.fleet.allow_rules import Rule, parse_rule
+from fleetd.model.endpoints import ProviderKind, ProviderSettings, Routes
 from fleetd.model.prices import ModelSettings
 from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer, ModelName, Span
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
+Table = TypeVar("Table", ProviderSettings, ModelSettings)
 log = structlog.get_logger()
 
 
@@ -37,6 +39,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     effort: Effort | None = None
     base_url: str | None = None
     send_anthropic_key_to: list[str] = []
+    workspace_id: Annotated[str, Meta(pattern=r"^[!-~]{1,200}\Z")] | None = None
     daily_usd: Dollars | None = None
     notify_command: str | list[str] | None = None
     retention: Seconds | None = None
@@ -45,20 +48,55 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     shutdown_grace: Span = 10.0
     limits: LimitChoices = LimitChoices()
     approvals: AllowRules = AllowRules()
+    providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
     mcp_servers: dict[str, McpServer] = {}
+
+    def __post_init__(self) -> None:
+        for name, model in self.models.items():
+            if model.provider is not None and model.provider not in self.providers:
+                raise ValueError(f'[models."{name}"] names a provider, and there is no [providers.{model.provider}]')
+
+    def routes(self) -> Routes:
+        models = {name: model.provider for name, model in self.models.items() if model.provider}
+        return Routes(self.base_url, self.send_anthropic_key_to, self.workspace_id, self.providers, models)
+
+    def models_of_default_server(self) -> list[str]:
+        named = (self.model, self.worker_model or self.model, *self.child_models)
+        return [name for name in named if self.of_model(name).provider is None]
+
+    def model_of_default_server(self) -> str:
+        return next(iter(self.models_of_default_server()), DEFAULT_MODEL)
 
     def of_model(self, name: str) -> ModelSettings:
         return self.models.get(name) or ModelSettings()
 
     def keeping_safeguards(self, earlier: "Settings") -> "Settings":
-        """A file that is half saved lacks its last lines, so the daily limit, the server and the prices are kept."""
+        """A file that is half saved lacks its last lines, so the daily limit, the servers and the prices are kept."""
+        models = {
+            name: replace(model, provider=model.provider or earlier.of_model(name).provider)
+            for name, model in _keeping_tables(self.models, earlier.models).items()
+        }
         return replace(
             self,
             daily_usd=earlier.daily_usd if self.daily_usd is None else self.daily_usd,
             base_url=self.base_url or earlier.base_url,
-            models={**earlier.models, **self.models},
+            workspace_id=self.workspace_id or earlier.workspace_id,
+            providers=_keeping_tables(self.providers, earlier.providers),
+            models=models,
         )
+
+
+def _keeping_tables(now: dict[str, Table], earlier: dict[str, Table]) -> dict[str, Table]:
+    """A table that is gone or has only lost lines stays as it was. No mix of two versions could misdirect a key."""
+
+    def is_part(part: object, whole: object) -> bool:
+        if isinstance(part, dict) and isinstance(whole, dict):
+            return all(is_part(value, whole.get(key)) for key, value in part.items())
+        return part in (None, whole, ProviderKind.ANTHROPIC)  # a missing `kind` reads as this
+
+    kept = {name for name in now.keys() & earlier.keys() if is_part(asdict(now[name]), asdict(earlier[name]))}
+    return earlier | {name: table for name, table in now.items() if name not in kept}
 
 
 class LiveSettings:

@@ -1,6 +1,6 @@
 import pytest
 
-from fleetd.model import credentials
+from fleetd.model import endpoints
 from fleetd.model.credentials import Credentials
 from fleetd_scripted import Reply, ScriptedModel, calls, says
 from tests.support.daemon import KEY, eventually
@@ -43,7 +43,7 @@ async def test_without_a_usable_key_nothing_is_spawned(fleet, key):
 @pytest.fixture
 async def other(fleet, model, monkeypatch):
     """A second server, named in the config file. `model` takes the place of Anthropic's own address."""
-    monkeypatch.setattr(credentials, "DEFAULT_BASE_URL", model.url)
+    monkeypatch.setattr(endpoints, "DEFAULT_BASE_URL", model.url)
     server = ScriptedModel()
     server.needs_key = False
     async with server.serving():
@@ -53,7 +53,7 @@ async def other(fleet, model, monkeypatch):
 
 
 @pytest.mark.parametrize("source", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "credential", "login", "header", None])
-async def test_another_server_gets_no_anthropic_key_and_needs_none(fleet, other, monkeypatch, source):
+async def test_another_server_gets_no_anthropic_key_and_needs_none(fleet, other, source):
     del fleet.env["ANTHROPIC_API_KEY"]
     if source == "credential":
         (fleet.home / "anthropic-api-key").write_text(KEY)
@@ -61,7 +61,7 @@ async def test_another_server_gets_no_anthropic_key_and_needs_none(fleet, other,
     elif source == "login":
         (fleet.state / "api-key").write_text(KEY)
     elif source == "header":
-        monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", f"x-api-key: {KEY}")
+        fleet.env["ANTHROPIC_CUSTOM_HEADERS"] = f"x-api-key: {KEY}"
     elif source:
         fleet.env[source] = KEY
     await fleet.restart()

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 from fleetd.model.credentials import Credentials
+from fleetd.model.endpoints import Routes
 from fleetd.model.failures import Remedy
 from fleetd.model.stream import Response
 from fleetd.model.transport import Transport
@@ -105,7 +106,7 @@ async def network(certificate, tmp_path, monkeypatch):
     async with network.stack:
         network.port = await network.listen(network.api, ssl=context)
         credentials = Credentials({"ANTHROPIC_API_KEY": "the-key"}, str(tmp_path))
-        network.transport = Transport(credentials, f"https://127.0.0.1:{network.port}", 60)
+        network.transport = Transport(credentials, Routes(f"https://127.0.0.1:{network.port}"), 60)
         yield network
         await network.transport.close()
 

@@ -12,6 +12,7 @@ import pytest
 from fleetd.model import sdk
 from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
+from fleetd.model.endpoints import Routes
 from fleetd.model.failures import Remedy
 from fleetd.model.prices import ModelSettings
 from fleetd.model.stream import Response
@@ -31,7 +32,7 @@ def chunk(data):
 
 @asynccontextmanager
 async def transport_to(url, tmp_path, stall_timeout=60):
-    transport = Transport(Credentials({"ANTHROPIC_API_KEY": "key"}, str(tmp_path)), url, stall_timeout)
+    transport = Transport(Credentials({"ANTHROPIC_API_KEY": "key"}, str(tmp_path)), Routes(url), stall_timeout)
     try:
         yield transport
     finally:

@@ -43,7 +43,7 @@ GROUPS = {
     },
     "Set up and maintain": {
         "demo": ("first_steps", "Show the seatbelts at work, with no key"),
-        "login": ("first_steps", "Store your API key"),
+        "login": ("login", "Store your API key"),
         "service": ("daemon", "Install fleetd as a systemd user service"),
         "doctor": ("daemon", "Check the set-up, and say how to fix it"),
         "status": ("daemon", "Show whether the daemon runs"),

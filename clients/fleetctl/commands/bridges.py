@@ -40,9 +40,9 @@ class AcpCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         if args.login:
-            from fleetctl.commands import first_steps
+            from fleetctl.commands import login
 
-            first_steps.LoginCommand().run(Args(forget=False, pasted=[], json=args.json))
+            login.LoginCommand().run(Args(provider=None, force=False, forget=False, pasted=[], json=args.json))
             return
         if stat.S_IFMT(os.fstat(0).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) or stat.S_ISREG(os.fstat(1).st_mode):
             raise UsageError(_FOR_AN_EDITOR)

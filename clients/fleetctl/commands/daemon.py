@@ -11,6 +11,7 @@ from fleetd.protocol.figures import plural
 from fleetd_client import launch
 from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link
+from fleetd_client.wire import Json
 
 _COLOURS = {Verdict.OK: GREEN, Verdict.NOTE: YELLOW, Verdict.FAIL: RED}
 _INDENT = 15
@@ -44,6 +45,7 @@ class StatusCommand(Subcommand):
                 ("agents", f"{status['live_agents']:,} live"),
                 ("key", status["key_source"] or status.get("key_note") or "none: run `fleetctl login`"),
                 ("api", status["base_url"] or "the default"),
+                *(("provider", _provider(provider)) for provider in status.get("providers") or ()),
                 ("sandbox", "not working: see `fleetctl doctor`" if status["sandbox_problem"] else "working"),
                 ("config", status["config_problem"] or status["config_file"]),
                 ("state", status["state_dir"]),
@@ -51,6 +53,13 @@ class StatusCommand(Subcommand):
         screen.out(layout.pairs(rows))
         if advice := restart_advice(status["version"]):
             screen.complain(advice)
+
+
+def _provider(provider: Json) -> str:
+    key = provider["key_source"] or provider["key_note"] or f"none: run `fleetctl login --provider {provider['name']}`"
+    return (
+        f"{provider['name']} at {provider['base_url']}, for {', '.join(provider['models']) or 'no model'}; key: {key}"
+    )
 
 
 class StopCommand(Subcommand):
@@ -88,8 +97,9 @@ class RestartCommand(Subcommand):
 
 
 class DoctorCommand(Subcommand):
-    """Check the daemon, its socket, the config file, the key, the sandbox and the
-    service, and say how to fix each. It exits 1 if something needs fixing.
+    """Check the daemon, its socket, the config file, the keys, the sandbox and the
+    service, and say how to fix each. It tries each provider's key with a free call,
+    and exits 1 if something needs fixing.
     """
 
     examples = "fleetctl doctor"

@@ -40,7 +40,9 @@ def examine() -> Iterator[Check]:
     if status.get("caller") is not None:
         yield Check("socket", Verdict.OK, f"this is the socket of agent {status['caller']}; the rest is the owner's")
         return
-    yield from (_daemon(status), _socket(), _config(status), _key(status), _sandbox(status), service(status))
+    yield from (_daemon(status), _socket(), _config(status), _key(status))
+    yield from (_provider(status, provider) for provider in status.get("providers") or ())
+    yield from (_sandbox(status), service(status))
 
 
 def _daemon(status: Json) -> Check:
@@ -64,18 +66,36 @@ def _config(status: Json) -> Check:
 
 
 def _key(status: Json) -> Check:
-    if note := status.get("key_note"):
-        return Check("key", Verdict.OK, f"{note} ({status['base_url']})")
-    if status["key_source"] is None:
+    if status.get("default_server_used") is False and status["key_source"] is None:
+        return Check("key", Verdict.OK, status["key_note"])
+    if status["key_source"] is None and not status.get("key_note"):
         fix = (
             "run `fleetctl restart`, so that it takes this terminal's" if os.environ.get("ANTHROPIC_API_KEY") else None
         )
         fix = fix if fix and not launch.uses_systemd() else "run `fleetctl login`"
         return Check("key", Verdict.FAIL, "the daemon has no API key", fix)
-    path = places.key_file(status["state_dir"])
+    return _tried("key", status, None, status)
+
+
+def _provider(status: Json, provider: Json) -> Check:
+    check = _tried("provider", status, provider["name"], provider)
+    return check._replace(found=f"{provider['name']}: {check.found}")
+
+
+def _tried(name: str, status: Json, provider: str | None, server: Json) -> Check:
+    path = places.key_file(status["state_dir"], provider)
     if os.path.exists(path) and os.stat(path).st_mode & 0o077:
-        return Check("key", Verdict.FAIL, f"{path} is not private", f"chmod 600 {path}")
-    return Check("key", Verdict.OK, f"from {status['key_source']} (not tried against the API)")
+        return Check(name, Verdict.FAIL, f"{path} is not private", f"chmod 600 {path}")
+    key = f"the key from {server['key_source']}" if server["key_source"] else server.get("key_note") or "no key"
+    try:
+        trial = Link().call("try_key", provider=provider)
+    except (ConnectionError, FleetError):  # the checks of the daemon and the config file say why
+        return Check(name, Verdict.NOTE, f"{key}; not tried")
+    if trial["verdict"] == "works":
+        return Check(name, Verdict.OK, f"{key}; a free call to {trial['base_url']} worked")
+    if trial["verdict"] == "untried":
+        return Check(name, Verdict.NOTE, f"{key}; not tried at {trial['base_url']}", trial["problem"])
+    return Check(name, Verdict.FAIL, f"{key}; it does not work at {trial['base_url']}", trial["problem"])
 
 
 def _sandbox(status: Json) -> Check:
