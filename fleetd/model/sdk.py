@@ -158,7 +158,7 @@ class SdkProvider:
         try:
             # aiohttp does not time an upload that the network has stopped taking.
             async with asyncio.timeout(CONNECT_TIMEOUT + self._stall_timeout):
-                answer = await self._request(_MESSAGES_PATH, body, stream=True)
+                answer = await self._request(_MESSAGES_PATH, body, stream=streams)
         except _NoCredentials as error:
             response.failure = error.failure
         except anthropic.APIStatusError as error:
