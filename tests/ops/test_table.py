@@ -23,7 +23,19 @@ METHODS = {
     "limits",
     "status",
 }
-HOST = {"branch", "interrupt", "resume", "guest", "approvals", "approve", "compact", "usage", "prune", "shutdown"}
+HOST = {
+    "try_key",
+    "branch",
+    "interrupt",
+    "resume",
+    "guest",
+    "approvals",
+    "approve",
+    "compact",
+    "usage",
+    "prune",
+    "shutdown",
+}
 HOST |= {"lease", "release"}
 BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 
