@@ -6,8 +6,7 @@ from fleetd.fleet import ceiling, progress
 from fleetd.fleet.records import PICO
 from fleetd.model.catalog import Model
 from fleetd.model.entries import notice
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import dollars
+from fleetd.protocol.figures import dollars, format_duration
 
 
 def warn_if_running_low(session: Session, model: Model) -> None:

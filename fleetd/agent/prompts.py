@@ -6,8 +6,7 @@ from fleetd.fleet.findings import as_text
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access, Kind
-from fleetd.protocol.durations import format_duration
-from fleetd.protocol.figures import dollars
+from fleetd.protocol.figures import dollars, format_duration
 
 SYSTEM_PROMPT = files(__package__).joinpath("system_prompt.txt").read_text(encoding="utf-8")
 

@@ -19,7 +19,6 @@ from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.model.conversation import OVERHEAD, Conversation, Position, RequestSettings
 from fleetd.model.failures import Remedy
 from fleetd.model.stream import Response, TokenUsage
-from fleetd.runtime.clock import Timer
 
 MARGIN = 25.0
 """A renewal is sent this many seconds before its entry expires."""
@@ -49,7 +48,7 @@ class CacheRenewals:
     def __init__(self, uses: Collaborators, background: BackgroundRequests) -> None:
         self._uses, self._committer, self._background = uses, uses.committer, background
         self._entries: dict[str, _CacheEntry] = {}
-        self._timers: dict[str, Timer] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
         self._unsuited: set[str] = set()  # the models whose server wrote a response to a renewal
         uses.committer.on_change.append(self._changed)
 

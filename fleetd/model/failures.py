@@ -35,6 +35,8 @@ _TOO_LONG = (
 )
 _MAYBE_TOO_LONG = ("context window", "context size", "context limit")  # these count only in an invalid request
 _INVALID = (400, 422)
+# LiteLLM passes an overload on as a 500, and answers an unknown key with a 400 if it has no database of keys.
+_DISGUISED = {(500, "overloaded_error"): 529, (400, "no connected db"): 401}
 _GATEWAY_TIMEOUTS = (504, 524)
 _NO_MONEY = ("spend_limit_reached", "credit balance")
 
@@ -103,6 +105,7 @@ def from_status(status: int, error: ApiError, headers: Mapping[str, str]) -> Fai
     """The reason quotes the server in full, because a key in it must be masked before the text is shortened."""
     said = quote(status, error)
     signs = f"{error.type} {error.code} {error.details} {error.message}".lower()
+    status = next((meant for (given, sign), meant in _DISGUISED.items() if status == given and sign in signs), status)
     if status == 401:
         reason = f"the API refused the key ({said}). Store a good one with `fleetctl login`"
         return Failure(Remedy.NONE, reason, status=401)

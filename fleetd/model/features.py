@@ -88,8 +88,9 @@ class _Request(Struct):
     system: list[dict[str, Any]] = []
 
 
-def refused_by(error: str, body: bytes) -> Feature | None:
+def refused_by(error: str, model: str, body: bytes) -> Feature | None:
     """The feature that the request used and its error names, if there is one."""
+    error = re.sub(rf"(?<![\w.-]){re.escape(model)}(?![\w-])", "", error)  # a model may be called "qwen-thinking"
     named = [feature for feature in Feature if re.search(_NAMED_BY[feature], error[:2000].lower())]
     used = set(_used_in(msgspec.json.decode(body, type=_Request))) if named else set()
     return next((feature for feature in named if feature in used), None)

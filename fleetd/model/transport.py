@@ -84,7 +84,7 @@ class Transport:
             return
         await (provider.renew_cache if is_renewal else provider.send)(body, response)
         failure = response.failure
-        if failure and failure.invalid and (feature := features.refused_by(failure.invalid, body)):
+        if failure and failure.invalid and (feature := features.refused_by(failure.invalid, model, body)):
             log.info("the server refuses a feature, which is left out from now on", model=model, feature=feature.value)
             self._refused[endpoint.base_url, model].add(feature)
             response.failure = Failure(Remedy.SEND_AGAIN, f"the server does not take {feature}")

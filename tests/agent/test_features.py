@@ -62,6 +62,11 @@ async def test_an_error_that_no_feature_explains_still_ends_the_agent(fleet, mod
     assert ((await fleet.run(effort="low"))["outcome"], len(model.requests)) == ("failed", requests)
 
 
+async def test_a_models_name_in_an_error_is_not_taken_for_a_feature(fleet, model):
+    model.script = lambda request: Reply(status=400, text="model group 'claude-opus-5-6-thinking' failed")
+    assert ((await fleet.run(model="claude-opus-5-6-thinking"))["outcome"], len(model.requests)) == ("failed", 1)
+
+
 @pytest.mark.parametrize(
     "reply",
     [

@@ -2,7 +2,7 @@ LLAMA := .cache/llama
 GGUF ?= $(LLAMA)/smollm2.gguf
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),$(LLAMA)/conda/bin/llama-server)
 
-.PHONY: llama
+.PHONY: llama litellm
 
 # A tool round trip through llama.cpp's /v1/messages. For a model of your own: make llama GGUF=path/to/model.gguf
 llama: $(READY) $(filter $(LLAMA)/%,$(LLAMA_SERVER) $(GGUF))
@@ -20,3 +20,12 @@ $(LLAMA)/venv/.ready:
 $(LLAMA)/smollm2.gguf: tests/interop/llama/convert.py tests/interop/llama/template.jinja $(LLAMA)/venv/.ready
 	$(LLAMA)/venv/bin/python tests/interop/llama/convert.py $(LLAMA)/source $@.part
 	mv $@.part $@
+
+# Trees through a real LiteLLM proxy, in front of the stand-in.
+litellm: $(READY) .cache/litellm/.ready
+	LITELLM="$(CURDIR)/.cache/litellm/bin/litellm" $(BIN)/pytest tests/interop/litellm_proxy.py
+
+.cache/litellm/.ready:
+	$(PYTHON) -m venv .cache/litellm
+	.cache/litellm/bin/python -m pip install --quiet 'litellm[proxy]==1.108.22'
+	@touch $@

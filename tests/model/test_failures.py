@@ -3,7 +3,7 @@ from email.utils import formatdate
 
 import pytest
 
-from fleetd.model.failures import ApiError, Failure, Remedy, backoff, from_status
+from fleetd.model.failures import ApiError, Failure, Remedy, backoff, error_in, from_status
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,16 @@ def test_the_wait_doubles_up_to_half_a_minute_and_is_never_less_than_the_api_ask
     for failures, most in ((0, 0.5), (1, 1), (3, 4), (10_000, 30)):
         assert 0.75 * most <= backoff(Failure(Remedy.RETRY, ""), failures) <= most
     assert backoff(Failure(Remedy.RETRY, "", 90), 0) == 90
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "said"),
+    [
+        (500, {"error": {"message": 'litellm.InternalServerError: {"type": "overloaded_error"}'}}, "is overloaded"),
+        (400, {"error": {"message": "No connected db.", "code": "400"}}, "refused the key"),
+        (400, [{"error": {"message": "Prompt is too long", "details": [{}]}}], "too long for the model"),
+        (400, {"detail": {"error": "Input is too long"}}, "too long for the model"),
+    ],
+)
+def test_a_gateways_error_is_read_for_what_it_means(status, body, said):
+    assert said in from_status(status, error_in(body), {}).reason
