@@ -151,7 +151,7 @@ class Endpoint(Struct, frozen=True):
             return f"none is sent: the stored key is for {self.withheld.address}"
         if self.kind is not ProviderKind.ANTHROPIC:
             return "the cloud's own credentials are used"
-        return "none is sent, and this server may need none"
+        return "none is sent" if self.name else "none is sent, and this server may need none"
 
     @property
     def remedy(self) -> str:

@@ -86,7 +86,7 @@ def _tried(name: str, status: Json, provider: str | None, server: Json) -> Check
     path = places.key_file(status["state_dir"], provider)
     if os.path.exists(path) and os.stat(path).st_mode & 0o077:
         return Check(name, Verdict.FAIL, f"{path} is not private", f"chmod 600 {path}")
-    key = f"the key from {server['key_source']}" if server["key_source"] else server.get("key_note") or "no key"
+    key = f"the key from {server['key_source']}" if server["key_source"] else f"key: {server.get('key_note') or 'none'}"
     try:
         trial = Link().call("try_key", provider=provider)
     except (ConnectionError, FleetError):  # the checks of the daemon and the config file say why
