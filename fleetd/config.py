@@ -18,6 +18,7 @@ from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.figures import parse_duration
 from fleetd.protocol.places import PROVIDER_NAME
 from fleetd.protocol.validation import checked
+from fleetd.runtime.projects import ProjectTable
 from fleetd.runtime.settings import Settings
 
 MOST_CHARS = 1_000_000
@@ -33,6 +34,7 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
         for section in (table, table.get("limits"), *_values(table.get("mcp_servers"))):
             _convert_durations(section)
         _check_providers(table.get("providers"))
+        _check_projects(table.get("projects"))
         settings = checked(table, Settings)
     except UnicodeDecodeError:
         raise invalid(f"the config file {path} is not UTF-8: save it again as UTF-8") from None
@@ -84,11 +86,14 @@ def _check_places(table: dict[str, Any]) -> None:
     """In TOML a key belongs to the header above it, so one that is added at the end lands in the wrong table."""
     limits = LimitChoices.__struct_fields__
     for name in table:
+        if name in ProjectTable.__struct_fields__ and name not in Settings.__struct_fields__:
+            raise ValueError(f'`{name}` belongs under [projects."PATH"]. With "/" as the path, it holds everywhere')
         meant = get_close_matches(name, (*Settings.__struct_fields__, *limits), 1)
         if meant and meant[0] in limits:
             doubt = "" if name in limits else f"unknown key `{name}`, and "
             raise ValueError(f"{doubt}`{meant[0]}` belongs under [limits]")
     sections = [table.get("limits"), table.get("approvals"), *_values(table.get("models"))]
+    sections += _values(table.get("projects"))
     for section in _values(table.get("providers")):
         sections.append({key: None for key in section if key != "base_url"} if isinstance(section, dict) else None)
     for section in (*sections, *_values(table.get("mcp_servers"))):
@@ -110,6 +115,16 @@ def _check_providers(providers: object) -> None:
             checked(table, ProviderSettings)
         except FleetError as error:
             raise ValueError(f"[providers.{name}]: {error}") from None
+
+
+def _check_projects(projects: object) -> None:
+    for name, table in projects.items() if isinstance(projects, dict) else ():
+        if "\0" in name or not (name == "~" or name.startswith(("/", "~/"))):
+            raise ValueError(f'[projects."{name}"]: name a folder that begins with / or ~/, as in [projects."~/shop"]')
+        try:
+            checked(table, ProjectTable)
+        except FleetError as error:
+            raise ValueError(f'[projects."{name}"]: {error}') from None
 
 
 def _check_retention(value: object) -> None:

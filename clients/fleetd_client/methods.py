@@ -3,7 +3,7 @@
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
@@ -39,6 +39,10 @@ class TreeOptions(TypedDict, total=False):
     allow_network: bool
     approvals: ApprovalPolicy | Literal["ask", "deny"]
     env: Mapping[str, str] | None
+    pass_env: Mapping[str, str]
+    add_dirs: Sequence[str | os.PathLike[str]]
+    hide: Sequence[str]
+    protect: Sequence[str | os.PathLike[str]]
     mcp_servers: Mapping[str, McpServer]
     worktree: bool
     key: str | None

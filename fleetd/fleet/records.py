@@ -162,6 +162,13 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     worker_model: str | None = None
     effort: Effort | None = None
     env: dict[str, str] = {}
+    passed: list[str] = []  # the names in `env` that the owner passed on purpose, and that may hold secrets
+    project: str = ""  # the top of the repository in which the tree was started, or else that folder itself
+    add_dirs: list[str] = []  # real paths
+    hide: list[str] = []  # globs that are absolute, or begin with `**/`
+    protect: list[str] = []  # absolute paths in the owner's checkout
+    allow_hosts: list[str] = []
+    setup: str | None = None  # a command for each new worktree
     mcp_servers: dict[str, McpServer | None] = {}  # None for one in the config file, whose secrets stay there
 
 

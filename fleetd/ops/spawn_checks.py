@@ -13,14 +13,14 @@ from fleetd.fleet.limits import choose
 from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
-from fleetd.ops import json_schemas
+from fleetd.ops import grant_checks, json_schemas
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenTree, SpawnChild
-from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.parts import Runtime
+from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.paths.confine import Workspace, check_workspace, locate
 
@@ -75,21 +75,16 @@ async def for_trunk(
         approvals=params.approvals,
         worker_model=worker_model,
         effort=params.effort or settings.effort,
-        env=_environment(runtime, params.env),
         mcp_servers={**dict.fromkeys(settings.mcp_servers), **params.mcp_servers},
     )
     cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.places.hidden)
+    project = await asyncio.to_thread(settings.project_of, cwd)
+    grants = await asyncio.to_thread(
+        grant_checks.with_project, grants, params, project, cwd, runtime.places.hidden, runtime.credentials.scrub
+    )
     name = name_of(runtime, params.name, prompt, kind.value)
     new = NewAgent(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
     return await _completed(runtime, new, grants, worktree=params.worktree), limits, grants
-
-
-def _environment(runtime: Runtime, given: dict[str, str] | None) -> dict[str, str]:
-    if given is None:
-        return toolchain_env(os.environ)
-    if bad := next((name for name, value in given.items() if not name or "=" in name or "\0" in name + value), None):
-        raise invalid(f"env: {bad[:100]!r} cannot be an environment variable")
-    return {name: value for name, value in given.items() if runtime.credentials.scrub(value) == value}
 
 
 async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> NewAgent:
@@ -108,7 +103,7 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
             raise invalid("cwd: a path cannot hold a NUL character")
         cwd = await asyncio.to_thread(os.path.realpath, os.path.join(parent.cwd, params.cwd))
         fork.check_within(parent, cwd)
-        await asyncio.to_thread(_check_folder, runtime.places.workspace(parent.cwd), cwd, access)
+        await asyncio.to_thread(_check_folder, workspace_of(runtime.places, tree, parent), cwd, access)
     if params.worktree and parent.access is Access.READ:
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     name = name_of(runtime, params.name, params.prompt, "worker")

@@ -24,6 +24,7 @@ from fleetd.protocol.validation import checked
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.supervisor import AgentSockets
+from fleetd.runtime.workspaces import workspace_of
 from fleetd.store.journal import JournalError
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.results import ToolResult
@@ -39,7 +40,7 @@ class Tools:
 
     async def enter(self, tree: Tree, agent: AgentRecord) -> tuple[Workspace, AgentSecrets]:
         await self._runtime.resources.restore_worktree(tree, agent)
-        return self._runtime.places.workspace(agent.cwd), self._runtime.secrets_of(tree, agent)
+        return workspace_of(self._runtime.places, tree, agent), self._runtime.secrets_of(tree, agent)
 
     async def prepare(self, tree: Tree) -> list[str]:
         return await mcp_tools.discover(self._runtime, tree)

@@ -146,12 +146,16 @@ class Pause(Struct, frozen=True):
 
 
 class Worktree(Struct, frozen=True):
-    """A git worktree and branch that one agent works in. `base` is the commit that it started from."""
+    """A git worktree and branch that one agent works in. `base` is the commit that it started from.
+
+    `checkout` is the top of the working tree that it was made from.
+    """
 
     path: str
     branch: str
     repository: str
     base: str
+    checkout: str = ""
 
 
 class Agent(Struct, kw_only=True):

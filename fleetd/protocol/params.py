@@ -15,6 +15,9 @@ Name = Annotated[
     Meta(pattern=r'^[^\x00-\x1f\x7f-\x9f<>"]+$(?!\n)', max_length=sizes.NAME_CHARS, description="A short label."),
 ]
 Folder = Annotated[str, Meta(min_length=1, max_length=4096, description="The absolute path of the workspace.")]
+Paths = Annotated[
+    list[Annotated[str, Meta(pattern=r"^(?=\s*\S)[^\x00]+$", max_length=4096)]], Meta(max_length=sizes.PATHS)
+]
 ModelName = Annotated[str, Meta(min_length=1, max_length=200)]
 Key = Annotated[str, Meta(min_length=1, max_length=200, description="A repeat with this key does nothing twice.")]
 Schema = Annotated[dict[str, Any], Meta(description="A JSON Schema that the result must satisfy.")]
@@ -65,7 +68,13 @@ class OpenTree(Params, kw_only=True):
     allow_schedule: bool = False
     allow_network: bool = False
     approvals: Annotated[ApprovalPolicy, Meta(description="`deny` refuses what would need one.")] = ApprovalPolicy.ASK
-    env: Annotated[dict[str, str], Meta(description="PATH and toolchain variables, for commands.")] | None = None
+    env: Annotated[dict[str, str], Meta(description="PATH and toolchain variables. Secrets are left out.")] | None = (
+        None
+    )
+    pass_env: Annotated[dict[str, str], Meta(description="More variables, which may be secrets.")] = {}
+    add_dirs: Annotated[Paths, Meta(description="More folders that agents may read.")] = []
+    hide: Annotated[Paths, Meta(description="Globs of what no tool or command may read.")] = []
+    protect: Annotated[Paths, Meta(description="Paths in the workspace that no agent may change.")] = []
     mcp_servers: Annotated[dict[str, McpServer], Meta(description="Added to those in the config file.")] = {}
     worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own.")] = False
     key: Key | None = None

@@ -14,6 +14,7 @@ from fleetd.model.prices import ModelSettings
 from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer, ModelName, Span
+from fleetd.runtime.projects import Project, ProjectTable, combined
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 Table = TypeVar("Table", ProviderSettings, ModelSettings)
@@ -51,11 +52,16 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
     mcp_servers: dict[str, McpServer] = {}
+    projects: dict[str, ProjectTable] = {}
 
     def __post_init__(self) -> None:
         for name, model in self.models.items():
             if model.provider is not None and model.provider not in self.providers:
                 raise ValueError(f'[models."{name}"] names a provider, and there is no [providers.{model.provider}]')
+
+    def project_of(self, cwd: str) -> Project:
+        """What the `[projects]` tables say about a tree that starts in this folder. It follows links, so it blocks."""
+        return combined(self.projects, cwd)
 
     def routes(self) -> Routes:
         models = {name: model.provider for name, model in self.models.items() if model.provider}

@@ -163,6 +163,6 @@ async def test_a_bad_spawn_names_its_cause_and_makes_nothing(fleet, params, name
 
 
 async def test_an_environment_past_the_limit_is_refused(fleet):
-    assert (await fleet.run(env={"A": "x" * 249_000}))["outcome"] == "done"
+    assert (await fleet.run(env={"A": "x" * 124_000, "B": "x" * 125_000}))["outcome"] == "done"
     refusal = await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), env={"A": "x" * 250_000})
     assert (refusal.code, "250,000 bytes" in refusal.message) == (Code.LIMIT, True)

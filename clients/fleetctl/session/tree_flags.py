@@ -24,8 +24,14 @@ LIMIT_FLAGS = {
     "max_tree_usd": ("--max-usd", usd, "USD", "dollars for the whole tree"),
     "ceiling": ("--ceiling", duration, "TIME", "how long a worker may live, such as 90m"),
 }
+_LIST_FLAGS = {
+    "add_dirs": ("--add-dir", "DIR", "another folder that agents may read"),
+    "pass_env": ("--env", "NAME[=VALUE]", "pass a variable to commands"),
+    "hide": ("--hide", "GLOB", "files that no tool or command may read"),
+    "protect": ("--protect", "PATH", "a path in the workspace that no agent may change"),
+}
 _FOR_ANYONE = ("cwd", "name", "model", "access", "worktree")
-_FOR_THE_OWNER = ("worker_model", "effort", "allow_network", "allow_schedule", "approvals")
+_FOR_THE_OWNER = ("worker_model", "effort", "allow_network", "allow_schedule", "approvals", *_LIST_FLAGS)
 
 
 def add_limit_flags(parser: Parser) -> None:
@@ -46,6 +52,10 @@ def add_tree_flags(parser: Parser) -> None:
     access.add_argument("--access", choices=("read", "write"), help="whether agents may change files (default: write)")
     access.add_argument("--read-only", dest="access", action="store_const", const="read", help="--access read")
     group.add_argument("--worktree", action="store_true", help="work in a git worktree and branch of its own")
+    for key, (flag, metavar, help) in _LIST_FLAGS.items():
+        action = group.add_argument(flag, dest=key, action="append", metavar=metavar, help=help)
+        if key != "pass_env":
+            parser.completed.append(action)
     group.add_argument("--allow-network", action="store_true", help="let commands use the network without asking")
     group.add_argument("--allow-schedule", action="store_true", help="let agents set wakeups")
     group.add_argument("--approvals", choices=("ask", "deny"), help="deny refuses whatever would need you")
@@ -68,16 +78,31 @@ def tree_params(args: Args, link: Link, *, will_follow: bool = True) -> Json:
     limits = chosen_limits(args)
     if "cwd" in given:
         given["cwd"] = os.path.expanduser(given["cwd"])
+    if "add_dirs" in given:
+        given["add_dirs"] = [os.path.abspath(os.path.expanduser(path)) for path in given["add_dirs"]]
+    if "pass_env" in given:
+        given["pass_env"] = dict(map(_variable, given["pass_env"]))
     if advice := restart_advice(link.status["version"]):
         if will_follow:
             raise CommandError(advice)
         screen.complain(advice)
     if link.is_owner:
         return with_local_defaults(given | {"limits": limits}, owner=True)
-    flags = [LIMIT_FLAGS[key][0] for key in limits] + [f"--{k.replace('_', '-')}" for k in _FOR_THE_OWNER if k in given]
+    flags = [LIMIT_FLAGS[key][0] for key in limits] + [_flag(key) for key in _FOR_THE_OWNER if key in given]
     if flags:
         raise UsageError(f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants")
     return with_local_defaults(given, owner=False)
+
+
+def _flag(key: str) -> str:
+    return _LIST_FLAGS[key][0] if key in _LIST_FLAGS else f"--{key.replace('_', '-')}"
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise UsageError(f"--env {name}: this terminal has no such variable. Export it, or write --env {name}=VALUE")
+    return name, value if equals else os.environ[name]
 
 
 def owners_link(command: str, instead: str = "`fleetctl spawn`") -> Link:

@@ -125,7 +125,7 @@ def _plan(cwd: str, folder: str, label: str) -> tuple[Worktree, str]:
     if cwd != top and not git("ls-tree", "-d", "--full-tree", base, "--", inside):
         raise wrong_state(f"{cwd} is not in the last commit, so a worktree would lack it. Commit it first.")
     branch = BRANCHES + (re.sub(r"[^\w-]+", "-", label).strip("-") or "agent")
-    worktree = Worktree(os.path.realpath(folder), branch, common.removesuffix("/.git"), base)
+    worktree = Worktree(os.path.realpath(folder), branch, common.removesuffix("/.git"), base, top)
     if os.path.lexists(worktree.path):
         raise wrong_state(f"{worktree.path} exists already. Move it aside.")
     if _tip(worktree):

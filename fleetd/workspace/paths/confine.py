@@ -24,11 +24,24 @@ _MASKED = (*_KERNEL, "/run", "/tmp", "/var/tmp")
 _PATH_CHARS = 4096
 
 
-class Workspace(Struct, frozen=True):
-    """`root` is a real path. `hidden` are absolute paths; one that holds `root` does not hide it."""
+class Shown(Struct, frozen=True):
+    """The agent finds the host's folder `real` at `path`."""
 
-    root: str
-    hidden: tuple[str, ...] = ()
+    path: str
+    real: str
+    writable: bool = False
+
+
+class Workspace(Struct, frozen=True):
+    """What an agent sees where. Every path is the host's, except for `Shown.path`."""
+
+    root: str  # a real path, which is seen where it is unless `shown` gives it another place
+    hidden: tuple[str, ...] = ()  # fleetd's own files; a path that holds `root` does not hide it
+    shown: tuple[Shown, ...] = ()  # the added folders, the agent's /tmp, and any folder that is seen at another path
+    hide: tuple[str, ...] = ()  # the owner's globs
+    protected: tuple[str, ...] = ()  # absolute paths that may not be changed; they may be missing, or be links
+    project: str = ""  # the folder below which the globs that begin with `**/` match, as they do in added folders
+    copies: tuple[tuple[str, str], ...] = ()  # each worktree and the checkout that it came from, the nearest first
 
 
 def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:

@@ -9,6 +9,12 @@ def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def moved(path: str, old: str, new: str) -> str:
+    """The place in the folder `new` that `path` has in the folder `old`."""
+    rest = path[len(old) :].lstrip("/")
+    return f"{new.rstrip('/')}/{rest}" if rest else new
+
+
 def prefix_of(folder: str, root: str) -> str:
     """What goes before a name in `folder` to make it relative to `root`: "" or "a/b/"."""
     return "" if folder == root else folder[len(root) :].lstrip("/") + "/"
