@@ -54,7 +54,8 @@ async def nothing_is_left(daemon):
 
 
 @pytest.mark.parametrize("git_too", [True, False])
-async def test_a_crash_while_a_worktree_is_made_leaves_no_orphan(daemon, git_too):
+async def test_a_crash_while_a_worktree_is_made_leaves_no_orphan(daemon, model, git_too):
+    cast(model, trunk=[says("done")])
     spawning = asyncio.create_task(daemon.spawn("go", worktree=True))
     await kill_when(daemon, lambda: has(daemon, "*/01"), git_too=git_too)
     await asyncio.gather(spawning, return_exceptions=True)
@@ -76,6 +77,7 @@ async def test_after_a_crash_while_its_worktree_comes_back_an_agent_finds_every_
 async def test_a_crash_while_a_worktree_is_removed_leaves_no_part_of_it(daemon, model):
     cast(model, trunk=[COUNT])
     agent = await daemon.agent(await daemon.spawn("go", worktree=True))
+    await eventually(lambda: model.requests)
     await kill_when(daemon, lambda: not Path(agent["cwd"], "01").exists())
     await daemon.start()
     await nothing_is_left(daemon)

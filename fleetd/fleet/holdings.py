@@ -24,7 +24,8 @@ def vacant_worktrees(tree: Tree) -> list[str]:
     """The agents whose worktrees no live agent works in."""
     if not tree.record.worktrees:
         return []
-    occupied = {id for agent in tree.agents.values() if agent.live for id in agent.lineage_ids}
+    present = (agent for agent in tree.agents.values() if agent.live or agent.id in tree.working)
+    occupied = {id for agent in present for id in agent.lineage_ids}
     return [id for id in tree.record.worktrees if id not in occupied]
 
 

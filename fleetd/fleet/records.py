@@ -201,4 +201,4 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
     activities: list[Activity] = []
-    worktrees: dict[str, Worktree] = {}  # by agent, those to tidy when the tree comes to rest
+    worktrees: dict[str, Worktree] = {}  # by agent, those that are planned or in use, and so are still to be tidied

@@ -110,6 +110,10 @@ class Tree:
         """From the trunk down to `agent` itself."""
         return (self.agents[id] for id in agent.lineage_ids)
 
+    def worktree_owner(self, agent: AgentRecord) -> AgentRecord | None:
+        """The agent whose worktree this one works in, which is itself or its nearest ancestor that has one."""
+        return next((kin for kin in reversed(list(self.ancestry(agent))) if kin.worktree), None)
+
     def owns_worktree(self, agent: AgentRecord) -> bool:
         """Whether the agent's workspace is the one that a worktree was made for."""
         return agent.cwd == agent.root and any(kin.worktree for kin in self.ancestry(agent))

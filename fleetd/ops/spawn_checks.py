@@ -18,7 +18,6 @@ from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenTree, SpawnChild
-from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
@@ -84,7 +83,7 @@ async def for_trunk(
     )
     name = name_of(runtime, params.name, prompt, kind.value)
     new = NewAgent(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
-    return await _completed(runtime, new, grants, worktree=params.worktree), limits, grants
+    return await _completed(runtime, new, worktree=params.worktree), limits, grants
 
 
 async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> NewAgent:
@@ -108,19 +107,19 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     name = name_of(runtime, params.name, params.prompt, "worker")
     new = NewAgent(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
-    return await _completed(runtime, new, tree.record.grants, worktree=params.worktree)
+    return await _completed(runtime, new, worktree=params.worktree)
 
 
 def _check_folder(parent: Workspace, path: str, access: Access) -> None:
     check_workspace(locate(parent, path), access, ())  # `locate` refuses what is hidden
 
 
-async def _completed(runtime: Runtime, new: NewAgent, grants: Grants, *, worktree: bool) -> NewAgent:
+async def _completed(runtime: Runtime, new: NewAgent, *, worktree: bool) -> NewAgent:
     if new.schema is not None:
         await json_schemas.check_schema(runtime.pool, new.schema)
     new.id = runtime.committer.loader.new_id()
     if worktree:
         label = f"{name_from(new.name)}-{new.id}".lstrip("-")
         folder = runtime.places.state_path("worktrees", label)
-        new.worktree, new.cwd = await worktrees.create(new.cwd, folder, label, in_sandbox(runtime.places, grants.env))
+        new.worktree, new.cwd = await asyncio.to_thread(worktrees.plan, new.cwd, folder, label)
     return new

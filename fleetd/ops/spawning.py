@@ -14,11 +14,9 @@ from fleetd.model import inheritance
 from fleetd.model.entries import Entry, Role, mail_entry
 from fleetd.ops import spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.agents import Access, Agent, Kind
+from fleetd.protocol.agents import Access, Agent, Kind, Outcome
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.params import Branch, ModelName, Name, OpenTree, Params, Schema, Spawn, SpawnChild, Text
-from fleetd.runtime.own_commands import in_sandbox
-from fleetd.workspace.git import worktrees
 
 
 class Delegate(Params, kw_only=True):
@@ -47,22 +45,26 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
 
 async def guest(request: Request, params: OpenTree) -> Agent:
     new, limits, grants = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
-    return request.committed(*fork.make_trunk(request.committer.registry, new, limits, grants))
+    tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
+    described = request.committed(tree, agent)
+    try:
+        await request.runtime.resources.worktrees.make_ready(tree, agent)  # its program may work there at once
+    except FleetError as error:
+        tree, agent = request.committer.loader.get(agent.id)
+        lifecycle.give_up(tree, agent, Outcome.FAILED, error.message)
+        request.committer.commit(tree)
+        raise
+    return described
 
 
 async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecord]:
     runtime = request.runtime
     params.prompt = runtime.credentials.scrub(params.prompt)
     if (me := request.me())[1].kind is Kind.GUEST:  # any other agent did this when its task began
-        await runtime.resources.restore_worktree(*me)
+        await runtime.resources.worktrees.make_ready(*me)
     new = await spawn_checks.for_child(runtime, *request.me(), params)
     tree, parent = request.me()
-    try:
-        return tree, fork.spawn(tree, parent, new, params.prompt)
-    except FleetError:
-        if new.worktree:  # a sibling took the last spawn while git worked
-            await worktrees.tidy(new.worktree, in_sandbox(runtime.places, tree.record.grants.env))
-        raise
+    return tree, fork.spawn(tree, parent, new, params.prompt)
 
 
 async def spawn_child(request: Request, params: SpawnChild) -> Agent:

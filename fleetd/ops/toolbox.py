@@ -39,7 +39,7 @@ class Tools:
         self._runtime, self._sessions, self._sockets = runtime, sessions, sockets
 
     async def enter(self, tree: Tree, agent: AgentRecord) -> tuple[Workspace, AgentSecrets]:
-        await self._runtime.resources.restore_worktree(tree, agent)
+        await self._runtime.resources.worktrees.make_ready(tree, agent)
         return workspace_of(self._runtime.places, tree, agent), self._runtime.secrets_of(tree, agent)
 
     async def prepare(self, tree: Tree) -> list[str]:

@@ -7,25 +7,19 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
-import structlog
-
 from fleetd.fleet import holdings
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
-from fleetd.protocol.agents import Worktree
-from fleetd.protocol.toolchain import toolchain_env
+from fleetd.runtime.agent_worktrees import AgentWorktrees
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.committer import Committer
-from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
-from fleetd.workspace.git import worktrees
 from fleetd.workspace.mcp.servers import McpServers
 from fleetd.workspace.paths.closed_folders import remove_tree
+from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.sandbox import tracked_hooks
 from fleetd.workspace.sandbox.scratch import restore_after_crash
-
-log = structlog.get_logger()
 
 
 class TreeResources:
@@ -33,13 +27,14 @@ class TreeResources:
         self._committer, self._places = committer, places
         self.checkpoints = Checkpoints(committer, places, pool)
         self.folders = ScratchFolders(committer, places)
+        self.worktrees = AgentWorktrees(committer, places, self._close_recordings)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._servers: dict[str, McpServers] = {}
         committer.on_change.append(self._changed)
 
     @asynccontextmanager
     async def locked(self, tree: str) -> AsyncIterator[None]:
-        """Hold this while using a tree's snapshots, worktrees or servers, so that only one task does at a time."""
+        """Hold this while using a tree's snapshots or servers, so that only one task does at a time."""
         async with self._locks.setdefault(tree, asyncio.Lock()), self.checkpoints.in_use():
             yield
 
@@ -47,21 +42,6 @@ class TreeResources:
         if tree.id not in self._servers:
             self._servers[tree.id] = McpServers(tree.record.grants.env, tree.trunk.cwd)
         return self._servers[tree.id]
-
-    async def restore_worktree(self, tree: Tree, agent: AgentRecord) -> None:
-        """An agent that is revived or branched may need a worktree that was tidied away."""
-        owner = next((kin for kin in reversed(list(tree.ancestry(agent))) if kin.worktree), None)
-        if owner is None or owner.worktree is None:
-            return
-        async with self.locked(tree.id):
-            if not agent.live:
-                return
-            in_use = owner.id in tree.record.worktrees
-            await worktrees.ensure(owner.worktree, in_sandbox(self._places, tree.record.grants.env), in_use=in_use)
-            if not in_use:
-                tree, _ = self._committer.loader.get(agent.id)  # a guest has no task to keep its tree in memory
-                holdings.hold_worktree(tree, owner.id, owner.worktree)
-                self._committer.commit(tree)
 
     def _changed(self, tree: Tree, changes: Uncommitted) -> None:
         # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
@@ -79,6 +59,9 @@ class TreeResources:
             async with self.locked(tree.id):
                 if tree.at_rest:
                     await self._release(tree)
+            for id in holdings.vacant_worktrees(tree):
+                if tree.at_rest:
+                    await self.worktrees.give_up(tree, id, turn_is_over=True)
         finally:
             holdings.set_wrapping_up(tree, False)
             committer.loader.may_leave(tree.trunk)
@@ -90,30 +73,16 @@ class TreeResources:
             await servers.close()
         for root in list(tree.record.snapshots):
             await self.checkpoints.close(tree, root)
-        for id in holdings.vacant_worktrees(tree):
-            try:
-                await worktrees.tidy(tree.record.worktrees[id], in_sandbox(self._places, tree.record.grants.env))
-            except Exception as error:
-                log.warning("a worktree was left as it is", agent=id, why=str(error))
-            holdings.release_worktree(tree, id)
+
+    async def _close_recordings(self, tree: Tree, folder: str) -> None:
+        if any(within(root, folder) for root in tree.record.snapshots):
+            async with self.locked(tree.id):
+                for root in [root for root in tree.record.snapshots if within(root, folder)]:
+                    await self.checkpoints.close(tree, root)
 
     def clean_up_after_crash(self) -> None:
-        committer = self._committer
         self.folders.clean_up_after_crash()
-        left = worktrees.left_by_a_crash(
-            self._places.state_path("worktrees"), lambda id: bool(committer.rows.agent(id))
-        )
-        # A tree that was recovered finishes or removes its own worktrees.
-        agents = committer.registry.agents.values()
-        held = {agent.worktree for agent in agents if agent.live}
-        held.update(each for tree in committer.registry.trees.values() for each in tree.record.worktrees.values())
-        for worktree in set(left) - held:
-            committer.background.start(self._sweep_worktree(worktree))
-
-    async def _sweep_worktree(self, worktree: Worktree) -> None:
-        owner = self._committer.rows.agent(worktrees.agent_of(worktree.path))
-        async with self.locked(owner.tree if owner else worktree.path):
-            await worktrees.tidy(worktree, in_sandbox(self._places, toolchain_env(os.environ)))
+        self.worktrees.clean_up_after_crash()
 
     async def close(self) -> None:
         await asyncio.gather(*(servers.close() for servers in self._servers.values()))

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
+from tests.support.daemon import eventually
 from tests.support.folders import commit, git, lay_out
 from tests.support.playing import bash, cast, hire, results
 
@@ -111,3 +113,21 @@ async def test_a_hook_that_a_child_commits_reaches_the_checkout_only_in_a_later_
     await fleet.call("message", id=id, text="again")
     await fleet.wait(id)
     assert ((fleet.work / "checks/pre-push").read_text(), os.listdir(fleet.state / "turns")) == ("new\n", [])
+
+
+async def test_a_worktree_is_on_the_disk_only_while_its_agent_works(fleet, model):
+    gates = {name: asyncio.Event() for name in ("one", "two", "three")}
+    cast(model, **{name: [bash("touch .coverage"), says("done", until=gate)] for name, gate in gates.items()})
+    guest = await fleet.call("guest", cwd=str(fleet.work), limits={"max_concurrent": 1})
+    kids = [await fleet.call("spawn", socket=guest["socket"], prompt=name, name=name, worktree=True) for name in gates]
+    for kid in kids:
+        alone = [each is kid for each in kids]
+        await eventually(lambda alone=alone: [os.path.exists(each["cwd"]) for each in kids] == alone)
+        gates[kid["name"]].set()
+        assert (await fleet.wait(kid["id"]))["outcome"] == "done"
+    await eventually(lambda: branches(fleet) == [])
+
+
+async def test_a_guest_has_its_worktree_at_once(fleet):
+    guest = await fleet.call("guest", cwd=str(fleet.work), worktree=True)
+    assert Path(guest["cwd"], "a").read_text() == "1\n"

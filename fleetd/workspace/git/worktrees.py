@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,18 +14,12 @@ from fleetd.protocol.agents import Worktree
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.workspace.git import filters
 from fleetd.workspace.git.filters import InSandbox, no_sandbox
+from fleetd.workspace.git.leftovers import is_leftover
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
 from fleetd.workspace.git.worktree_notes import FILTERS, PARTIAL, WHOLE, changing, mark_whole, note, noted
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.gitconfig import small_text
-from fleetd.workspace.paths.gitpaths import (
-    REGENERABLE,
-    belongs,
-    checkout_of,
-    git_folders,
-    has_cache_tag,
-    repositories_above,
-)
+from fleetd.workspace.paths.gitpaths import belongs, checkout_of, git_folders, repositories_above
 from fleetd.workspace.process.programs import finish_in_thread
 
 T = TypeVar("T")
@@ -36,25 +30,10 @@ _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-async def create(cwd: str, folder: str, label: str, in_sandbox: InSandbox = no_sandbox) -> tuple[Worktree, str]:
-    """A worktree at `folder`, and the place of `cwd` in it. It starts from the last commit."""
-    worktree, place = await asyncio.to_thread(_plan, cwd, folder, label)
-    try:
-        await _one_at_a_time(lambda new: _add(new, new.base), worktree)
-        await _smudge(worktree, in_sandbox)
-        if os.path.realpath(place) != place:
-            raise wrong_state(f"{cwd} is a link in the last commit. Commit the folder first.")
-    except BaseException:
-        with suppress(FleetError, OSError):
-            await _one_at_a_time(_remove, worktree)
-        raise
-    return worktree, place
-
-
 async def tidy(worktree: Worktree, in_sandbox: InSandbox = no_sandbox) -> bool:
     """Remove the worktree and its branch if nothing would be lost. True if they are gone; in any doubt they stay."""
     try:
-        if _is_being_smudged(worktree):
+        if _is_being_smudged(worktree) and not note(worktree, PARTIAL).exists():
             await _smudge(worktree, in_sandbox)
         doubtful = await _one_at_a_time(lambda each: _tidy(each, set()), worktree)
         if doubtful and await filters.matches_index(worktree.path, in_sandbox):
@@ -64,15 +43,34 @@ async def tidy(worktree: Worktree, in_sandbox: InSandbox = no_sandbox) -> bool:
     return doubtful is None
 
 
-async def ensure(worktree: Worktree, in_sandbox: InSandbox = no_sandbox, *, in_use: bool = False) -> None:
+async def remove(worktree: Worktree) -> None:
+    """Remove the worktree and its branch, whatever they hold."""
+    await _one_at_a_time(_remove, worktree)
+
+
+async def ensure(
+    worktree: Worktree,
+    in_sandbox: InSandbox = no_sandbox,
+    prepare: Callable[[], Awaitable[None]] | None = None,
+    *,
+    in_use: bool = False,
+) -> None:
     """Make a worktree whole. A tidied one comes back at the commit where its branch last stood.
 
-    One that somebody else removed while it was `in_use` does not come back, since it would lack uncommitted work.
+    A fresh checkout counts as partial until `prepare` has finished with it. One that somebody else removed while it was
+    `in_use` does not come back, since it would lack uncommitted work.
     """
-    if in_use and note(worktree, WHOLE).exists() and not os.path.lexists(worktree.path):
+    exists = os.path.lexists(worktree.path)
+    if in_use and note(worktree, WHOLE).exists() and not exists:
         raise wrong_state(f"The worktree {worktree.path} no longer exists. If it was moved, move it back.")
-    if not (os.path.lexists(worktree.path) and note(worktree, FILTERS).exists()) or _is_being_smudged(worktree):
-        await _one_at_a_time(_ensure, worktree)
+    if not exists or note(worktree, PARTIAL).exists():
+        await _one_at_a_time(_add, worktree)
+        await _smudge(worktree, in_sandbox)
+        if prepare:
+            await prepare()
+        await finish_in_thread(mark_whole, worktree)
+    elif not note(worktree, FILTERS).exists() or _is_being_smudged(worktree):
+        await _one_at_a_time(_finish_old_checkout, worktree)
         await _smudge(worktree, in_sandbox)
 
 
@@ -110,7 +108,8 @@ async def _one_at_a_time(work: Callable[[Worktree], T], worktree: Worktree) -> T
         return await finish_in_thread(work, worktree)
 
 
-def _plan(cwd: str, folder: str, label: str) -> tuple[Worktree, str]:
+def plan(cwd: str, folder: str, label: str) -> tuple[Worktree, str]:
+    """A worktree to make at `folder` from the last commit, and the place of `cwd` in it. This changes nothing."""
     cwd = os.path.realpath(cwd)
     top = next(repositories_above(cwd), None)
     if top is None:
@@ -148,15 +147,6 @@ def _tidy(worktree: Worktree, unchanged: set[str]) -> set[str] | None:
             return doubtful or set()
     _remove(worktree)
     return None
-
-
-def _ensure(worktree: Worktree) -> None:
-    if os.path.lexists(worktree.path) and not note(worktree, PARTIAL).exists():
-        _finish_old_checkout(worktree)
-        return
-    last = small_text(str(_last_tip(worktree))) or worktree.base
-    _add(worktree, _repository(worktree)("rev-list", "--max-count=1", "--ignore-missing", last, "--") or "HEAD")
-    _last_tip(worktree).unlink(missing_ok=True)
 
 
 def _finish_old_checkout(worktree: Worktree) -> None:
@@ -199,8 +189,9 @@ def _tip(worktree: Worktree) -> str:
     return _repository(worktree)("for-each-ref", "--format=%(objectname)", f"refs/heads/{worktree.branch}")
 
 
-def _add(worktree: Worktree, start: str) -> None:
-    """`start` is where the branch begins, unless it exists."""
+def _add(worktree: Worktree) -> None:
+    last = small_text(str(_last_tip(worktree))) or worktree.base
+    start = _repository(worktree)("rev-list", "--max-count=1", "--ignore-missing", last, "--") or "HEAD"
     os.makedirs(os.path.dirname(worktree.path), 0o700, exist_ok=True)
     with changing(worktree) as lock:
         git = _repository(worktree, lock)
@@ -210,7 +201,7 @@ def _add(worktree: Worktree, start: str) -> None:
         # The new worktree may have settings of its own, so its files are written by a git that has looked at those.
         git("worktree", "add", "--no-checkout", worktree.path, worktree.branch)
         _checkout(worktree, lock)("reset", "--hard", "--quiet", timeout=CHECKOUT_SECONDS)
-        mark_whole(worktree)
+    _last_tip(worktree).unlink(missing_ok=True)
 
 
 def _remove(worktree: Worktree, *, keep_branch: bool = False) -> None:
@@ -262,7 +253,7 @@ def _filtered_changes(worktree: Worktree) -> set[str] | None:
     for line in filter(None, status.split("\0")):
         if line.startswith(" M ") and line[3:] in filtered:
             doubtful.add(line[3:])
-        elif not line.startswith("!! ") or not _is_regenerable(root, line[3:]):
+        elif line[:2] not in ("!!", "??") or not is_leftover(root, line[3:], ignored=line[:2] == "!!"):
             return None
     passed_over = set()
     for line in filter(None, git("ls-files", "--stage", "-v", "-z").split("\0")):
@@ -274,8 +265,3 @@ def _filtered_changes(worktree: Worktree) -> set[str] | None:
             passed_over.add(name)
     stored = filters.still_stored(git, root, {name: filtered[name] for name in passed_over & filtered.keys()})
     return doubtful if passed_over == stored else None
-
-
-def _is_regenerable(root: str, path: str) -> bool:
-    is_in_cache = not REGENERABLE.isdisjoint(path.split("/")[:-1])
-    return is_in_cache or path.endswith(".pyc") or has_cache_tag(os.path.join(root, path))

@@ -5,8 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from fleetd.workspace.git.worktrees import create, ensure, tidy
+from fleetd.workspace.git.worktrees import ensure, plan, remove, tidy
 from tests.support.folders import commit, git, lay_out, refused
+
+
+async def create(cwd, folder, label):
+    worktree, place = plan(cwd, folder, label)
+    await ensure(worktree)
+    return worktree, place
 
 
 @pytest.fixture
@@ -116,3 +122,17 @@ async def test_nothing_that_the_repository_names_is_run(repository, place, tmp_p
     assert await tidy(worktree)
     await ensure(worktree)
     assert not mark.exists()
+
+
+async def test_tools_leftovers_are_not_work_even_where_they_are_not_ignored(repository, place):
+    worktree, _ = await create(repository, place, "x")
+    lay_out(place, {"src/shop.egg-info/PKG-INFO": "", ".coverage": "", ".pytest_cache/v/a": ""})
+    assert await tidy(worktree)
+
+
+async def test_a_worktree_can_be_removed_whatever_it_holds(repository, place):
+    worktree, _ = await create(repository, place, "x")
+    commit(place, {"b": "committed"})
+    lay_out(place, {"c": "draft"})
+    await remove(worktree)
+    assert (os.path.exists(place), git(repository, "branch", "--list", "fleetd/*")) == (False, "")

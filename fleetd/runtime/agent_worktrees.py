@@ -1,0 +1,108 @@
+"""When agents' worktrees are on the disk: each is made once its agent can work, and given up once it has ended."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from weakref import WeakValueDictionary
+
+import structlog
+
+from fleetd.fleet import holdings
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree, Uncommitted
+from fleetd.protocol.agents import Worktree
+from fleetd.protocol.toolchain import toolchain_env
+from fleetd.runtime.committer import Committer
+from fleetd.runtime.own_commands import in_sandbox
+from fleetd.runtime.places import Places
+from fleetd.workspace.git import worktrees
+
+log = structlog.get_logger()
+
+
+class AgentWorktrees:
+    """`close_recordings` finishes a tree's checkpoints of a folder. No caller may hold the tree's lock."""
+
+    def __init__(
+        self, committer: Committer, places: Places, close_recordings: Callable[[Tree, str], Awaitable[None]]
+    ) -> None:
+        self._committer, self._places, self._close_recordings = committer, places, close_recordings
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._examined: set[str] = set()  # the agents whose worktrees have been looked at since they ended
+        committer.on_change.append(self._changed)
+
+    def lock(self, worktree: Worktree) -> asyncio.Lock:
+        """It is held while the worktree is made or removed. A slow setup therefore holds up no other worktree."""
+        return self._locks.setdefault(worktree.path, asyncio.Lock())
+
+    async def make_ready(self, tree: Tree, agent: AgentRecord) -> None:
+        """Make the worktree that the agent works in, if it has one. It may be new, or may have been given up."""
+        owner = tree.worktree_owner(agent)
+        if owner is None or owner.worktree is None:
+            return
+        if agent.id in tree.working and not os.path.lexists(owner.worktree.path):
+            # An agent in the queue takes no room on the disk.
+            await self._committer.until(agent.id, lambda: agent.id in tree.slots.holders or not agent.busy)
+        async with self.lock(owner.worktree):
+            if not agent.live:
+                return
+            tree, _ = self._committer.loader.get(agent.id)  # a guest has no task to keep its tree in memory
+            self._examined.difference_update(owner.lineage_ids)
+            in_use = owner.id in tree.record.worktrees
+            sandbox = in_sandbox(self._places, tree.record.grants.env)
+            try:
+                await worktrees.ensure(owner.worktree, sandbox, partial(self._prepare, tree, owner), in_use=in_use)
+            finally:
+                if not in_use:
+                    tree, _ = self._committer.loader.get(agent.id)
+                    holdings.hold_worktree(tree, owner.id, owner.worktree)
+                    self._committer.commit(tree)
+
+    async def _prepare(self, tree: Tree, owner: AgentRecord) -> None:
+        """Make a fresh checkout ready to run. If this is cut short, the worktree is made again from nothing."""
+
+    def _changed(self, tree: Tree, changes: Uncommitted) -> None:
+        """While the turn goes on, each worktree is looked at once. Those that stay are looked at again at its end."""
+        if not tree.record.worktrees or not tree.in_turn or self._committer.closing.is_set():
+            return
+        ended = (agent for agent in changes.agents.values() if not agent.live and agent.id not in tree.working)
+        owners = {id for agent in ended for id in agent.lineage_ids if id in tree.record.worktrees} - self._examined
+        for id in owners and owners.intersection(holdings.vacant_worktrees(tree)):
+            self._examined.add(id)
+            self._committer.background.start(self.give_up(tree, id))
+
+    async def give_up(self, tree: Tree, owner: str, *, turn_is_over: bool = False) -> None:
+        """Remove an agent's worktree, unless it holds work or an agent is in it."""
+        if (worktree := tree.record.worktrees.get(owner)) is None:
+            return
+        async with self.lock(worktree):
+            if owner not in holdings.vacant_worktrees(tree):
+                self._examined.discard(owner)
+                return
+            is_gone = False
+            try:
+                await self._close_recordings(tree, worktree.path)
+                is_gone = await worktrees.tidy(worktree, in_sandbox(self._places, tree.record.grants.env))
+            except Exception as error:
+                log.warning("a worktree was left as it is", agent=owner, why=str(error))
+            if is_gone or turn_is_over:
+                self._examined.discard(owner)
+                holdings.release_worktree(tree, owner)
+                self._committer.loader.may_leave(tree.trunk)
+                self._committer.commit(tree)
+
+    def clean_up_after_crash(self) -> None:
+        committer = self._committer
+        left = worktrees.left_by_a_crash(
+            self._places.state_path("worktrees"), lambda id: bool(committer.rows.agent(id))
+        )
+        # A tree that was recovered finishes or removes its own worktrees.
+        held = {agent.worktree for agent in committer.registry.agents.values() if agent.live}
+        held.update(each for tree in committer.registry.trees.values() for each in tree.record.worktrees.values())
+        for worktree in set(left) - held:
+            committer.background.start(self._sweep(worktree))
+
+    async def _sweep(self, worktree: Worktree) -> None:
+        async with self.lock(worktree):
+            await worktrees.tidy(worktree, in_sandbox(self._places, toolchain_env(os.environ)))
