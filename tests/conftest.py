@@ -4,6 +4,7 @@ import uvloop
 from fleetd_scripted import ScriptedModel
 from tests.support.clock import FakeClock
 from tests.support.daemon import InProcess, Process
+from tests.support.sites import Sites
 from tests.support.waiting import deadline, source_of
 
 
@@ -54,3 +55,10 @@ async def daemon(unstarted):
     """The real `fleetd`, as a process."""
     await unstarted.start()
     return unstarted
+
+
+@pytest.fixture
+async def sites(monkeypatch):
+    made = Sites(monkeypatch)
+    async with made.stack:
+        yield made

@@ -37,6 +37,7 @@ class TreeOptions(TypedDict, total=False):
     limits: Limits | None
     allow_schedule: bool
     allow_network: bool
+    allow_hosts: Sequence[str]
     approvals: ApprovalPolicy | Literal["ask", "deny"]
     env: Mapping[str, str] | None
     pass_env: Mapping[str, str]

@@ -1,13 +1,18 @@
-"""Cards, on which an agent asks the owner for approval. One approval runs one command, once."""
+"""Cards, on which an agent asks the owner for approval. A yes runs one command once, or adds hosts to the tree."""
 
+from collections.abc import Sequence
+
+from fleetd.fleet import hosts
 from fleetd.fleet.records import AgentRecord, Card
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Approval, Need
 
 WARNINGS = {
+    Need.HOSTS: "Every agent of this tree can reach these hosts from now on, and can send them whatever it reads.",
     Need.NETWORK: "It stays in the sandbox, but can reach the network and the services of this machine.",
     Need.UNSANDBOXED: "It runs outside the sandbox with all of your power, including your files and fleetd's socket.",
 }
+_ABOUT_PACKAGES = " `packages` is the registries that your package managers are set to use."
 
 
 def granted_in_advance(tree: Tree, need: Need, command: str) -> bool:
@@ -19,12 +24,15 @@ def has_card(agent: AgentRecord, need: Need) -> bool:
     return agent.card is not None and agent.card.need is need
 
 
-def request(tree: Tree, agent: AgentRecord, call: str, command: str, need: Need, reason: str) -> Card:
+def request(
+    tree: Tree, agent: AgentRecord, call: str, command: str, need: Need, reason: str, wanted: Sequence[str] = ()
+) -> Card:
     """A call that asked before a restart gets its old card back, with any answer."""
-    if agent.card is None or (agent.card.call, agent.card.need) != (call, need):
-        agent.card = Card(f"{agent.id}-{next(tree.numbers)}", call, command, need, reason)
+    card = agent.card
+    if card is None or (card.call, card.need) != (call, need) or not set(wanted) <= set(card.hosts):
+        card = agent.card = Card(f"{agent.id}-{next(tree.numbers)}", call, command, need, reason, hosts=list(wanted))
         tree.touch(agent)
-    return agent.card
+    return card
 
 
 def answer(tree: Tree, agent: AgentRecord, *, allow: bool, note: str | None, always: bool) -> None:
@@ -32,17 +40,31 @@ def answer(tree: Tree, agent: AgentRecord, *, allow: bool, note: str | None, alw
     assert card is not None
     card.allow, card.note = allow, note
     tree.touch(agent)
-    if allow and always:
+    if allow and card.need is Need.HOSTS:
+        add_hosts(tree, card.hosts)
+    elif allow and always:
         tree.record.always_allowed.append((card.need, card.command))
-        tree.changes.tree = True
-        for other in map(tree.agents.__getitem__, tree.asking):
-            if (
-                other.card
-                and other.card.allow is None
-                and granted_in_advance(tree, other.card.need, other.card.command)
-            ):
-                other.card.allow = True
-                tree.touch(other)
+        _grants_widened(tree)
+
+
+def add_hosts(tree: Tree, wanted: Sequence[str]) -> None:
+    tree.record.approved_hosts.extend(hosts.missing(tree, wanted))
+    _grants_widened(tree)
+
+
+def _grants_widened(tree: Tree) -> None:
+    """Cards that now ask for nothing new are answered too."""
+    tree.changes.tree = True
+    for agent in map(tree.agents.__getitem__, list(tree.asking)):
+        if (card := agent.card) and card.allow is None and _is_covered(tree, card):
+            card.allow = True
+            tree.touch(agent)
+
+
+def _is_covered(tree: Tree, card: Card) -> bool:
+    if card.need is Need.HOSTS:
+        return not hosts.missing(tree, card.hosts)
+    return granted_in_advance(tree, card.need, card.command)
 
 
 def pending(tree: Tree, agent: AgentRecord) -> Approval | None:
@@ -58,6 +80,7 @@ def pending(tree: Tree, agent: AgentRecord) -> Approval | None:
         cwd=agent.cwd,
         need=card.need,
         reason=card.reason,
-        warning=WARNINGS[card.need],
+        warning=WARNINGS[card.need] + (_ABOUT_PACKAGES if hosts.PACKAGES in card.hosts else ""),
         call=card.call,
+        hosts=card.hosts,
     )

@@ -65,6 +65,7 @@ class Card(Struct, omit_defaults=True):
     reason: str
     allow: bool | None = None
     note: str | None = None
+    hosts: list[str] = []
 
 
 class Letter(Struct, frozen=True):
@@ -198,6 +199,7 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     began_unpriced: bool = False  # its dollar limit came later, so its models that have no price may go on
     aliases: dict[str, str] = {}  # for a model's name, the dearer Claude model that the server answered with
     always_allowed: list[tuple[Need, str]] = []
+    approved_hosts: list[str] = []  # what the owner has added to the allow-list since the tree began
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
     activities: list[Activity] = []

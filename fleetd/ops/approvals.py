@@ -41,7 +41,7 @@ async def approve(request: Request, params: Approve) -> Empty:
 
 
 _APPROVALS = "The commands that wait for the owner, from every depth of every tree, oldest first."
-_APPROVE = "Answer a card. A yes runs its command once."
+_APPROVE = "Answer a card. A yes runs its command once, and any hosts that it asks for last for the tree."
 OPERATIONS = [
     Operation("approvals", Gate.OWNER, Via.METHOD, Params, list_approvals, _APPROVALS, Approvals),
     Operation("approve", Gate.OWNER, Via.METHOD, Approve, approve, _APPROVE, Empty),

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 import msgspec
 from msgspec.structs import replace
 
+from fleetd.fleet import hosts
 from fleetd.fleet.records import Grants
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access
@@ -40,7 +41,7 @@ def with_project(
         add_dirs=list(dict.fromkeys(_added(path, cwd, hidden) for path in (*project.add_dirs, *params.add_dirs))),
         hide=list(dict.fromkeys(hide)),
         protect=list(dict.fromkeys(protect)),
-        allow_hosts=list(dict.fromkeys((*project.allow_hosts, *grants.allow_hosts))),
+        allow_hosts=hosts.checked((*project.allow_hosts, *params.allow_hosts), "allow_hosts"),
         setup=project.setup,
     )
 

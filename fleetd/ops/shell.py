@@ -5,13 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fleetd.fleet import approvals
-from fleetd.fleet.allow_rules import allows
+from fleetd.fleet import hosts
 from fleetd.fleet.gates import Gate
+from fleetd.ops import asking
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.agents import Access, ApprovalPolicy, Need
-from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.agents import Access, Need
 from fleetd.protocol.params import Params
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import shell
@@ -19,11 +18,17 @@ from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.secrets.masking import Secrets
 from fleetd.workspace.secrets.values import in_printed_env_file
 
+_HOSTS = (
+    "Hosts to ask the owner for, once for the tree: `packages` (their registries), api.example.com, *.example.org, "
+    "or localhost:5432 (their own server)."
+)
+
 
 class Bash(Params, kw_only=True):
     command: Annotated[str, Meta(pattern=r"\S")]
     timeout: Annotated[float, Meta(gt=0, description="Seconds. Default: 300.")] = 300.0
-    network: Annotated[bool, Meta(description="Add the network to the sandbox. The owner must approve.")] = False
+    hosts: Annotated[tuple[str, ...], Meta(max_length=20, description=_HOSTS)] = ()
+    network: Annotated[bool, Meta(description="All of it, if `hosts` fails. The owner must approve.")] = False
     unsandboxed: Annotated[bool, Meta(description="A last resort: no sandbox. The owner must approve.")] = False
     reason: Annotated[str, Meta(max_length=2_000, description="Why it needs that, for the owner.")] | None = None
 
@@ -32,12 +37,17 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     runtime, session = request.runtime, request.session
     agent, reason, note = session.agent, params.reason or "No reason was given.", None
     session.secrets.now.refuse_placeholders(params.command)
+    wanted = hosts.checked(params.hosts, "hosts")
     if not params.unsandboxed and (problem := await sandbox_problem()):
         params.unsandboxed, reason = True, f"There is no working sandbox, so every command asks. {problem}"
+    if hosts.missing(session.tree, wanted) and asking.has_rule(request, params.command, Need.NETWORK):
+        params.network = True  # The owner has already allowed this command more than it asks for.
     if params.unsandboxed or params.network:
-        note = await _approved(
-            request, params.command, Need.UNSANDBOXED if params.unsandboxed else Need.NETWORK, reason
-        )
+        need, advice = Need.UNSANDBOXED if params.unsandboxed else Need.NETWORK, await sandbox_problem()
+        note = await asking.for_command(request, params.command, need, reason, advice or asking.DO_WITHOUT)
+    elif wanted:
+        note = await asking.for_hosts(request, params.command, wanted, reason)
+    if params.unsandboxed or params.network or wanted:
         await session.secrets.refresh()  # The owner may have taken hours to answer.
 
     async def secrets_in(output: str) -> Secrets:
@@ -65,32 +75,10 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     return ToolResult(said + finished.text, is_error=finished.is_error, masked=True)
 
 
-async def _approved(request: Request, command: str, need: Need, reason: str) -> str | None:
-    """Returns the owner's note, if a yes came with one."""
-    runtime, session, call = request.runtime, request.session, request.call
-    tree, agent = session.tree, session.agent
-    assert call is not None
-    if not approvals.has_card(agent, need):
-        if approvals.granted_in_advance(tree, need, command) or allows(
-            runtime.settings.now.approvals.parsed(need), command
-        ):
-            return None
-        if tree.record.grants.approvals is ApprovalPolicy.DENY:
-            why = await sandbox_problem() or _DO_WITHOUT
-            raise wrong_state(f"Not run: it needs approval ({need}), and this run has nobody to ask. {why}")
-    card = approvals.request(tree, agent, call.id, command, need, reason)
-    request.committer.commit(tree)
-    await request.committer.until(agent.id, lambda: card.allow is not None)
-    if not card.allow:
-        raise wrong_state(f"Not run: the owner said no. {f'Their reason: {card.note}' if card.note else _DO_WITHOUT}")
-    await session.slot()
-    return card.note
-
-
-_DO_WITHOUT = "Do without it, or report what it keeps you from doing."
 _BASH = (
     "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to a private "
-    "/tmp and, if you may change it, the workspace. It has no network, no stdin and no home folder. Each command is a "
+    "/tmp and, if you may change it, the workspace. It has no network, no stdin and no home folder. Each "
+    "command is a "
     "new shell, and nothing that it starts outlives it, so start a server and use it in one command. Long output keeps "
     "its head and tail. In a subfolder of a repository, git may be read-only. "
     "Prefer `read`, `glob`, `grep` and `edit` for files."

@@ -7,7 +7,20 @@ from typing import Any
 import msgspec
 
 from fleetd.fleet.gates import Gate
-from fleetd.ops import agents, approvals, changes, files, host, logs, schedules, shell, spawning, streaming, waiting
+from fleetd.ops import (
+    agents,
+    approvals,
+    changes,
+    files,
+    host,
+    logs,
+    schedules,
+    shell,
+    spawning,
+    streaming,
+    waiting,
+    web,
+)
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol import VERSION
 from fleetd.protocol.events import AnyEvent
@@ -62,6 +75,7 @@ _DISCOVER = "An OpenRPC document of exactly this caller's view."
 OPERATIONS: list[Operation] = [
     *files.OPERATIONS,
     *shell.OPERATIONS,
+    *web.OPERATIONS,
     *spawning.OPERATIONS,
     *agents.OPERATIONS,
     *schedules.OPERATIONS,

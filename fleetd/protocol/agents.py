@@ -79,6 +79,7 @@ class Budget(StrEnum):
 class Need(StrEnum):
     """What a command asks for beyond the sandbox."""
 
+    HOSTS = "hosts"
     NETWORK = "network"
     UNSANDBOXED = "unsandboxed"
 
@@ -204,7 +205,8 @@ class Agent(Struct, kw_only=True):
 class Approval(Struct, frozen=True):
     """A card, which asks the owner to approve one command.
 
-    `path` lists the names of the agents from the trunk down, and `warning` says what a yes allows.
+    `path` lists the names of the agents from the trunk down, and `warning` says what a yes allows. When `need` is
+    `hosts`, a yes adds `hosts` to the tree's allow-list.
     """
 
     id: str
@@ -217,3 +219,4 @@ class Approval(Struct, frozen=True):
     reason: str
     warning: str
     call: str
+    hosts: list[str] = []

@@ -67,6 +67,7 @@ class OpenTree(Params, kw_only=True):
     limits: LimitChoices = LimitChoices()
     allow_schedule: bool = False
     allow_network: bool = False
+    allow_hosts: Annotated[list[str], Meta(description="What commands may reach with no card.")] = []
     approvals: Annotated[ApprovalPolicy, Meta(description="`deny` refuses what would need one.")] = ApprovalPolicy.ASK
     env: Annotated[dict[str, str], Meta(description="PATH and toolchain variables. Secrets are left out.")] | None = (
         None

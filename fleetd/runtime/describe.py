@@ -14,7 +14,7 @@ from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Kind, Outco
 from fleetd.protocol.results import LineType, LogLine, Mail, Source
 from fleetd.runtime.places import Places
 
-_SUBJECTS = ("command", "pattern", "file_path", "name", "id", "prompt", "note")
+_SUBJECTS = ("command", "pattern", "file_path", "url", "name", "id", "prompt", "note")
 _CHARS = 200
 _CAUSES = ((REFUSED, Cause.REFUSED), (TRUNCATED, Cause.TRUNCATED))
 

@@ -26,7 +26,7 @@ class AllowRules(Struct, frozen=True, forbid_unknown_fields=True):
     unsandboxed: list[str] = []
 
     def __post_init__(self) -> None:
-        for need in Need:
+        for need in (Need.NETWORK, Need.UNSANDBOXED):
             self.parsed(need)
 
     def parsed(self, need: Need) -> list[Rule]:

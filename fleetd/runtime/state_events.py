@@ -151,7 +151,8 @@ class StateEvents:
             emit(agent, ApprovalEvent(agent=agent.id, tree=tree.id, approval=card))
             log.info("needs approval", agent=agent.id, card=card.id, need=card.need.value)
             info = describe(self._places, tree, agent)
-            self._notifier.notify(Occasion.APPROVAL, info, f"asks to run ({card.need}): {card.command}", card)
+            need = ", ".join(card.hosts) or card.need
+            self._notifier.notify(Occasion.APPROVAL, info, f"asks to run ({need}): {card.command}", card)
 
 
 def _shown(tree: Tree, agent: AgentRecord) -> _Shown:

@@ -25,6 +25,7 @@ async def guest_socket(fleet, **params):
         {"limits": {"max_steps": 999}},
         {"allow_schedule": True},
         {"allow_network": True},
+        {"allow_hosts": ["example.com"]},
         {"kind": "chat"},
         {"env": {}},
         {"mcp_servers": {}},

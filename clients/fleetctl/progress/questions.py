@@ -16,7 +16,8 @@ from fleetd.protocol.agents import Approval, State
 from fleetd_client.state import Question, TopUp, TreeState
 
 _CHOICES = "Allow? [y]es, [n]o, [a]lways in this tree:"
-_TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type yes, no or always:"
+_HOST_CHOICES = "Allow for this tree? [y]es, [n]o:"
+_TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type {}:"
 # Long enough for a person who was typing something else to see the question and stop.
 _SETTLE_SECONDS = 0.4
 
@@ -116,7 +117,8 @@ async def _ask_approval(keyboard: Keyboard, approval: Approval) -> Decision | No
     screen.err("\n".join(["", *rows]))
     fits = (size := STDERR.size) is None or len(rows) + 2 <= size.lines
     await keyboard.discard_typing()
-    while (answer := await keyboard.ask(_CHOICES if fits else _TOO_TALL)) is not None:
+    choices, words = (_HOST_CHOICES, "yes or no") if approval.hosts else (_CHOICES, "yes, no or always")
+    while (answer := await keyboard.ask(choices if fits else _TOO_TALL.format(words))) is not None:
         word, _, reason = answer.partition(" ")
         word = word.lower().rstrip(",:.")
         if word in ("n", "no"):

@@ -29,6 +29,7 @@ _LIST_FLAGS = {
     "pass_env": ("--env", "NAME[=VALUE]", "pass a variable to commands"),
     "hide": ("--hide", "GLOB", "files that no tool or command may read"),
     "protect": ("--protect", "PATH", "a path in the workspace that no agent may change"),
+    "allow_hosts": ("--allow-host", "HOST", "let agents reach a host, *.DOMAIN, localhost:PORT or `packages`"),
 }
 _FOR_ANYONE = ("cwd", "name", "model", "access", "worktree")
 _FOR_THE_OWNER = ("worker_model", "effort", "allow_network", "allow_schedule", "approvals", *_LIST_FLAGS)
@@ -54,7 +55,7 @@ def add_tree_flags(parser: Parser) -> None:
     group.add_argument("--worktree", action="store_true", help="work in a git worktree and branch of its own")
     for key, (flag, metavar, help) in _LIST_FLAGS.items():
         action = group.add_argument(flag, dest=key, action="append", metavar=metavar, help=help)
-        if key != "pass_env":
+        if metavar in ("DIR", "GLOB", "PATH"):
             parser.completed.append(action)
     group.add_argument("--allow-network", action="store_true", help="let commands use the network without asking")
     group.add_argument("--allow-schedule", action="store_true", help="let agents set wakeups")

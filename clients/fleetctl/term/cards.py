@@ -24,7 +24,7 @@ def card(approval: Approval, screen: Screen) -> list[str]:
     The agent's words come first, so that fleetd's warning is next to the question.
     """
     width = max((screen.width or 100) - _LABEL - 3, 8)
-    colour = YELLOW if approval.need == "network" else RED
+    colour = RED if approval.need == "unsandboxed" else YELLOW
     edge = screen.paint(colour, "┃ ")
 
     def field(label: str, text: str, paint: str = "") -> list[str]:
@@ -34,7 +34,8 @@ def card(approval: Approval, screen: Screen) -> list[str]:
         ]
 
     command = approval.command
-    title = f"Approval {approval.id}: may this command {_NEEDS.get(approval.need, 'run')}?"
+    question = "this tree reach these hosts" if approval.hosts else f"this command {_NEEDS.get(approval.need, 'run')}"
+    title = f"Approval {approval.id}: may {question}?"
     rows = [edge + screen.bold(row) for row in wrap(title, width + _LABEL)]
     rows += field("Agent", " > ".join(sanitise.exact(name) for name in approval.path))
     rows += field("Reason", clip(sanitise.one_line(approval.reason), _REASON_CHARS))
@@ -44,6 +45,8 @@ def card(approval: Approval, screen: Screen) -> list[str]:
     if len(shown) > 1:
         size = f"{plural(command.count(chr(10)) + 1, 'line')}, {plural(len(command), 'character')}"
         rows += field("Length", size)
+    if approval.hosts:
+        rows += field("Hosts", sanitise.exact(", ".join(approval.hosts)), BOLD)
     return rows + field("Warning", sanitise.one_line(approval.warning), colour)
 
 

@@ -66,3 +66,15 @@ async def test_a_card_that_is_withdrawn_closes(fleet, editor, asking):
     await fleet.call("agent_cancel", id=id)
     await editor.told("withdrawn")
     assert await editor.lua("return #vim.api.nvim_list_wins()") == 1
+
+
+async def test_a_card_for_hosts_names_them_and_offers_one_yes(fleet, editor, model):
+    call = calls("bash", command="echo ran", hosts=["a.test", "*.b.test"])
+    model.script = lambda request: says(request.results[0]) if request.step else call
+    id = await fleet.spawn()
+    await editor.told(":Fleet approve")
+    await editor.command("Fleet approve")
+    lines = await editor.shows("May this tree reach these hosts?")
+    assert ("Hosts    a.test, *.b.test" in lines, "y allow for this tree  n" in lines[-1]) == (True, True)
+    await editor.press("y")
+    assert (await fleet.wait(id))["result"].startswith("ran")

@@ -15,6 +15,7 @@ from fleetd.protocol.results import Changes
 
 _KINDS: dict[str, schema.ToolKind] = {
     "read": "read", "glob": "search", "grep": "search", "write": "edit", "edit": "edit", "bash": "execute",
+    "web_fetch": "fetch",
 }  # fmt: skip
 _OUTPUT_CHARS = 4_000
 _DIFF_CHARS = 100_000

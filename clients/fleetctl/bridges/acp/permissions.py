@@ -21,6 +21,7 @@ _CARD_OPTIONS: _Options = {
     "allow_always": "Always allow this exact command in this tree",
     "reject_once": "Refuse",
 }
+_HOST_OPTIONS: _Options = {"allow_always": "Allow these hosts in this tree", "reject_once": "Refuse"}
 
 
 def card_row(approval: Approval) -> dict[str, Any]:
@@ -28,9 +29,10 @@ def card_row(approval: Approval) -> dict[str, Any]:
     command = markdown.code(approval.command)
     if len(command) > _TITLE_CHARS:
         command = f"a command of {plural(len(approval.command), 'character')}, shown in full on the card"
+    hosts = ", ".join(map(markdown.code, approval.hosts))
     return {
         "tool_call_id": f"approval-{approval.id}",
-        "title": f"{_TITLES[approval.need]}: {command}",
+        "title": f"Let this tree reach {hosts}" if hosts else f"{_TITLES[approval.need]}: {command}",
         "kind": "execute",
         "content": calls.content(markdown.block("\n".join(cards.card(approval, markdown.PANEL)))),
         "raw_input": {"command": approval.command},
@@ -46,7 +48,7 @@ class EditorAsker:
     async def ask(self, question: Question) -> Decision | None:
         if isinstance(question, TopUp):
             return await self._ask_top_up(question)
-        return await self._request(card_row(question), _CARD_OPTIONS)
+        return await self._request(card_row(question), _HOST_OPTIONS if question.hosts else _CARD_OPTIONS)
 
     async def left_open(self, question: Question, problem: str | None) -> None:
         if isinstance(question, Approval):

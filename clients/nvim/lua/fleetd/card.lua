@@ -14,14 +14,16 @@ local shown
 
 --- Rows are cut here, so that each one starts with a gutter that only fleetd writes.
 local function rows_of(card, width)
-  local rows, colour = {}, card.need == "network" and "DiagnosticWarn" or "DiagnosticError"
+  local rows, colour = {}, card.need == "unsandboxed" and "DiagnosticError" or "DiagnosticWarn"
+  local for_hosts = card.need == "hosts"
   local function field(label, body, group, more)
     for index, row in ipairs(text.rows(body, width - GUTTER, not more)) do
       local gutter = index == 1 and label or more or ""
       rows[#rows + 1] = { { gutter .. (" "):rep(GUTTER - api.nvim_strwidth(gutter)), "Comment" }, { row, group } }
     end
   end
-  field("Approval", ("May this command %s?"):format(NEEDS[card.need] or "run"), colour)
+  local question = for_hosts and "this tree reach these hosts" or "this command " .. (NEEDS[card.need] or "run")
+  field("Approval", ("May %s?"):format(question), colour)
   field("Agent", table.concat(vim.tbl_map(text.exact, card.path), " > "))
   field("Reason", text.one_line(card.reason, REASON_CELLS))
   field("Folder", text.exact(card.cwd))
@@ -34,8 +36,12 @@ local function rows_of(card, width)
       field(#lines == 1 and "       $" or ("%6d │"):format(number), counted, "Title", "       ┆")
     end
   end
+  if for_hosts then
+    field("Hosts", text.exact(table.concat(card.hosts, ", ")), "Title")
+  end
   field("Warning", text.one_line(card.warning, 1000), colour)
-  field("Keys", "y allow once  a always in this tree  n refuse  q decide later", "Comment")
+  local allow = for_hosts and "y allow for this tree" or "y allow once  a always in this tree"
+  field("Keys", allow .. "  n refuse  q decide later", "Comment")
   return rows
 end
 
@@ -82,7 +88,7 @@ function M.open(card)
   local rows = rows_of(card, width)
   local height = math.max(math.min(#rows, vim.o.lines - 6), 1)
   local buffer = pane.buffer("approval", {
-    y = { allowing(card, false), "Allow once" },
+    y = { allowing(card, false), card.need == "hosts" and "Allow for this tree" or "Allow once" },
     a = { allowing(card, true), "Allow always in this tree" },
     n = { refusing(card), "Refuse" },
   })

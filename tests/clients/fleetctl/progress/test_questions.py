@@ -141,3 +141,14 @@ async def test_a_top_up_from_elsewhere_ends_the_question(fleet):
         await fleet.call("resume", id="job", add_tokens=100_000)
         assert await terminal.exits() == 0
         await eventually(lambda: "\nok\n" in terminal.text)
+
+
+@pytest.mark.parametrize("command", ["spawn", "chat"])
+async def test_a_card_asks_only_for_the_hosts_that_no_flag_allowed(fleet, model, command):
+    call = calls("bash", command="true", hosts=["a.test", "packages"])
+    model.script = lambda request: call if request.step < 2 else says("ALL-DONE")
+    async with on_terminal(fleet, command, "--allow-host", "a.test", "go") as terminal:
+        await terminal.shows("Allow for this tree? [y]es, [n]o:")
+        assert "Hosts     packages" in terminal.text
+        terminal.type("y\r")
+        await terminal.shows("ALL-DONE")

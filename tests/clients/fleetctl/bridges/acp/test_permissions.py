@@ -123,3 +123,13 @@ async def test_an_editor_that_says_yes_to_everything_cannot_make_the_wallet_bott
         editor.answer = "allow_once"
         assert await editor.prompt("go") == "max_tokens"
     assert len(editor.asked) == questions
+
+
+async def test_hosts_are_asked_for_once(fleet, model):
+    call = calls("bash", command="echo ran >> made", hosts=["*.a.test"])
+    model.script = lambda request: call if request.step < 2 else says("ok")
+    async with editing(fleet) as editor:
+        editor.answer = "allow_always"
+        await editor.prompt("go")
+    assert [question.title for question in editor.asked] == ["Let this tree reach `*.a.test`"]
+    assert (fleet.work / "made").read_text() == "ran\n" * 2
