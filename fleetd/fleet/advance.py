@@ -3,7 +3,7 @@
 These are conditions, checked after every change, so there is no signal that could be missed.
 """
 
-from fleetd.fleet import ceiling, finishing, mail, wallet
+from fleetd.fleet import ceiling, finishing, mail, processes, wallet
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import obstacle
 from fleetd.fleet.tree import Tree
@@ -27,11 +27,13 @@ def advance(tree: Tree) -> None:
 
 
 def _wake_or_finish(tree: Tree, agent: AgentRecord) -> None:
-    if not agent.live or agent.busy or agent.kind is Kind.GUEST:
+    if not agent.live or agent.busy or agent.kind is Kind.GUEST or agent.id in tree.ending_processes:
         return
     if mail.wakes(tree, agent):
         agent.busy = True
     elif agent.kind is Kind.WORKER and agent.id not in tree.workers and not agent.wakeups:
+        if processes.ask_to_end(tree, agent):
+            return  # it is looked at again when they are gone
         finishing.finish(tree, agent)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleetd.fleet import ceiling, findings, mail
+from fleetd.fleet import ceiling, findings, mail, processes
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
@@ -147,6 +147,8 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
     """The one way to end: its workers are cancelled first, and then its parent is told."""
     if not agent.live:
         return
+    if processes.ask_to_end(tree, agent):
+        tree.working.add(agent.id)  # even an agent that had no task counts as stopping until they are gone
     _halt(tree, agent)
     agent.outcome, agent.error, agent.ended_at = outcome, error, tree.clock.wall()
     agent.deadline, agent.wakeups = None, []

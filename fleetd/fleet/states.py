@@ -32,7 +32,8 @@ def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
         return State.PAUSED, None
     if waiting_for is not None:
         return State.WAITING, waiting_for
-    return State.RUNNING if agent.id in tree.slots.holders or agent.kind is Kind.GUEST else State.QUEUED, None
+    is_running = agent.id in tree.slots.holders or agent.id in tree.ending_processes
+    return State.RUNNING if is_running or agent.kind is Kind.GUEST else State.QUEUED, None
 
 
 def between_turns(tree: Tree, agent: AgentRecord) -> bool:

@@ -13,11 +13,11 @@ from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Preamble
 from fleetd.model.entries import Call
 from fleetd.protocol.agents import Agent
+from fleetd.runtime.agent_processes import AgentSockets
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.describe import describe
 from fleetd.runtime.events import Sink, Watcher
 from fleetd.runtime.parts import Runtime
-from fleetd.runtime.supervisor import AgentSockets
 
 
 class Via(Flag):

@@ -13,7 +13,6 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Need
 from fleetd.protocol.params import Params
 from fleetd.workspace.results import ToolResult
-from fleetd.workspace.sandbox import shell
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.secrets.masking import Secrets
 from fleetd.workspace.secrets.values import in_printed_env_file
@@ -58,28 +57,22 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     writable = agent.access is Access.WRITE
     sandboxed = not params.unsandboxed
     await begin_effects(request, writes=writable or not sandboxed, command=params.command, sandboxed=sandboxed)
-    tree, folders = session.tree, runtime.resources.folders
-    command = runtime.places.command(
-        agent.id, agent.cwd, params.command, tree.record.grants.env, min(params.timeout, 86_400)
-    )
-    command.writable, command.network, command.sandboxed = writable, params.network, sandboxed
-    command.scratch, command.turn = folders.of_agent(agent), folders.of_turn(tree)
-    command.owns_worktree, command.secrets = tree.owns_worktree(agent), secrets_in
+    tree = session.tree
+    command = runtime.commands.of_agent(tree, agent, params.command, min(params.timeout, 86_400))
+    command.network, command.sandboxed, command.secrets = params.network, sandboxed, secrets_in
     assert request.sockets is not None
-    request.sockets.open(request.caller, command.socket)
     try:
-        finished = await shell.run(command, session.time_on_hold)
+        finished = await runtime.processes.shell(tree, agent, request.sockets).run(command, session.time_on_hold)
     finally:
-        request.sockets.close(command.socket)
+        runtime.processes.note_activity(tree, agent)
     said = f"[The owner allowed this, and said: {session.secrets.now.mask_known(note)}]\n" if note else ""
     return ToolResult(said + finished.text, is_error=finished.is_error, masked=True)
 
 
 _BASH = (
     "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to a private "
-    "/tmp and, if you may change it, the workspace. It has no network, no stdin and no home folder. Each "
-    "command is a "
-    "new shell, and nothing that it starts outlives it, so start a server and use it in one command. Long output keeps "
+    "/tmp and home and, if you may change it, the workspace. It has no network and no stdin. Each command is a "
+    "new shell, but processes last between commands and share a loopback. Long output keeps "
     "its head and tail. In a subfolder of a repository, git may be read-only. "
     "Prefer `read`, `glob`, `grep` and `edit` for files."
 )

@@ -21,9 +21,9 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.ops.table import view_of
 from fleetd.protocol.errors import FleetError, invalid
 from fleetd.protocol.validation import checked
+from fleetd.runtime.agent_processes import AgentSockets
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.secrets import AgentSecrets
-from fleetd.runtime.supervisor import AgentSockets
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.store.journal import JournalError
 from fleetd.workspace.paths.confine import Workspace

@@ -9,10 +9,21 @@ from fleetd.workspace.git.filters import InSandbox
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.process.programs import finish_in_thread
+from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox import shell
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
+from fleetd.workspace.sandbox.command import Command
 
 log = structlog.get_logger()
+
+
+async def run_and_discard(command: Command) -> ToolResult:
+    """Run a command whose scratch folder is its own, and remove that folder."""
+    try:
+        return await shell.run(command)
+    finally:
+        if os.path.exists(command.scratch):
+            await finish_in_thread(remove_tree, command.scratch)
 
 
 def in_sandbox(places: Places, env: dict[str, str]) -> InSandbox:
@@ -23,10 +34,7 @@ def in_sandbox(places: Places, env: dict[str, str]) -> InSandbox:
             return False
         command = places.command(f"fleetd-{os.urandom(8).hex()}", folder, script, env, CHECKOUT_SECONDS)
         command.owns_worktree = True
-        try:
-            finished = await shell.run(command)
-        finally:
-            await finish_in_thread(remove_tree, command.scratch)
+        finished = await run_and_discard(command)
         if finished.is_error:
             log.info("git did not succeed in the sandbox", folder=folder, output=finished.text[-500:])
         return not finished.is_error

@@ -9,6 +9,8 @@ from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
 from fleetd.model.endpoints import Routes
 from fleetd.model.transport import Transport
+from fleetd.runtime.agent_processes import AgentProcesses
+from fleetd.runtime.commands import Commands
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.history import History
 from fleetd.runtime.leases import Leases
@@ -35,6 +37,8 @@ class Runtime:
         self.catalog = Catalog(self.transport, committer.clock)
         self.settings = LiveSettings(places.config, read, self._apply)
         self.resources = TreeResources(committer, places, self.pool)
+        self.processes = AgentProcesses(committer, places)
+        self.commands = Commands(places, self.resources.folders)
         self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints)
         self.leases = Leases(committer)
 

@@ -5,23 +5,16 @@ from functools import partial
 from typing import Protocol
 
 from fleetd.fleet import ceiling, lifecycle
-from fleetd.fleet.gates import Caller, caller_for
+from fleetd.fleet.gates import caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.model.entries import Entry, Role
 from fleetd.protocol.agents import Kind
 from fleetd.protocol.events import DiscardedEvent
+from fleetd.runtime.agent_processes import AgentSockets
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.state_events import Notifier, StateEvents
 from fleetd.runtime.timers import TreeTimers
-
-
-class AgentSockets(Protocol):
-    """The sockets on which the caller is one agent."""
-
-    def open(self, caller: Caller, path: str) -> None: ...
-
-    def close(self, path: str) -> None: ...
 
 
 class Runner(Protocol):
@@ -56,7 +49,7 @@ class Supervisor:
                     self._runtime.history.add(agent, entry)
                     committer.settle(tree, agent, entry.cost, key=key)
                     committer.events.emit(agent, DiscardedEvent(agent=agent.id, tree=tree.id))
-            if agent.busy or agent.kind is Kind.GUEST or agent.wakeups or agent.parent is None:
+            if agent.live or agent.parent is None:
                 tree.touch(agent)
         for tree in committer.registry.trees.values():
             self._runtime.resources.checkpoints.recorder.recover(tree)
@@ -71,17 +64,26 @@ class Supervisor:
                 self._sockets.open(caller_for(tree, agent), self._runtime.places.socket_of(agent.id))
             elif agent.kind is Kind.GUEST:
                 self._sockets.close(self._runtime.places.socket_of(agent.id))
+            elif task is None and agent.id in tree.stopping and agent.id in tree.ending_processes:
+                self._wait_for_processes(tree, agent)
             elif task is None and agent.id in tree.working and not is_closing:
                 task = self._tasks[agent.id] = asyncio.create_task(self._runner.run(tree, agent), name=agent.id)
                 task.add_done_callback(partial(self._ended, tree, agent))
             elif task is not None and agent.id in tree.stopping and not task.cancelling():
                 task.cancel()
 
+    def _wait_for_processes(self, tree: Tree, agent: AgentRecord) -> None:
+        task = self._tasks[agent.id] = asyncio.create_task(self._runtime.processes.end(agent), name=agent.id)
+        task.add_done_callback(partial(self._ended, tree, agent))
+
     def _ended(self, tree: Tree, agent: AgentRecord, task: asyncio.Task[None]) -> None:
         committer = self._committer
         del self._tasks[agent.id]
         if agent.reservation is not None:
             committer.settle(tree, agent, None)  # it was granted, but no request was made with it
+        if agent.id in tree.ending_processes and agent.id in tree.stopping:
+            self._wait_for_processes(tree, agent)
+            return
         lifecycle.task_ended(tree, agent)
         committer.commit(tree)
         for ancestor in tree.ancestry(agent):
@@ -100,6 +102,7 @@ class Supervisor:
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.wait(self._tasks.values())
+        await self._runtime.processes.close()
         for tree in committer.registry.trees.values():
             ceiling.save_clock(tree)
             committer.commit(tree)

@@ -14,7 +14,7 @@ from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.sandbox.command import Command
-from fleetd.workspace.sandbox.shell import run
+from fleetd.workspace.sandbox.shell import Shell, run
 from tests.support.programs import need
 from tests.support.waiting import SECONDS
 
@@ -24,6 +24,7 @@ class Bench:
         self.root, self.home, self.work, self.state = root, root / "home", root / "work", root / "state"
         for folder in (self.home, self.work, self.state):
             folder.mkdir()
+        self.shells = {}
         self.hidden = [str(self.state), str(root / "main.sock")]
 
     def command(self, text, *, cwd=None, agent="a1", **changes):
@@ -42,7 +43,18 @@ class Bench:
         return Command(text=text, agent=agent, **usual | changes)
 
     async def run(self, text, **changes):
-        return await run(self.command(text, **changes))
+        """In the agent's lasting shell if `keep_shells` is open, and otherwise in a shell of its own."""
+        command = self.command(text, **changes)
+        return await (self.shells[command.agent].run if command.agent in self.shells else run)(command)
+
+    @contextlib.asynccontextmanager
+    async def keep_shells(self, *agents):
+        self.shells = {agent: Shell() for agent in agents or ["a1"]}
+        try:
+            yield self
+        finally:
+            for shell in self.shells.values():
+                await shell.close()
 
     async def output(self, text, **changes):
         """What a command that must succeed printed."""

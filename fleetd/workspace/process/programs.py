@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.workspace.process import protected_paths, subreaper
@@ -37,6 +37,11 @@ def owner_env(toolchain: Mapping[str, str]) -> dict[str, str]:
     """The environment of a program outside the sandbox: the owner's session, and a tree's toolchain."""
     session = {name: os.environ[name] for name in _SESSION if name in os.environ}
     return {"PATH": os.defpath, **session, **toolchain}
+
+
+def python_env() -> dict[str, str]:
+    """All that a bare interpreter needs of the daemon's environment."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 
 async def despite_cancellation(work: Awaitable[_T], on_cancel: Callable[[], None] = lambda: None) -> _T:
@@ -98,7 +103,7 @@ class Program:
                 # Popen uses vfork, so its cost does not grow with the daemon's heap. The loop's own spawning forks.
                 self._subreaper = subprocess.Popen(
                     [PYTHON, "-I", "-S", "-c", _BOOT, str(theirs.fileno()), str(len(job))],
-                    env={name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ},
+                    env=python_env(),
                     cwd="/",
                     stdin=stdin,
                     stdout=stdout,
@@ -158,21 +163,21 @@ class Pipe:
 
     async def read(self, program: Program) -> bytes:
         """The next bytes, or none once the program has ended and all that it wrote has been read."""
-        loop = asyncio.get_running_loop()
         await asyncio.sleep(0)  # A flood must not starve the loop.
         while True:
             with suppress(BlockingIOError):
                 return os.read(self._reading, 1 << 16)
             if program.ended.done():
                 return b""
-            readable: asyncio.Future[int | None] = loop.create_future()
-            loop.add_reader(self._reading, _settle, readable)
-            try:
-                await asyncio.wait([readable, program.ended], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                loop.remove_reader(self._reading)
+            await readable(self._reading, program.ended)
 
 
-def _settle(future: asyncio.Future[int | None]) -> None:
-    if not future.done():
-        future.set_result(None)
+async def readable(descriptor: int, unless: asyncio.Future[Any]) -> None:
+    """Wait until there is something to read, or the future is done."""
+    loop = asyncio.get_running_loop()
+    ready: asyncio.Future[None] = loop.create_future()
+    loop.add_reader(descriptor, lambda: None if ready.done() else ready.set_result(None))
+    try:
+        await asyncio.wait([ready, unless], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        loop.remove_reader(descriptor)

@@ -1,7 +1,7 @@
 """Putting back the protected paths that no mount can guard, such as a link or a file that does not exist yet.
 
-The daemon does this after each sandboxed command. If the daemon has died, the subreaper does it, so this module also
-runs in a bare interpreter and imports nothing of fleetd.
+The daemon does this after each sandboxed command, and while processes live on. If the daemon has died, the subreaper
+does it, so this module also runs in a bare interpreter and imports nothing of fleetd.
 """
 
 import marshal
@@ -16,7 +16,7 @@ def identity(path: bytes) -> bytes:
         return b""
 
 
-def restore_protected_paths(watched: bytes) -> list[bytes]:
+def restore_protected_paths(watched: bytes, keep_watching: bool = False) -> list[bytes]:
     """Undo what a command did to the paths in this file, each stored with its identity. Returns those it changed.
 
     What took their place is renamed, and never deleted: the person may have made it.
@@ -41,7 +41,8 @@ def restore_protected_paths(watched: bytes) -> list[bytes]:
                 os.symlink(was[1:], path)
         except OSError:
             continue
-    os.truncate(watched, 0)
+    if not keep_watching:
+        os.truncate(watched, 0)
     return changed
 
 

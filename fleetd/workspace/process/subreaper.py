@@ -4,17 +4,17 @@ The kernel makes it the parent of every orphan below it, so a process that forks
 it. It kills them all when the program exits, when the daemon writes to the control socket, or when the daemon's death
 closes that socket. If the daemon has died, it also restores the protected paths, and notes the time for the next one.
 
-This module runs in a bare interpreter, once for each command. It imports nothing of fleetd, and little else.
+This module runs in a bare interpreter, once for each sandbox. It imports nothing of fleetd, and little else.
 """
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` loads `enum`, which slows every command.
+import _signal as signal  # type: ignore[import-not-found]  # `signal` loads `enum`, which slows every start.
 import ctypes
 import os
 import select
 import sys
 import time
 
-TYPE_CHECKING = False  # Importing `typing` would slow every command.
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
 if TYPE_CHECKING:
     from collections.abc import Callable
 
@@ -56,7 +56,7 @@ def supervise(
     try:
         status = _wait(program, control, signals)
         if status is None and os.read(control, 1):
-            _ask_to_stop(program, is_sandbox)
+            _ask_to_stop()
     finally:
         _kill_everything()
         hung_up = select.poll()
@@ -116,12 +116,9 @@ def _wait(program: int, control: int, signals: int) -> int | None:
             os.read(signals, 4096)
 
 
-def _ask_to_stop(program: int, is_sandbox: bool) -> None:
+def _ask_to_stop() -> None:
     """Send SIGTERM and wait a moment, so that programs such as git can remove their lock files."""
-    if is_sandbox:
-        # When bubblewrap exits, the kernel kills all that is inside at once.
-        send_signal(program, signal.SIGSTOP)
-    asked = descendants(program if is_sandbox else os.getpid())
+    asked = descendants(os.getpid())
     for pid in asked:
         send_signal(pid, signal.SIGTERM)
     deadline = time.monotonic() + GRACE

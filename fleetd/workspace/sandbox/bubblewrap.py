@@ -12,7 +12,7 @@ from fleetd.workspace.sandbox.mounts import MountKind
 from fleetd.workspace.sandbox.policy import Policy
 
 # The subreaper has already started a session with no terminal, which is all that --new-session would add.
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--as-pid-1")
 _FLAGS = {
     MountKind.HOST_READ: "--ro-bind-try",
     MountKind.HOST_WRITE: "--bind",
@@ -50,7 +50,7 @@ async def sandbox_problem() -> str | None:
     return None if _working else await asyncio.to_thread(_diagnose)
 
 
-def arguments(policy: Policy, argv: list[str]) -> list[str]:
+def arguments(policy: Policy, argv: list[str], env: dict[str, str]) -> list[str]:
     """The command line that runs `argv` under a policy, with the bubblewrap that `sandbox_problem` found."""
     options = [*_ISOLATION, *(["--share-net"] if policy.network else [])]
     for path, mount in policy.mounts.in_order():
@@ -60,8 +60,8 @@ def arguments(policy: Policy, argv: list[str]) -> list[str]:
         options.append(path)
     if os.geteuid() == 0:
         options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.
-    options += ("--remount-ro", "/", "--chdir", policy.cwd)
-    options += (word for name, value in policy.env.items() for word in ("--setenv", name, value))
+    options += ("--remount-ro", "/", "--chdir", "/")
+    options += (word for name, value in env.items() for word in ("--setenv", name, value))
     return [_working[0], *options, "--", *argv]
 
 

@@ -1,12 +1,16 @@
 """A shell command with all that is needed to run it."""
 
 import os
-from collections.abc import Awaitable, Callable
+import socket
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 
 from msgspec import Struct
 
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.secrets.masking import Secrets
+
+PortService = Callable[[socket.socket], Coroutine[None, None, None]]
+"""It accepts connections on a listening socket that does not block, and is cancelled when the sandbox ends."""
 
 
 class Command(Struct):
@@ -31,6 +35,7 @@ class Command(Struct):
     sandboxed: bool = True
     owns_worktree: bool = False
     turn: str | None = None
+    ports: Mapping[int, PortService] = {}  # what the daemon serves on the sandbox's loopback
     # Given the output of the ended command, it returns what to mask there.
     secrets: Callable[[str], Awaitable[Secrets]] | None = None
 

@@ -6,6 +6,7 @@ from enum import Enum
 
 from msgspec import Struct
 
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.names import within
 
 _MOST_LINKS = 40
@@ -17,7 +18,7 @@ class MountKind(Enum):
     OWN_READ = "a file or folder that fleetd supplies, read-only"
     OWN_WRITE = "a folder of fleetd's, which commands can change and which outlasts them"
     OVERLAY = "a folder of the host's under a writable layer"
-    EMPTY = "an empty folder, made anew for each command"
+    EMPTY = "an empty folder, made anew for each sandbox"
     PROC = "the sandbox's own /proc"
     DEV = "the sandbox's own /dev"
     LINK = "a symbolic link"
@@ -30,7 +31,7 @@ class Cover(Enum):
 
 
 class Mount(Struct, frozen=True):
-    """`source` is a host path, or a link's target. An overlay with no `layer` loses its changes after the command."""
+    """`source` is a host path, or a link's target. An overlay with no `layer` loses its changes with its sandbox."""
 
     kind: MountKind
     source: str = ""
@@ -155,21 +156,47 @@ class Mounts:
             outer = self._table.get(holder)
             if outer and outer.is_hosts and (mount.kind is MountKind.LINK or not os.path.exists(path)):
                 continue
-            if outer and outer.kind is MountKind.OWN_WRITE:
-                yield from self._clear_way(holder, outer.source, path)
-            yield path, mount
+            if not (outer and outer.kind is MountKind.OWN_WRITE and mount.kind is MountKind.LINK):
+                yield path, mount
 
-    def _clear_way(self, holder: str, source: str, path: str) -> Iterator[tuple[str, Mount]]:
-        """Links are followed when a mount point is made, so none is made among the files that a command has left."""
-        name = os.path.relpath(path, holder).split("/")[0]
-        top, left = os.path.join(holder, name), os.path.join(source, name)
-        if os.path.islink(left) or os.path.isfile(left):
-            os.unlink(left)
-        if top != path:
-            self.put(top, MountKind.EMPTY)
-            yield top, self._table[top]
+    def make_way(self) -> None:
+        """Prepare the mount points and links in folders that commands write to. No command may run meanwhile.
+
+        bubblewrap follows links when it makes a mount point, so one that a command left in the way is removed.
+        """
+        for path, mount in sorted(self._table.items()):
+            holder = self._holder(os.path.dirname(path))
+            if (outer := self._table.get(holder)) is None or outer.kind is not MountKind.OWN_WRITE:
+                continue
+            place, (*folders, name) = outer.source, os.path.relpath(path, holder).split("/")
+            for folder in folders:
+                _make_folder(place := os.path.join(place, folder))
+            place = os.path.join(place, name)
+            if mount.kind is MountKind.LINK:
+                if not os.path.islink(place) or os.readlink(place) != mount.source:
+                    _remove(place)
+                    os.symlink(mount.source, place)
+            elif not mount.source or os.path.isdir(mount.source):
+                _make_folder(place)
+            elif os.path.islink(place) or not os.path.isfile(place):
+                _remove(place)
 
     def _holder(self, path: str) -> str:
         while path not in self._table and path != "/":
             path = os.path.dirname(path)
         return path
+
+
+def _make_folder(path: str) -> None:
+    if os.path.islink(path) or not os.path.isdir(path):
+        _remove(path)
+        os.mkdir(path)
+    elif not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(path, 0o700)
+
+
+def _remove(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        remove_tree(path)
+    elif os.path.lexists(path):
+        os.unlink(path)

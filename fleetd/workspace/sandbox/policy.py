@@ -98,7 +98,9 @@ def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
     private = [real for folder in (*_PRIVATE, home) if (real := mounts.trace(folder)) != "/"]
     for folder in private:
         mounts.put(folder, MountKind.EMPTY)
-    mounts.put(mounts.trace("/tmp"), MountKind.OWN_WRITE, os.path.join(command.scratch, "tmp"))
+    for folder, name in ((home, "home"), ("/var/tmp", "var-tmp"), ("/tmp", "tmp")):
+        if (real := mounts.trace(folder)) != "/":
+            mounts.put(real, MountKind.OWN_WRITE, os.path.join(command.scratch, name))
     return [*private, "/proc", "/dev"]
 
 

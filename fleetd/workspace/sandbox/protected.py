@@ -31,6 +31,9 @@ class Protection(Struct, frozen=True):
     needed: frozenset[str] = frozenset()  # those that a command must not make anew if someone outside removes them
     hooks: list[str] = []  # the folders for `tracked_hooks.settle`
 
+    def has_changed(self) -> bool:
+        return any(identity(path) != was or os.path.islink(os.path.dirname(path)) for path, was in self.watched.items())
+
 
 def protect(mounts: Mounts, command: Command) -> Protection:
     """Make git's hooks and config, and the links to fleetd's own files, read-only in the sandbox."""

@@ -1,4 +1,4 @@
-"""An agent's scratch folder: its /tmp, and what it may read but not change (`fleetctl`, settings, scripts, outputs)."""
+"""An agent's scratch folder: its /tmp and home, and what it may only read (`fleetctl`, settings, scripts, outputs)."""
 
 import importlib.util
 import marshal
@@ -16,8 +16,11 @@ from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.tool_settings import clean_settings
 
 KEPT_OUTPUTS = 8
+WRITABLE = ("tmp", "var-tmp", "home")
 STOPPED = "stopped"
 """After the daemon died during a command, this file's mtime says when the command's last process was gone."""
+INIT = "init"
+"""A link to Python in the shared folder, so that `pkill -f python` does not find the command server."""
 _WATCHED = "watched-"
 
 _SPECS = [importlib.util.find_spec(name) for name in ("fleetd", "fleetctl", "fleetd_client")]
@@ -38,34 +41,43 @@ def shared_folder(command: Command) -> str:
     return os.path.join(command.scratch, "shared")
 
 
-def prepare_scratch(command: Command, script: bytes) -> str:
-    """Make the folder ready, and write the command to a file. Returns its path within the shared folder.
-
-    A file, unlike an argument, has no size limit and does not show in `ps`.
-    """
+def prepare_scratch(command: Command) -> None:
     shared = shared_folder(command)
     os.makedirs(command.scratch, mode=0o700, exist_ok=True)
-    for folder in (f"{command.scratch}/tmp", f"{shared}/bin", f"{shared}/output"):
+    own = [os.path.join(command.scratch, name) for name in WRITABLE]
+    for folder in (*own, f"{shared}/bin", f"{shared}/output"):
         os.makedirs(folder, mode=0o700, exist_ok=True)
-    os.chmod(f"{command.scratch}/tmp", 0o700)
+    for folder in own:
+        os.chmod(folder, 0o700)
     with _writing:
         _write(f"{shared}/bin/fleetctl", os.fsencode(_FLEETCTL), 0o700)
         if command.sandboxed:
             for name, text in clean_settings(command).items():
                 _write(f"{shared}/{name}", text.encode(), 0o600)
             _write(f"{shared}/socket", b"", 0o600)  # The mount point of the agent's socket.
-    descriptor, path = tempfile.mkstemp(prefix="command-", dir=shared)
+            if not os.path.islink(init := f"{shared}/{INIT}") or os.readlink(init) != PYTHON:
+                Path(init).unlink(missing_ok=True)
+                os.symlink(PYTHON, init)
+
+
+def write_script(command: Command, script: bytes) -> str:
+    """Returns its name in the shared folder. A file, unlike an argument, has no size limit and is not in `ps`."""
+    descriptor, path = tempfile.mkstemp(prefix="command-", dir=shared_folder(command))
     with open(descriptor, "wb") as file:
         file.write(script)
     return os.path.basename(path)
 
 
-def note_watched(command: Command, watched: dict[bytes, bytes]) -> bytes:
-    """A file for `restore_protected_paths`, so that whoever outlives the command can check those paths."""
-    descriptor, path = tempfile.mkstemp(prefix=_WATCHED, dir=command.scratch)
-    with open(descriptor, "wb") as file:
-        marshal.dump(watched, file)
+def new_watched(scratch: str) -> bytes:
+    """A file for `restore_protected_paths`, so that whoever outlives a sandbox can check those paths."""
+    descriptor, path = tempfile.mkstemp(prefix=_WATCHED, dir=scratch)
+    os.close(descriptor)
     return os.fsencode(path)
+
+
+def note_watched(file: bytes, watched: dict[bytes, bytes]) -> None:
+    with open(file, "r+b") as opened:  # It is not emptied first, because the daemon may die at any moment.
+        marshal.dump(watched, opened)
 
 
 def restore_after_crash(scratch: str) -> None:

@@ -1,78 +1,259 @@
-"""Running one shell command to its end, in the sandbox or outside it."""
+"""An agent's shell: it runs the agent's commands, and holds the processes that they leave.
+
+Ordinary commands share one sandbox, which lasts. A command with the network or with no sandbox was approved alone, so
+it gets a sandbox of its own, which ends with it.
+"""
 
 import asyncio
 import os
 import shutil
 import threading
-from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 
-from msgspec import Struct
-
-from fleetd.protocol.errors import invalid, wrong_state
-from fleetd.protocol.figures import format_duration
+from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.toolchain import without_secrets
 from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
-from fleetd.workspace.process.programs import Pipe, Program, despite_cancellation, finish_in_thread, owner_env
-from fleetd.workspace.process.protected_paths import restore_protected_paths
+from fleetd.workspace.process.programs import despite_cancellation, finish_in_thread, owner_env
 from fleetd.workspace.results import ToolResult
-from fleetd.workspace.sandbox import bubblewrap, tracked_hooks
 from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
-from fleetd.workspace.sandbox.command import Command
-from fleetd.workspace.sandbox.mount_watch import MountWatch
-from fleetd.workspace.sandbox.mounts import Mounts
-from fleetd.workspace.sandbox.output import MOST_BYTES, Output
+from fleetd.workspace.sandbox.command import Command, PortService
+from fleetd.workspace.sandbox.execution import Execution
+from fleetd.workspace.sandbox.live_mounts import Layout, layout_of
+from fleetd.workspace.sandbox.output_log import OutputLog
 from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy
-from fleetd.workspace.sandbox.protected import Protection
-from fleetd.workspace.sandbox.scratch import STOPPED, note_watched, prepare_scratch, shared_folder
+from fleetd.workspace.sandbox.sandbox import Sandbox, StartSpoiledError
+from fleetd.workspace.sandbox.scratch import prepare_scratch, shared_folder, write_script
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {
     "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0", "PYTHONUNBUFFERED": "1",
 }  # fmt: skip
-_SHORTEST_WAIT = 0.05
-
-_running: Counter[str] = Counter()
-
-
-class _Launch(Struct, frozen=True):
-    script: str
-    argv: list[str]
-    env: dict[str, str]
-    watched: bytes | None = None
-    policy: Policy = Policy(Mounts(), {}, "/", True, Protection(), [])
+IDLE_SECONDS = 60.0
+"""A sandbox with no process is closed after this long. Its /tmp and home are folders, so nothing is lost."""
+_CHECK_SECONDS = 0.5
+_STARTS = 5
 
 
 async def run(command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> ToolResult:
-    """Run a command. When this returns, or its cancellation does, every process of the command is gone.
-
-    `on_hold` gives the seconds so far that do not count against the timeout.
-    """
-    script = _script(command.text)
-    if command.sandboxed and (problem := await sandbox_problem()):
-        raise wrong_state(problem)
-    _running[command.scratch] += 1
+    """Run a command in a shell of its own. When this returns, or its cancellation does, all its processes are gone."""
+    shell = Shell(lasting=False)
     try:
-        overlays = command.sandboxed and await overlays_work(command.caches)
-        alone = _running[command.scratch] == 1
-        stop = threading.Event()
-        preparing = asyncio.to_thread(_prepare, command, script, stop, overlays, alone)
-        launch = await despite_cancellation(preparing, on_cancel=stop.set)
-        try:
-            finished = await _watch(command, launch, on_hold)
-        finally:
-            refused = await finish_in_thread(_tidy, command, launch)
-    except OSError as error:
-        raise wrong_state(f"cannot run the command: {error}") from None
+        return await shell.run(command, on_hold)
     finally:
-        _running[command.scratch] -= 1
-        if not _running[command.scratch]:
-            del _running[command.scratch]
-    notes = "".join(f"\n[{printable(note)}]" for note in (*launch.policy.notes, *refused))
-    return ToolResult(finished.text + notes, finished.is_error or bool(refused), masked=True)
+        await shell.close()
+
+
+class Shell:
+    """`on_quiet` is called whenever the last process that outlived its tool call has gone."""
+
+    def __init__(self, *, lasting: bool = True, on_quiet: Callable[[], None] = lambda: None) -> None:
+        self._lasting, self._on_quiet = lasting, on_quiet
+        self._lock = asyncio.Lock()  # held while a sandbox is started, changed or closed
+        self._shared: Sandbox | None = None
+        self._sandboxes: set[Sandbox] = set()
+        self._cache_writer: Sandbox | None = None  # two overlays cannot share a writable layer
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._idle: asyncio.TimerHandle | None = None
+        self._notes: list[str] = []  # for the next result
+        self._is_closed = False
+
+    @property
+    def has_processes(self) -> bool:
+        return any(sandbox.commands for sandbox in self._sandboxes)
+
+    async def run(self, command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> ToolResult:
+        """`on_hold` gives the seconds so far that do not count against the timeout."""
+        return await self.finish(await self.start(command), on_hold)
+
+    async def start(self, command: Command, log: OutputLog | None = None) -> Execution:
+        """Start a command, whose output also goes to `log`. Pass the result to `finish` with no await between."""
+        script = _script(command.text)
+        if command.sandboxed and (problem := await sandbox_problem()):
+            raise wrong_state(problem)
+        cancelled = threading.Event()
+        try:
+            async with self._lock:
+                if self._is_closed:
+                    raise wrong_state("cannot run the command: this agent's processes are being ended")
+                preparing = asyncio.create_task(self._sandbox_for(command, cancelled))
+                try:
+                    sandbox = await despite_cancellation(preparing, on_cancel=cancelled.set)
+                    return self._spawn(sandbox, command, script, log)
+                except BaseException:
+                    if not preparing.exception():
+                        await despite_cancellation(self._tidy(preparing.result(), command))
+                    raise
+        except OSError as error:
+            raise wrong_state(f"cannot run the command: {error}") from None
+
+    async def finish(self, execution: Execution, on_hold: Callable[[], float] = lambda: 0.0) -> ToolResult:
+        """Wait for the command's result. Cancelling this stops the command's processes, and no others."""
+        sandbox = execution.sandbox
+        try:
+            if await execution.wait(on_hold, may_leave_processes=sandbox is self._shared):
+                self._in_background(self._follow_leftovers(execution))
+        finally:
+            refused = await despite_cancellation(self._after(sandbox, execution.command))
+        finished = await execution.result()
+        notes, self._notes = [*self._notes, *(sandbox.policy.notes if sandbox.policy else ()), *refused], []
+        text = finished.text + "".join(f"\n[{printable(note)}]" for note in notes)
+        return ToolResult(text, finished.is_error or bool(refused), masked=True)
+
+    async def serve(self, ports: Mapping[int, PortService]) -> None:
+        """Serve more ports in the running sandbox. A command's own `ports` are served before it starts."""
+        async with self._lock:
+            if self._shared and self._shared.is_running:
+                self._notes += await self._shared.serve(ports)
+
+    async def close(self) -> None:
+        """End every process, and wait until they are gone, even if this is cancelled."""
+        self._is_closed = True
+        await despite_cancellation(self._close_all())
+
+    async def _close_all(self) -> None:
+        async with self._lock:
+            await asyncio.gather(*map(self._close, list(self._sandboxes)))
+        if self._idle:
+            self._idle.cancel()
+        await asyncio.gather(*self._tasks)
+
+    async def _close(self, sandbox: Sandbox) -> list[str]:
+        if sandbox not in self._sandboxes:
+            return []
+        notes = await sandbox.close()
+        self._sandboxes.remove(sandbox)
+        self._shared = None if self._shared is sandbox else self._shared
+        self._cache_writer = None if self._cache_writer is sandbox else self._cache_writer
+        return notes
+
+    async def _sandbox_for(self, command: Command, cancelled: threading.Event) -> Sandbox:
+        if not command.sandboxed:
+            await finish_in_thread(_prepare, command)
+            return await self._open(command, None, {})
+        is_shared = self._lasting and not command.network
+        if (shared := self._shared) and is_shared and shared.commands and shared.is_running:
+            self._notes += await self._renew(shared, command, cancelled)
+        if shared and not (shared.is_running and (is_shared or shared.commands)):
+            self._notes += await self._close(shared)
+        sandbox = self._shared if is_shared else None
+        for starts_left in reversed(range(_STARTS)):
+            if sandbox and sandbox.commands and sandbox.is_running:
+                break
+            self._notes += await sandbox.settle() if sandbox else []
+            policy, layout = await self._policy(command, sandbox, cancelled)
+            if sandbox is None or not sandbox.fits(layout):
+                self._notes += await self._close(sandbox) if sandbox else []
+                try:
+                    sandbox = await self._open(command, policy, layout)
+                except StartSpoiledError:
+                    if not starts_left:
+                        raise
+                    sandbox = None
+                    continue
+            await sandbox.follow(policy, layout)
+            if sandbox.is_running:
+                break
+        assert sandbox is not None
+        self._shared = sandbox if is_shared else self._shared
+        self._notes += [] if command.network else await sandbox.serve(command.ports)
+        return sandbox
+
+    async def _policy(
+        self, command: Command, sandbox: Sandbox | None, cancelled: threading.Event
+    ) -> tuple[Policy, Layout]:
+        overlays, alone = await overlays_work(command.caches), self._cache_writer in (None, sandbox)
+
+        def build() -> tuple[Policy, Layout]:
+            _prepare(command)
+            policy = build_policy(command, _environment(command, SHARED), cancelled, overlays=overlays, alone=alone)
+            return policy, layout_of(policy.mounts)
+
+        return await finish_in_thread(build)
+
+    async def _open(self, command: Command, policy: Policy | None, layout: Layout) -> Sandbox:
+        sandbox = Sandbox(command.scratch)
+        # bubblewrap follows links when it makes mount points in /tmp and home, so nothing may put one there meanwhile.
+        with ExitStack() as paused:
+            for other in self._sandboxes if policy else ():
+                paused.enter_context(other.server.paused())
+            await sandbox.start(policy, layout)
+        self._sandboxes.add(sandbox)
+        self._cache_writer = self._cache_writer or (sandbox if policy else None)
+        return sandbox
+
+    async def _renew(self, sandbox: Sandbox, command: Command, cancelled: threading.Event) -> list[str]:
+        """Bring the policy of a sandbox in which processes live up to date."""
+        with sandbox.server.paused() if sandbox.has_hooks else nullcontext():
+            notes = await sandbox.settle()
+            await sandbox.follow(*await self._policy(command, sandbox, cancelled))
+        return notes
+
+    def _spawn(self, sandbox: Sandbox, command: Command, script: bytes, log: OutputLog | None) -> Execution:
+        if sandbox.problem:
+            raise OSError(sandbox.problem)
+        bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
+        if bash is None:
+            raise wrong_state("bash is not installed: install it to let agents run commands")
+        if policy := sandbox.policy:
+            shared, env, cwd = SHARED, policy.env, policy.cwd
+        else:
+            shared, cwd = shared_folder(command), command.workspace.root
+            env = owner_env(_environment(command, shared)) | {"FLEETD_SOCKET": command.socket}
+        name = write_script(command, script)
+        execution = Execution(command, sandbox, [bash, f"{shared}/{name}"], env, cwd, log)
+        script_file = os.path.join(shared_folder(command), name)
+        execution.processes.gone.add_done_callback(lambda _: _delete(script_file))
+        if log is not None:
+            self._in_background(self._check_while_alive(execution))
+        return execution
+
+    async def _after(self, sandbox: Sandbox, command: Command) -> list[str]:
+        async with self._lock:
+            return await self._tidy(sandbox, command)
+
+    async def _tidy(self, sandbox: Sandbox, command: Command) -> list[str]:
+        if sandbox is not self._shared or not sandbox.is_running:
+            return await self._close(sandbox)
+        if not sandbox.commands:
+            if self._idle:
+                self._idle.cancel()
+            self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._close_if_idle)
+            return await sandbox.settle()
+        if not sandbox.has_hooks:
+            return sandbox.restore()
+        try:
+            return await self._renew(sandbox, command, threading.Event())
+        except (FleetError, OSError) as error:
+            sandbox.fail(str(error))
+            return await self._close(sandbox)
+
+    def _close_if_idle(self) -> None:
+        async def close() -> None:
+            async with self._lock:
+                if self._shared and not self._shared.commands:
+                    self._notes += await self._close(self._shared)
+
+        self._in_background(close())
+
+    async def _follow_leftovers(self, execution: Execution) -> None:
+        await asyncio.gather(execution.drain(), self._check_while_alive(execution))
+        if why := execution.processes.why_stopped:
+            self._notes.append(f"what `{execution.command.text[:80]}` had left running was {why}")
+        self._notes += await self._after(execution.sandbox, execution.command)
+        if not self.has_processes:
+            self._on_quiet()
+
+    async def _check_while_alive(self, execution: Execution) -> None:
+        while not (await asyncio.wait([execution.processes.gone], timeout=_CHECK_SECONDS))[0]:
+            async with self._lock:
+                self._notes += execution.sandbox.restore()
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
 
 def _script(text: str) -> bytes:
@@ -84,80 +265,16 @@ def _script(text: str) -> bytes:
         raise invalid("the command holds a lone surrogate, which is not valid Unicode") from None
 
 
-def _prepare(command: Command, script: bytes, stop: threading.Event, overlays: bool, alone: bool) -> _Launch:
+def _prepare(command: Command) -> None:
     check_in_place(command.workspace.root)
-    bash = shutil.which("bash", path=os.defpath) or shutil.which("bash")
-    if bash is None:
-        raise wrong_state("bash is not installed: install it to let agents run commands")
-    name = prepare_scratch(command, script)
-    shared = SHARED if command.sandboxed else shared_folder(command)
-    argv = [bash, f"{shared}/{name}"]
+    prepare_scratch(command)
+
+
+def _environment(command: Command, shared: str) -> dict[str, str]:
     env = _UNATTENDED | without_secrets(command.env) | {"FLEETD_AGENT": command.agent}
-    env["PATH"] = f"{shared}/bin:{command.env.get('PATH') or os.defpath}"
-    if not command.sandboxed:
-        return _Launch(name, argv, owner_env(env) | {"FLEETD_SOCKET": command.socket})
-    policy = build_policy(command, env, stop, overlays=overlays, alone=alone)
-    # bubblewrap itself gets no environment: it runs outside, where LD_LIBRARY_PATH could make it load an agent's code.
-    return _Launch(
-        name, bubblewrap.arguments(policy, argv), {}, note_watched(command, policy.protection.watched), policy
-    )
+    return env | {"PATH": f"{shared}/bin:{command.env.get('PATH') or os.defpath}"}
 
 
-def _tidy(command: Command, launch: _Launch) -> list[str]:
-    refused = []
+def _delete(file: str) -> None:
     with suppress(OSError):
-        if launch.watched:
-            refused = restore_protected_paths(launch.watched)
-            os.unlink(launch.watched)
-        os.unlink(os.path.join(shared_folder(command), launch.script))
-    notes = [f"commands may not change {os.fsdecode(path)}, so that change was set aside" for path in refused]
-    return notes + [note for folder in launch.policy.protection.hooks for note in tracked_hooks.settle(folder)]
-
-
-async def _watch(command: Command, launch: _Launch, on_hold: Callable[[], float], starts: int = 5) -> ToolResult:
-    output = Output(command)
-    with Pipe() as pipe:
-        async with (
-            MountWatch(launch.policy.mounts, launch.policy.protection.needed) as mounts,
-            Program(
-                launch.argv,
-                launch.env,
-                command.workspace.root,
-                stdout=pipe.writing,
-                stderr=pipe.writing,
-                watched=launch.watched,
-                stopped=os.path.join(command.scratch, STOPPED),
-            ) as program,
-        ):
-            mounts.follow(program)
-            timer = asyncio.create_task(_stop_when_late(program, command.timeout, on_hold))
-            try:
-                while output.size < MOST_BYTES and (data := await pipe.read(program)):
-                    await output.add(data)
-                late = timer.done() and timer.result()
-            finally:
-                timer.cancel()
-    status, text = program.ended.result(), await output.text()
-    if status == 1 and starts > 1 and mounts.spoiled_the_start(text):
-        return await _watch(command, launch, on_hold, starts - 1)
-    if output.size >= MOST_BYTES:
-        ending = f"stopped after {MOST_BYTES >> 30} GiB of output"
-    elif mounts.problem:
-        ending = printable(mounts.problem)
-    elif status is not None:
-        ending = f"exit status {status}"
-    else:
-        ending = f"timed out after {format_duration(command.timeout)}, and was stopped" if late else "killed"
-    return ToolResult(f"{text.rstrip()}\n[{ending}]".lstrip("\n"), is_error=status != 0 or bool(mounts.problem))
-
-
-async def _stop_when_late(program: Program, timeout: float, on_hold: Callable[[], float]) -> bool:
-    clock = asyncio.get_running_loop().time
-    started = clock()
-    try:
-        await asyncio.sleep(timeout)
-        while (left := started + timeout + on_hold() - clock()) > 0:
-            await asyncio.sleep(max(left, _SHORTEST_WAIT))
-    finally:
-        program.stop()
-    return True
+        os.unlink(file)

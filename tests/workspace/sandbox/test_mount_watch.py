@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from fleetd.workspace.paths import inotify
-from fleetd.workspace.sandbox import mount_watch
+from fleetd.workspace.sandbox import live_mounts, mount_watch
 from tests.support.commands import need_sandbox, open_bench
 from tests.support.daemon import eventually
 
@@ -75,7 +75,7 @@ async def test_a_command_is_stopped_when_a_protected_path_stays_away(bench, mean
 
 
 async def test_a_command_is_stopped_when_a_path_cannot_be_covered_again(bench, meanwhile, monkeypatch):
-    monkeypatch.setattr(mount_watch, "_BOOT", "raise SystemExit(1)")
+    monkeypatch.setattr(live_mounts, "_BOOT", "raise SystemExit(1)")
     finished = await meanwhile(lambda: bench.git("config", "a.b", "mine"), "git config a.b theirs")
     assert (finished.is_error, "could not be protected again" in finished.text) == (True, True)
     assert bench.git("config", "a.b") == "mine\n"

@@ -47,7 +47,7 @@ async def test_a_command_gets_ordinary_signals_and_no_stray_descriptors(bench, s
 async def test_a_command_knows_its_agent_and_no_secret(bench, sandboxed, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-hush")
     env = {"PATH": os.defpath, "MODE": "test", "GH_TOKEN": "hush"}
-    seen = await bench.output("env; cat /proc/$PPID/environ", sandboxed=sandboxed, env=env)
+    seen = await bench.output("env; cat /proc/$PPID/environ || true", sandboxed=sandboxed, env=env)
     assert {"FLEETD_AGENT=a1", "MODE=test"} <= set(seen.splitlines())
     assert "hush" not in seen
 

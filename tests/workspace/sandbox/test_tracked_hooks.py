@@ -26,8 +26,8 @@ def hooks(bench):
     return {name: (mode & 0o777, text.decode()) for name, (mode, text) in found if not name.startswith("_")}
 
 
-@pytest.fixture
-async def bench(monkeypatch):
+@pytest.fixture(params=["alone", "beside a server"])
+async def bench(request, monkeypatch):
     await need_sandbox()
     with open_bench(monkeypatch) as bench:
         bench.command = partial(bench.command, turn=str(bench.state / "turns/t"))
@@ -44,7 +44,10 @@ async def bench(monkeypatch):
         commit_hooks(bench, OTHER)
         bench.git("switch", "main")
         bench.git("config", "core.hooksPath", ".husky/_")
-        yield bench
+        async with bench.keep_shells():
+            if request.param != "alone":
+                await bench.output("sleep 100 &")
+            yield bench
 
 
 @pytest.mark.parametrize(

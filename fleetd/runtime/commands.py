@@ -1,0 +1,43 @@
+"""The one place where a command gets what its agent and its tree are granted."""
+
+import os
+from collections.abc import Awaitable, Callable
+
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.protocol.agents import Access
+from fleetd.runtime.own_commands import run_and_discard
+from fleetd.runtime.places import Places
+from fleetd.runtime.scratch_folders import ScratchFolders
+from fleetd.workspace.results import ToolResult
+from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.secrets.masking import Secrets
+
+
+class Commands:
+    def __init__(self, places: Places, folders: ScratchFolders) -> None:
+        self._places, self._folders = places, folders
+
+    def of_agent(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> Command:
+        """A sandboxed command in the agent's workspace, with its /tmp, its home and its socket."""
+        command = self._places.command(agent.id, agent.cwd, text, tree.record.grants.env, timeout)
+        command.scratch, command.turn = self._folders.of_agent(agent), self._folders.of_turn(tree)
+        command.writable, command.owns_worktree = agent.access is Access.WRITE, tree.owns_worktree(agent)
+        return command
+
+    async def run_apart(
+        self,
+        tree: Tree,
+        agent: AgentRecord,
+        text: str,
+        timeout: float,
+        secrets: Callable[[str], Awaitable[Secrets]] | None = None,
+    ) -> ToolResult:
+        """Run a command with the agent's grants, but in a sandbox of its own: a fresh home and /tmp, and no socket.
+
+        `is_error` is false only if it exited with 0, and the text ends with its exit status. No process is left.
+        """
+        command, name = self.of_agent(tree, agent, text, timeout), f"fleetd-{os.urandom(8).hex()}"
+        command.scratch, command.socket = self._places.state_path("scratch", name), self._places.socket_of(name)
+        command.secrets = secrets
+        return await run_and_discard(command)

@@ -1,0 +1,197 @@
+"""The daemon's side of a command server. It believes nothing that a server says, beyond a command's own result.
+
+The kernel supplies each process id, and all signals are sent from outside.
+"""
+
+import asyncio
+import inspect
+import marshal
+import os
+import signal
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from fleetd.protocol.errors import over_limit
+from fleetd.workspace.process import command_server, subreaper
+from fleetd.workspace.process.command_server import EXITED, FAILED, LEFT_PROCESSES, REQUEST_BYTES, STARTED
+from fleetd.workspace.process.programs import Program, despite_cancellation, readable
+from fleetd.workspace.process.subreaper import GRACE, descendants, process_status, send_signal
+
+_CODE = marshal.dumps(compile(inspect.getsource(subreaper) + inspect.getsource(command_server), "init.py", "exec"))
+_BOOT = f"import marshal,os; exec(marshal.loads(os.read(0,{len(_CODE)}))); serve(children)"
+PYTHON_ARGUMENTS = ("-I", "-S", "-c", _BOOT)
+_CREDENTIALS = struct.Struct("iII")
+_ANSWER_BYTES = 1000
+_ANSWER_SECONDS = 120
+_KILL_AGAIN_SECONDS = 0.02
+
+
+class Processes:
+    """All the processes of one command.
+
+    `exited` gives its shell's exit status, or None if there is none. `gone` is done when the last process is.
+    """
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._loop, self._channel = asyncio.get_running_loop(), channel
+        self._supervisor: int | None = None
+        self.exited: asyncio.Future[int | None] = self._loop.create_future()
+        self.gone: asyncio.Future[None] = self._loop.create_future()
+        self.left_some = False  # processes lived on when the shell exited
+        self.why_stopped: str | None = None  # in words for the model
+        self._loop.add_reader(channel.fileno(), self._read)
+
+    def pids(self) -> list[int]:
+        return [] if self._supervisor is None or self.gone.done() else descendants(self._supervisor)
+
+    async def stop(self, why: str) -> None:
+        """Send SIGTERM, so that programs such as git can remove their lock files, and SIGKILL a moment later."""
+        if not self.gone.done():
+            self.why_stopped = self.why_stopped or why
+            self._signal(signal.SIGTERM)
+            self._loop.call_later(GRACE if self._supervisor else 0, self.kill, why)
+            await despite_cancellation(self.gone)
+
+    def kill(self, why: str) -> None:
+        if not self.gone.done():
+            self.why_stopped = self.why_stopped or why
+            self._signal(signal.SIGSTOP)  # A process that has stopped cannot fork while the others are killed.
+            self._signal(signal.SIGKILL)
+            if self._supervisor is not None:
+                send_signal(self._supervisor, signal.SIGKILL)  # The server then kills whatever was missed.
+            self._loop.call_later(_KILL_AGAIN_SECONDS, self.kill, why)
+
+    def _signal(self, number: int) -> None:
+        for pid in self.pids():
+            send_signal(pid, number)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            while (answer := _receive(self._channel))[0]:
+                (kind, rest), sender = (answer[0][:1], answer[0][1:]), answer[1]
+                if kind == STARTED:
+                    self._supervisor = self._supervisor or sender
+                elif kind == FAILED:
+                    self.why_stopped = f"could not start: {rest.decode(errors='replace')}"
+                elif kind in (EXITED, LEFT_PROCESSES) and rest.isdigit() and not self.exited.done():
+                    self.left_some = kind == LEFT_PROCESSES
+                    self.exited.set_result(int(rest))
+            self._loop.remove_reader(self._channel.fileno())
+            self._channel.close()
+            if not self.exited.done():
+                self.exited.set_result(None)
+            self.gone.set_result(None)
+
+
+class CommandServer:
+    """`argv` must run Python with `PYTHON_ARGUMENTS`. `watched` and `stopped` are as for a `Program`."""
+
+    def __init__(self, argv: list[str], watched: bytes | None, stopped: str) -> None:
+        self._control, theirs = _socket_pair()
+        self._complaints = os.memfd_create("complaints")
+        self.pid = 0
+        self._paused: list[int] = []
+        self._pauses = 0
+        with theirs:
+            try:
+                self._control.send(_CODE)
+                streams = {"stdin": theirs.fileno(), "stdout": self._complaints, "stderr": self._complaints}
+                self._program = Program(argv, {}, "/", **streams, watched=watched, stopped=stopped)
+            except BaseException:
+                self._release()
+                raise
+        self.ended = self._program.ended
+
+    async def ready(self) -> None:
+        """Raises OSError with what the program printed, if it ends instead."""
+        try:
+            await self._answered(self._control)
+            self.pid = _receive(self._control)[1]
+        except BlockingIOError:
+            pass
+        if not self.pid:
+            raise OSError(os.pread(self._complaints, 2000, 0).decode(errors="replace").strip() or "it was killed")
+
+    def spawn(self, argv: list[str], env: dict[str, str], cwd: str, output: int) -> Processes:
+        encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        request = marshal.dumps((list(map(os.fsencode, argv)), encoded, os.fsencode(cwd)))
+        if len(request) > REQUEST_BYTES:
+            raise over_limit(f"the environment of the command takes more than {REQUEST_BYTES:,} bytes")
+        return Processes(self._request(request, output))
+
+    async def listen(self, port: int) -> socket.socket:
+        """A socket that listens on 127.0.0.1 in the server's network. Raises OSError if the port is taken."""
+        with self._request(marshal.dumps(port)) as channel:
+            channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
+            await self._answered(channel)
+            answer, descriptors, _, _ = socket.recv_fds(channel, _ANSWER_BYTES, 1)
+        if not descriptors:
+            raise OSError(answer[1:].decode(errors="replace") or "the sandbox has ended")
+        listener = socket.socket(fileno=descriptors[0])
+        listener.set_inheritable(False)
+        listener.setblocking(False)
+        return listener
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Parents are paused first and go on last, so that no shell sees its job stop. Pauses may overlap."""
+        self._pauses += 1
+        seen = set(self._paused)
+        while not self.ended.done() and (new := [pid for pid in descendants(self._program.pid) if pid not in seen]):
+            seen.update(new)
+            self._paused += [pid for pid in new if process_status(pid)[0] != b"T" and send_signal(pid, signal.SIGSTOP)]
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            while self._paused and not self._pauses:
+                send_signal(self._paused.pop(), signal.SIGCONT)
+
+    def kill(self) -> None:
+        if not self.ended.done():
+            for pid in descendants(self._program.pid):
+                send_signal(pid, signal.SIGKILL)
+            self._program.stop()
+
+    async def close(self) -> None:
+        self.kill()
+        try:
+            await despite_cancellation(self.ended)
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        self._control.close()
+        os.close(self._complaints)
+
+    def _request(self, request: bytes, *descriptors: int) -> socket.socket:
+        channel, theirs = _socket_pair()
+        with theirs:
+            try:
+                socket.send_fds(self._control, [request], [theirs.fileno(), *descriptors])
+            except OSError:
+                channel.close()
+                raise
+        return channel
+
+    async def _answered(self, channel: socket.socket) -> None:
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            await readable(channel.fileno(), self.ended)
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+    ours.setblocking(False)
+    return ours, theirs
+
+
+def _receive(channel: socket.socket) -> tuple[bytes, int]:
+    """A message and the process that sent it. Both are empty once the other side has closed."""
+    try:
+        message, extra, _, _ = channel.recvmsg(_ANSWER_BYTES, socket.CMSG_SPACE(_CREDENTIALS.size))
+    except ConnectionError:
+        return b"", 0
+    return message, _CREDENTIALS.unpack(extra[0][2])[0] if message else 0
