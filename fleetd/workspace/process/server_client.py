@@ -10,6 +10,7 @@ import os
 import signal
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -26,6 +27,7 @@ _CREDENTIALS = struct.Struct("iII")
 _ANSWER_BYTES = 1000
 _ANSWER_SECONDS = 120
 _KILL_AGAIN_SECONDS = 0.02
+_PARENT_SECONDS = 0.05
 
 
 class Processes:
@@ -141,7 +143,7 @@ class CommandServer:
         seen = set(self._paused)
         while not self.ended.done() and (new := [pid for pid in descendants(self._program.pid) if pid not in seen]):
             seen.update(new)
-            self._paused += [pid for pid in new if process_status(pid)[0] != b"T" and send_signal(pid, signal.SIGSTOP)]
+            self._paused += filter(_pause, new)
         try:
             yield
         finally:
@@ -179,6 +181,17 @@ class CommandServer:
     async def _answered(self, channel: socket.socket) -> None:
         async with asyncio.timeout(_ANSWER_SECONDS):
             await readable(channel.fileno(), self.ended)
+
+
+def _pause(pid: int) -> bool:
+    """False if the process was not running. A signal takes a moment, and a job's shell must have stopped before it."""
+    state, parent = process_status(pid)
+    deadline = time.monotonic() + _PARENT_SECONDS
+    with suppress(OSError):
+        is_job = os.getpgid(pid) != os.getpgid(parent) != os.getsid(pid) != pid
+        while is_job and process_status(parent)[0] in b"RS" and time.monotonic() < deadline:
+            time.sleep(0.0002)
+    return state != b"T" and send_signal(pid, signal.SIGSTOP)
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:

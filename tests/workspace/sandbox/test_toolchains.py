@@ -116,5 +116,6 @@ async def test_a_program_that_is_installed_in_the_uv_cache_runs_and_the_cache_st
 async def test_commands_of_one_agent_can_run_side_by_side(bench):
     bench.write("home/.cache/uv/old", "")
     script = "touch {0}; until [ -e {1} ]; do sleep 0.01; done; echo {0} >> ~/.cache/uv/old"
-    await asyncio.gather(bench.output(script.format("a", "b")), bench.output(script.format("b", "a")))
+    async with bench.keep_shells():
+        await asyncio.gather(bench.output(script.format("a", "b")), bench.output(script.format("b", "a")))
     assert (bench.home / ".cache/uv/old").read_text() == ""
