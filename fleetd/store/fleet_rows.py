@@ -37,7 +37,7 @@ class FleetRows:
             unfinished = bool(record.snapshots or record.worktrees)
             write(
                 "INSERT INTO trees VALUES (?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET unfinished = excluded.unfinished, body = excluded.body",
+                "ON CONFLICT (id) DO UPDATE SET unfinished = excluded.unfinished, body = excluded.body",
                 *(tree.id, unfinished, partial(_encode, record)),
                 key=("tree", tree.id),
             )
@@ -64,7 +64,8 @@ class FleetRows:
         """Note that a stored agent is in memory now, and return the letters that memory holds for it."""
         self._stored[agent.id] = agent.is_open
         if agent.kind is Kind.GUEST:
-            return self._letters(agent, "json_extract(CAST(body AS TEXT), '$.mail.source') != ?", Source.OUTCOME.value)
+            # Before 3.38, SQLite may lack the JSON functions. In a letter's own text, these quotes would be escaped.
+            return self._letters(agent, "NOT instr(body, ?)", f'"source":"{Source.OUTCOME.value}"'.encode())
         return self._letters(agent)
 
     def oldest_mail(self, agent: AgentRecord) -> list[Letter]:

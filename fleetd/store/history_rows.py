@@ -97,7 +97,7 @@ class HistoryRows:
 
     def add_charge(self, day: str, trunk: AgentRecord, model: str, cost: Cost, input: int) -> None:
         self._journal.write(
-            "INSERT INTO usage VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO usage VALUES (?, ?, ?, ?, 1, ?, ?, ?, ?, ?) ON CONFLICT (day, tree, model) DO UPDATE SET "
             "requests = requests + 1, input = input + excluded.input, tokens = tokens + excluded.tokens, "
             "cached = cached + excluded.cached, pico = pico + excluded.pico, assumed = assumed + excluded.assumed",
             *(day, trunk.id, model, trunk.name, input, cost.tokens, cost.cached, cost.pico, cost.assumed),

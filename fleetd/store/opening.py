@@ -56,7 +56,7 @@ def _inspect(path: str) -> tuple[int, int]:
         return 0, 0
     with closing(_read_only(path)) as db:
         application, version, tables = db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
     if (tables or version) and application != schema.APPLICATION_ID:
         raise Unusable(f"{path} is not a fleetd journal: move it, or set FLEETD_STATE_DIR elsewhere")
