@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from fleetd.fleet.gates import Gate
 from fleetd.ops.effects import begin_effects
@@ -13,7 +13,9 @@ from fleetd.protocol.errors import over_limit
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
 from fleetd.workspace.files import reading, search, writing
-from fleetd.workspace.paths.confine import locate_writable
+from fleetd.workspace.files.grep import OutputMode, Query
+from fleetd.workspace.files.grep import grep as search_contents
+from fleetd.workspace.paths.confine import locate_writable, place_of
 from fleetd.workspace.process.programs import finish_in_thread
 from fleetd.workspace.results import ToolResult
 
@@ -22,6 +24,7 @@ _EVENT_CHARS = 100_000
 
 Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 Pattern = Annotated[str, Meta(min_length=1, max_length=10_000)]
+Count = Annotated[int, Meta(ge=0)]
 Folder = Annotated[Path, Meta(description="Where to search. Default: the workspace.")]
 
 
@@ -38,9 +41,20 @@ class Glob(Params, kw_only=True):
 
 class Grep(Glob, kw_only=True):
     glob: Annotated[Pattern, Meta(description="Only files that match, such as `*.py`.")] | None = None
+    type: Annotated[Pattern, Meta(description="Only files of a language, such as `py`.")] | None = None
+    output_mode: Annotated[OutputMode, Meta(description="Default: content.")] | None = None
+    any_case: bool = field(default=False, name="-i")
+    numbers: bool = field(default=True, name="-n")
+    after: Count | None = field(default=None, name="-A")
+    before: Count | None = field(default=None, name="-B")
+    around: Count | None = field(default=None, name="-C")
+    head_limit: Count | None = None
+    offset: Count = 0
+    multiline: bool = False
+    # Other names for `-i`, `-C` and an `output_mode`. Stored conversations were shown these, and no new one is.
     ignore_case: bool = False
-    context: Annotated[int, Meta(ge=0, le=20, description="Lines to show around each match.")] = 0
-    files_only: Annotated[bool, Meta(description="List only the files.")] = False
+    context: Count = 0
+    files_only: bool = False
 
 
 class Write(Params, kw_only=True):
@@ -75,8 +89,22 @@ async def glob(request: Request, params: Glob) -> str:
 
 
 async def grep(request: Request, params: Grep) -> ToolResult:
-    options = (params.path, params.glob, params.ignore_case, params.context, params.files_only)
-    found = await _search(request, search.grep, params.pattern, *options, request.session.secrets.now)
+    around = params.context if params.around is None else params.around
+    query = Query(
+        params.pattern,
+        params.path,
+        params.glob,
+        params.type,
+        ignore_case=params.any_case or params.ignore_case,
+        multiline=params.multiline,
+        mode=params.output_mode or ("files_with_matches" if params.files_only else "content"),
+        before=around if params.before is None else params.before,
+        after=around if params.after is None else params.after,
+        numbers=params.numbers,
+        offset=params.offset,
+        limit=params.head_limit,
+    )
+    found = await _search(request, search_contents, query, request.session.secrets.now)
     return ToolResult(found, masked=True)
 
 
@@ -84,14 +112,18 @@ async def _change(request: Request, function: Callable[..., writing.Written], pa
     workspace, session = request.session.workspace, request.session
     real = await asyncio.to_thread(locate_writable, workspace, path)
     await session.secrets.note(real)
-    call = await begin_effects(request, writes=True, file=real)
+    in_workspace = (place := place_of(workspace, real)) is not None and place.real == workspace.root
+    if not in_workspace:
+        request.runtime.resources.folders.of_agent(session.agent)  # so that its /tmp goes when it ends
+    call = await begin_effects(request, writes=in_workspace, file=real)
     known = (session.conversation.seen, session.secrets.now)
     written = await finish_in_thread(function, workspace, path, *args, *known)
     event = FileChangedEvent(agent=session.agent.id, tree=session.tree.id, path=written.path, call=call.id)
     # An editor may write these texts to the file, so texts with secrets are left out, and never masked.
     if not written.has_secrets and len(written.old_text or "") + len(written.new_text) <= _EVENT_CHARS:
         event.old_text, event.new_text = written.old_text, written.new_text
-    request.committer.events.emit(session.agent, event)
+    if in_workspace:
+        request.committer.events.emit(session.agent, event)
     return ToolResult(written.summary, saw=(written.path, written.stamp))
 
 
@@ -106,11 +138,14 @@ async def edit(request: Request, params: Edit) -> ToolResult:
 
 
 _READ = (
-    "Read a text file, with line numbers, or look at an image. Paths are relative to the workspace, and no file tool "
-    "reaches outside it. A long file comes in parts."
+    "Read a text file, with line numbers, or look at an image. Paths are relative to the workspace. File tools also "
+    "reach your own /tmp, and any folders that you were told of. A long file comes in parts."
 )
 _GLOB = "List the files whose paths match a pattern, such as `src/**/*.py`. It skips what .gitignore names."
-_GREP = "Search the contents of files for a regular expression (Python syntax). It skips what .gitignore names."
+_GREP = (
+    "Search the contents of files for a regular expression (Python syntax), with ripgrep's options. "
+    "It skips what .gitignore names."
+)
 _WRITE = (
     "Create a file, and any folders above it, or replace the whole of one. To replace a file you must have read it "
     "since it last changed. For part of a file, `edit` is cheaper."

@@ -19,7 +19,7 @@ from fleetd.runtime.projects import Project
 from fleetd.workspace.paths import globs
 from fleetd.workspace.paths.confine import check_workspace
 from fleetd.workspace.paths.gitpaths import project_top
-from fleetd.workspace.paths.names import one_line, within
+from fleetd.workspace.paths.names import one_line, prefix_of, within
 
 Scrub = Callable[[str], str]
 
@@ -87,10 +87,10 @@ def _added(path: str, cwd: str, hidden: tuple[str, ...]) -> str:
 
 def _check_globs(hide: list[str], cwd: str) -> None:
     try:
-        absolute, _ = globs.compiled(tuple(hide))
+        absolute, relative = globs.compiled(tuple(hide))
     except Exception as error:  # wcmatch has no public class for its errors
         raise invalid(f"hide: the patterns cannot be used ({error}). Give fewer or simpler ones") from None
-    if absolute.match(cwd):
+    if absolute.match(cwd) or relative.match(prefix_of(cwd, project_top(cwd) or cwd)):
         raise invalid(f"hide covers the whole workspace {cwd}. Work in another folder, or hide less")
 
 

@@ -30,7 +30,7 @@ from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.results import ToolResult
 
 log = structlog.get_logger()
-_FOR_PROGRAMS = {"key", "trunks"}
+_NOT_SHOWN = {"key", "trunks", "ignore_case", "context", "files_only"}
 _NOISE = {"title", "default", "pattern", "minLength", "maxLength", "additionalProperties"}
 
 
@@ -102,5 +102,5 @@ def tool_schema(params: type) -> dict[str, Any]:
             schema = {"type": "string", "enum": definitions[schema["$ref"]]["enum"], **schema}
         return {key: value for key, value in schema.items() if key not in _NOISE and key != "$ref"}
 
-    properties = {name: brief(field) for name, field in struct["properties"].items() if name not in _FOR_PROGRAMS}
+    properties = {name: brief(field) for name, field in struct["properties"].items() if name not in _NOT_SHOWN}
     return {"type": "object", "properties": properties, "required": struct["required"]}

@@ -59,6 +59,7 @@ class AgentSecrets:
 
     def _read_files(self, since: float, workspaces: list[str], printed: Iterable[Secret]) -> None:
         roots = dict.fromkeys(root for folder in workspaces for root in (project_top(folder), folder) if root)
+        roots |= dict.fromkeys(self._tree.record.grants.add_dirs)
         folders = self._folders or [_files_of(self._places.workspace(root)) for root in roots]
         for folder in folders:
             folder.refresh(since, printed=printed)

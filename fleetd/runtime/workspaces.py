@@ -9,6 +9,7 @@ from fleetd.fleet.tree import Tree
 from fleetd.runtime.places import Places
 from fleetd.workspace.paths.confine import Shown, Workspace
 from fleetd.workspace.paths.names import moved, within
+from fleetd.workspace.sandbox.policy import SHARED
 
 
 def workspace_of(places: Places, tree: Tree, agent: AgentRecord) -> Workspace:
@@ -23,10 +24,11 @@ def workspace_of(places: Places, tree: Tree, agent: AgentRecord) -> Workspace:
                 for path in protected
                 if within(path, worktree.checkout) or within(worktree.checkout, path)
             ]
-    tmp = Shown("/tmp", os.path.join(places.state_path("scratch", agent.id), "tmp"), writable=True)
+    scratch = os.path.realpath(places.state_path("scratch", agent.id))
+    own = (Shown("/tmp", f"{scratch}/tmp", writable=True), Shown(f"{SHARED}/output", f"{scratch}/shared/output"))
     return replace(
         places.workspace(agent.cwd),
-        shown=(*(Shown(folder, folder) for folder in grants.add_dirs), tmp),
+        shown=(*(Shown(folder, folder) for folder in grants.add_dirs), *own),
         hide=tuple(grants.hide),
         protected=tuple(protected),
         project=grants.project,

@@ -4,6 +4,8 @@ import os
 import stat
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.encoding import BOM, decode, plain
 from fleetd.workspace.paths.atomic import closing_descriptor
@@ -42,7 +44,7 @@ def load_instructions(ws: Workspace, secrets: Secrets = NO_SECRETS) -> str | Non
 
 def _load(ws: Workspace, top: str, path: str) -> tuple[str, str] | None:
     with suppress(FleetError, OSError):
-        pinned, real, status = pin(Workspace(top, ws.hidden), path)
+        pinned, real, status = pin(replace(ws, root=top, shown=()), path)
         with closing_descriptor(pinned):
             # An agent can make a link in its workspace, and must not reach the rest of the repository with it.
             leaves = within(path, ws.root) and not within(real, ws.root)

@@ -11,7 +11,7 @@ from fleetd.protocol.figures import plural
 from fleetd.workspace.encoding import BOM, UNDECODED, UTF_8, decode, decode_blocks
 from fleetd.workspace.files.images import SIGNATURE, prepare
 from fleetd.workspace.paths.atomic import closing_descriptor
-from fleetd.workspace.paths.confine import Workspace, is_hidden, pin, refusal, reopen
+from fleetd.workspace.paths.confine import Workspace, hidden_by_owner, is_hidden, pin, refusal, reopen
 from fleetd.workspace.paths.names import one_line, printable
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.secrets.masking import NO_SECRETS, Secrets
@@ -134,8 +134,10 @@ def _about_binary(path: str, size: int) -> str:
 
 
 def _listing(ws: Workspace, path: str, real: str, fd: int) -> str:
+    by_owner = hidden_by_owner(ws)
     with os.scandir(fd) as entries:
-        visible = (entry for entry in entries if not is_hidden(ws, os.path.join(real, entry.name)))
+        paths = ((entry, os.path.join(real, entry.name)) for entry in entries)
+        visible = (entry for entry, each in paths if each not in by_owner and not is_hidden(ws, each))
         names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in islice(visible, 20_000))
     if not names:
         return f"[{path} is an empty folder.]"

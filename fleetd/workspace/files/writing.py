@@ -28,6 +28,10 @@ from fleetd.workspace.paths.confine import Workspace, locate_writable, open_fold
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.secrets.masking import NO_SECRETS, FileSecrets, Secrets
 
+BY_OWN_COMMAND = "~"
+"""It marks the stamp of a file that the agent's own command changed. `edit` accepts that, since it keeps the rest of
+the file. `write` does not, since it would replace text that the agent has never seen."""
+
 _LOCKS = [threading.Lock() for _ in range(64)]
 
 
@@ -132,7 +136,8 @@ def _change(
             folder = open_folder(parent, create=create)
             stack.callback(os.close, folder)
             status, before = _present(path, folder, name)
-            if before is not None and key in seen and seen[key] != stamp_of(before.data):
+            known = seen.get(key, "") if create else seen.get(key, "").removeprefix(BY_OWN_COMMAND)
+            if before is not None and known and known != stamp_of(before.data):
                 raise _stale(path)
             held = FileSecrets(secrets.for_file(real, before), path, before.text if before else "")
             replacements, summary = rewrite(before.text if before else None, key in seen, held)

@@ -16,12 +16,17 @@ from msgspec import Struct
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid, with_advice, wrong_state
 from fleetd.workspace.paths.atomic import closing_descriptor
-from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, repositories, repositories_above
-from fleetd.workspace.paths.names import printable, within
+from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, project_top, repositories, repositories_above
+from fleetd.workspace.paths.hiding import Hiding, is_among
+from fleetd.workspace.paths.names import moved, prefix_of, printable, within
 
 _KERNEL = ("/proc", "/sys", "/dev")
 _MASKED = (*_KERNEL, "/run", "/tmp", "/var/tmp")
 _PATH_CHARS = 4096
+_MOST_LINKS = 40
+HIDDEN_BY_OWNER = "hidden from agents by `hide`. Only the owner can open it, by starting a run without that pattern"
+PROTECTED = "protected by the owner (`protect`), so no agent can change it. Say in your result what should change there"
+OWN_TMP = "Your /tmp is your own, and the owner's is outside it. They can add a folder of theirs with --add-dir"
 
 
 class Shown(Struct, frozen=True):
@@ -72,34 +77,117 @@ def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:
     return real
 
 
-def _masks(ws: Workspace) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The hidden paths below the root, and the prefixes of whatever else is hidden."""
-    return _masks_at(ws, os.path.expanduser("~"), int(time.monotonic()))
+def _masks(folder: str, hidden: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The hidden paths below a folder that an agent sees, and the prefixes of whatever else is hidden there."""
+    return _masks_at(folder, hidden, os.path.expanduser("~"), int(time.monotonic()))
 
 
 @lru_cache(maxsize=256)
-def _masks_at(ws: Workspace, home: str, _second: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _masks_at(folder: str, hidden: tuple[str, ...], home: str, _second: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Remembered only for a moment: the person may turn the config file into a link into this workspace."""
     home = os.path.realpath(home)
-    real = {os.path.realpath(path) for path in (*ws.hidden, *_MASKED)} | {home}
-    paths = tuple(sorted(path for path in real if path != ws.root and within(path, ws.root)))
+    real = {os.path.realpath(path) for path in (*hidden, *_MASKED)} | {home}
+    paths = tuple(sorted(path for path in real if path != folder and within(path, folder)))
     # Credentials live in the dot-files of the home folder, and a person's own work seldom does.
-    dots = (os.path.join(home, "."),) if home == ws.root else ()
+    dots = (os.path.join(home, "."),) if home == folder else ()
     return paths, (*(path + "/" for path in paths), *dots)
 
 
 def is_hidden(ws: Workspace, real: str) -> bool:
-    paths, prefixes = _masks(ws)
+    """Whether fleetd itself hides the path. `hidden_by_owner` has the rest."""
+    paths, prefixes = _masks(place.real if (place := place_of(ws, real)) else ws.root, ws.hidden)
     return real in paths or real.startswith(prefixes)
 
 
-def hidden_within(ws: Workspace) -> list[str]:
-    """The outermost real paths below the root that an agent must not see. Some may not exist."""
-    paths = set(_masks(ws)[0])
+def hidden_within(ws: Workspace, folder: str | None = None) -> list[str]:
+    """The outermost real paths that fleetd hides below the root, or below a shown folder. Some may not exist."""
+    alone = Workspace(folder or ws.root, ws.hidden)
+    paths = set(_masks(alone.root, ws.hidden)[0])
     with suppress(OSError):
-        dots = (os.path.join(ws.root, name) for name in os.listdir(ws.root) if name.startswith("."))
-        paths.update(path for path in dots if is_hidden(ws, path) and not os.path.islink(path))
-    return sorted(path for path in paths if not is_hidden(ws, os.path.dirname(path)))
+        dots = (os.path.join(alone.root, name) for name in os.listdir(alone.root) if name.startswith("."))
+        paths.update(path for path in dots if is_hidden(alone, path) and not os.path.islink(path))
+    return sorted(path for path in paths if not is_hidden(alone, os.path.dirname(path)))
+
+
+def added_folders(ws: Workspace) -> list[str]:
+    return [place.real for place in ws.shown if place.path == place.real]
+
+
+def hiding_of(ws: Workspace) -> Hiding:
+    return Hiding(ws.hide, (ws.project or ws.root, *added_folders(ws)), ws.copies)
+
+
+def hidden_by_owner(ws: Workspace) -> frozenset[str]:
+    """The real paths that `hide` means at this moment, in the repository and the added folders. This reads them all."""
+    if not ws.hide:
+        return frozenset()
+    top = project_top(ws.root) or ws.root
+    folders = {top, ws.root, *added_folders(ws)}
+    skipped = {path for folder in folders for path in hidden_within(ws, folder)} - folders
+    return hiding_of(ws).find(folders, skipped)
+
+
+def place_of(ws: Workspace, real: str) -> Shown | None:
+    """The innermost of the folders that the agent sees which holds this path of the host's."""
+    holders = [place for place in _places(ws) if within(real, place.real)]
+    return max(holders, key=lambda place: len(place.real), default=None)
+
+
+def seen_at(ws: Workspace, real: str) -> str:
+    """Where the agent's commands find a path of the host's."""
+    place = place_of(ws, real)
+    return moved(real, place.real, place.path) if place else real
+
+
+def prefix_in(ws: Workspace, folder: str) -> str:
+    """What goes before a name in a real folder for the model: "" or "a/b/" in the workspace, else a whole path."""
+    place = place_of(ws, folder)
+    return prefix_of(folder, ws.root) if place and place.real == ws.root else os.path.join(seen_at(ws, folder), "")
+
+
+@lru_cache(maxsize=256)
+def _places(ws: Workspace) -> tuple[Shown, ...]:
+    """Of two at one path, the first counts. So the workspace comes first, and the added folders last."""
+    elsewhere = [place for place in ws.shown if place.path != place.real]
+    seen = (moved(ws.root, place.real, place.path) for place in elsewhere if within(ws.root, place.real))
+    added = (Shown(folder, folder) for folder in added_folders(ws) if not within(folder, ws.root))
+    return (*(Shown(path, ws.root, writable=True) for path in (*seen, ws.root)), *elsewhere, *added)
+
+
+def _on_host(ws: Workspace, seen: str) -> str:
+    holders = [place for place in _places(ws) if within(seen, place.path)]
+    place = max(holders, key=lambda place: len(place.path), default=None)
+    if place is None or (place.path == "/tmp" != ws.root and _is_near_a_mount(ws, seen)):
+        return seen
+    return moved(seen, place.path, place.real)
+
+
+def _is_near_a_mount(ws: Workspace, seen: str) -> bool:
+    """With a workspace at /tmp/a/b, all else in /tmp/a is no part of the agent's own /tmp, for commands either."""
+    top = "/".join(seen.split("/")[:3])
+    mounted = (*(place.path for place in _places(ws)), *ws.hidden, os.path.expanduser("~"))
+    return top != "/tmp" and any(within(path, top) for path in mounted)
+
+
+def resolve(ws: Workspace, path: str) -> str:
+    """The path of the host's that this one would lead a command to. A link's target means what it means to commands."""
+    _check_name(path)
+    start = os.path.expanduser(path) if path.startswith("~/") else os.path.join(seen_at(ws, ws.root), path)
+    if len(_places(ws)) == 1:
+        return os.path.realpath(start)
+    seen, ahead, links = "/", start.split("/")[::-1], 0
+    while ahead:
+        step = os.path.normpath(f"{seen.rstrip('/')}/{ahead.pop()}")
+        try:
+            target = os.readlink(_on_host(ws, step))
+        except OSError:
+            seen = step
+            continue
+        if (links := links + 1) > _MOST_LINKS:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        seen = "/" if os.path.isabs(target) else seen
+        ahead += target.split("/")[::-1]
+    return _on_host(ws, seen)
 
 
 def check_in_place(root: str) -> None:
@@ -111,18 +199,21 @@ def check_in_place(root: str) -> None:
 
 
 def locate(ws: Workspace, path: str) -> str:
-    """Where a path leads at this moment, if that is in the workspace. It need not exist, but the workspace must."""
+    """Where a path leads at this moment, if the agent may see that. It need not exist, but the workspace must."""
     check_in_place(ws.root)
-    try:
-        real = os.path.realpath(_absolute(ws, path))
-    except OSError as error:
-        raise refusal(path, error) from None
-    return _admit(ws, path, real)
+    return _admit(ws, path, _resolved(ws, path))
 
 
 def locate_writable(ws: Workspace, path: str) -> str:
-    """Like `locate`, but never a place from which git would later run something outside the sandbox."""
+    """Like `locate`, but nothing read-only or protected, and nothing that git would later run outside the sandbox."""
     real = locate(ws, path)
+    place = place_of(ws, real)
+    if place is None or not place.writable or (place.real != ws.root and within(ws.root, place.real)):
+        raise invalid(f"{printable(path)} is outside the workspace, in a folder that you may only read.")
+    if place.real != ws.root:
+        return real
+    if any(within(real, form) for each in ws.protected for form in (each, os.path.realpath(each))):
+        raise invalid(f"{printable(path)} is {PROTECTED}.")
     if in_dot_git(real) or in_dot_git(os.path.normpath(path)):
         raise invalid(f"{printable(path)} is part of .git, which the file tools never change. Use git commands.")
     tops = {*repositories(ws.root), *repositories_above(os.path.dirname(real))}
@@ -136,13 +227,15 @@ def locate_writable(ws: Workspace, path: str) -> str:
 
 def pin(ws: Workspace, path: str) -> tuple[int, str, os.stat_result]:
     """An O_PATH descriptor for a file or folder of the workspace, its real path and its status."""
-    absolute = _absolute(ws, path)
+    absolute = _resolved(ws, path) + "/" * path.endswith("/")
     for _ in range(5):
         try:
             # O_PATH opens nothing, so a FIFO cannot block and a device is never touched.
             fd = os.open(absolute, os.O_PATH)
         except OSError as error:
-            locate(ws, path)  # What exists outside is not the agent's to learn.
+            real = locate(ws, path)  # What exists outside is not the agent's to learn.
+            if error.errno == errno.ENOENT and (place := place_of(ws, real)) and place.path == "/tmp" != ws.root:
+                raise invalid(f"{printable(path)} does not exist. {OWN_TMP}.") from None
             raise refusal(path, error) from None
         try:
             real, status = os.readlink(f"/proc/self/fd/{fd}"), os.fstat(fd)
@@ -208,16 +301,22 @@ def _check_name(path: str) -> None:
         raise invalid(f"The path {path!r} holds a character that no path can. Remove it.")
 
 
-def _absolute(ws: Workspace, path: str) -> str:
-    _check_name(path)
-    if path.startswith("~/"):
-        return os.path.expanduser(path)
-    return path if path.startswith("/") else f"{ws.root}/{path}"
+def _resolved(ws: Workspace, path: str) -> str:
+    try:
+        return resolve(ws, path)
+    except OSError as error:
+        raise refusal(path, error) from None
 
 
 def _admit(ws: Workspace, path: str, real: str) -> str:
-    if not within(real, ws.root):
-        raise invalid(f"{printable(path)} leads outside the workspace. Use a path within {printable(ws.root)}.")
+    shown, place = printable(path), place_of(ws, real)
+    if place is None:
+        raise invalid(
+            f"{shown} leads outside the workspace. Use a path within {printable(seen_at(ws, ws.root))}. "
+            "The owner can add a folder to read with --add-dir."
+        )
     if is_hidden(ws, real):
-        raise invalid(f"{printable(path)} is hidden from agents. Do without it.")
+        raise invalid(f"{shown} is hidden from agents. Do without it.")
+    if ws.hide and (hiding_of(ws).matches(real) or is_among(real, hidden_by_owner(ws))):
+        raise invalid(f"{shown} is {HIDDEN_BY_OWNER}.")
     return real

@@ -61,7 +61,7 @@ class Scan:
             raise wrong_state(f"{root} is gone or cannot be read. Put the folder back, and try again.") from None
         found = {}
         for path, zone in (tops | {root: Zone.SOURCE}).items():
-            rules = rules_above(self._ws, root) if path == root else Rules()
+            rules = rules_above(self._ws.root, root) if path == root else Rules()
             found[os.fsencode(path)] = self._folder(path, old.get(os.fsencode(path)), zone, rules, 0)
         if self._linked_file_changed and self._watches.changed is not None:
             # The kernel reports a write only in the folder that it was made through, and not for the other names.

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from fleetd.workspace import encoding
 from fleetd.workspace.encoding import Decoded, decode, replacements
+from fleetd.workspace.files.grep import Query, grep
 from fleetd.workspace.files.instructions import load_instructions
 from fleetd.workspace.files.reading import read
-from fleetd.workspace.files.search import grep
 from fleetd.workspace.files.writing import edit, write
 from tests.support.folders import lay_out, refused
 
@@ -32,7 +32,7 @@ COMMENTS = [
 
 
 def found(ws, pattern):
-    return grep(ws, pattern, None, None, False, 0, False)
+    return grep(ws, Query(pattern))
 
 
 def seen(ws):

@@ -2,7 +2,9 @@ import random
 
 import pytest
 
+from fleetd.workspace.files import grep as grepping
 from fleetd.workspace.files import search
+from fleetd.workspace.files.grep import Query
 from fleetd.workspace.files.search import glob
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.paths.walk import walk
@@ -23,7 +25,9 @@ PROJECT = {
 
 
 def grep(ws, pattern, path=None, glob=None, ignore_case=False, context=0, files_only=False):
-    return search.grep(ws, pattern, path, glob, ignore_case, context, files_only)
+    mode = "files_with_matches" if files_only else "content"
+    query = Query(pattern, path, glob, ignore_case=ignore_case, mode=mode, before=context, after=context)
+    return grepping.grep(ws, query)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +93,7 @@ async def test_a_pattern_that_never_ends_is_stopped(ws):
     pool = Pool()
     assert await pool.call(search.glob, ws, "*", None, timeout=None) == "f"
     with pytest.raises(TimeoutError):
-        await pool.call(search.grep, ws, "(a+)+$", None, None, False, 0, False, timeout=0.2)
+        await pool.call(grepping.grep, ws, Query("(a+)+$"), timeout=0.2)
     await pool.close()
 
 

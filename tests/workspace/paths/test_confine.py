@@ -7,8 +7,9 @@ import pytest
 
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import FleetError
+from fleetd.workspace.files.grep import Query, grep
 from fleetd.workspace.files.reading import read
-from fleetd.workspace.files.search import glob, grep
+from fleetd.workspace.files.search import glob
 from fleetd.workspace.files.writing import edit, write
 from fleetd.workspace.paths import confine
 from fleetd.workspace.paths.confine import Workspace, check_workspace, hidden_within
@@ -49,7 +50,7 @@ def test_reading_the_home_folder_leaves_its_dot_files_hidden_also_from_children(
     lay_out(home, {".ssh/key": "secret", "notes/.plan": "open secret"})
     ws = Workspace(check_workspace(str(home), Access.READ, ()))
     assert hidden_within(ws) == [f"{home}/.ssh"]
-    assert grep(ws, "secret", None, None, False, 0, True) == "notes/.plan"
+    assert grep(ws, Query("secret", mode="files_with_matches")) == "notes/.plan"
     assert ".ssh" not in read(ws, ".").text + glob(ws, "**", None)
     with refused("hidden"):
         read(ws, "~/.ssh/key")
@@ -68,7 +69,7 @@ def test_from_above_the_whole_home_folder_is_hidden(ws, tmp_path):
 def test_a_hidden_path_hides_what_is_below_it_but_not_a_workspace_inside_it(ws, tmp_path):
     lay_out(ws.root, {"a/state/key": "secret", "a/statement": "open secret"})
     ws = Workspace(ws.root, (str(tmp_path), f"{ws.root}/a/state"))
-    assert grep(ws, "secret", None, None, False, 0, True) == "a/statement"
+    assert grep(ws, Query("secret", mode="files_with_matches")) == "a/statement"
     for attempt in (lambda: read(ws, "a/state/key"), lambda: write(ws, "a/state/new", "", {})):
         with refused("hidden"):
             attempt()
@@ -83,7 +84,7 @@ def test_nothing_outside_is_read_or_written_or_known_to_exist(ws, tmp_path, path
         read(ws, path)
     with refused("outside the workspace"):
         write(ws, path, "x", {})
-    assert "secret" not in grep(ws, "secret", None, None, False, 0, False)
+    assert "secret" not in grep(ws, Query("secret"))
 
 
 def test_a_folder_swapped_for_a_link_meanwhile_leads_nowhere(ws, tmp_path):
@@ -104,7 +105,7 @@ def test_a_folder_swapped_for_a_link_meanwhile_leads_nowhere(ws, tmp_path):
         for n in range(200):
             with suppress(FleetError):
                 assert "secret" not in read(ws, "spot/file").text
-            assert "secret" not in grep(ws, "secret", None, None, False, 0, False)
+            assert "secret" not in grep(ws, Query("secret"))
             with suppress(FleetError):
                 edit(ws, "spot/file", "secret", f"changed {n}", False, {})
     finally:
@@ -120,7 +121,7 @@ def test_a_pipe_blocks_no_tool(ws):
         read(ws, "pipe")
     with refused("no regular file"):
         write(ws, "pipe", "x", {})
-    assert grep(ws, "x", None, None, False, 0, False).startswith("No line matches")
+    assert grep(ws, Query("x")).startswith("No line matches")
 
 
 @pytest.mark.parametrize(

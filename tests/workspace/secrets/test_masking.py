@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from fleetd.workspace.encoding import decode
 from fleetd.workspace.files import instructions
+from fleetd.workspace.files.grep import Query, grep
 from fleetd.workspace.files.reading import read
-from fleetd.workspace.files.search import grep
 from fleetd.workspace.files.writing import edit, write
 from fleetd.workspace.secrets import env_files
 from fleetd.workspace.secrets.env_files import SecretFiles
@@ -64,7 +64,7 @@ def test_an_env_file_shows_no_secret_and_is_written_back_whole(ws, lines, saved)
 
     lay_out(ws.root, {".env.local": stored(0)})
     text, seen = shown(ws, ".env.local")
-    assert "QZ" not in text + grep(ws, ".", None, None, False, 0, False)
+    assert "QZ" not in text + grep(ws, Query("."))
     assert write(ws, ".env.local", text.replace("DEBUG=0", "DEBUG=1"), seen, KNOWN).has_secrets
     assert Path(ws.root, ".env.local").read_bytes() == stored(1)
 
@@ -122,7 +122,7 @@ def test_read_grep_and_instructions_mask_before_they_cut(ws):
     lay_out(ws.root, {"AGENTS.md": wide, "hit": f"{SECRET * 30} pin {SECRET * 30}"})
     texts = [
         read(ws, "AGENTS.md", secrets=KNOWN).text,
-        grep(ws, "pin", None, None, False, 0, False, KNOWN),
+        grep(ws, Query("pin"), KNOWN),
         instructions.load_instructions(ws, KNOWN),
     ]
     assert [("Q" in text, PLACEHOLDER in text) for text in texts] == [(False, True)] * 3
