@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access
+from fleetd.runtime.allow_lists import allow_list
 from fleetd.runtime.own_commands import run_and_discard
 from fleetd.runtime.places import Places
 from fleetd.runtime.scratch_folders import ScratchFolders
@@ -23,6 +24,7 @@ class Commands:
         command = self._places.command(agent.id, agent.cwd, text, tree.record.grants.env, timeout)
         command.scratch, command.turn = self._folders.of_agent(agent), self._folders.of_turn(tree)
         command.writable, command.owns_worktree = agent.access is Access.WRITE, tree.owns_worktree(agent)
+        command.hosts = allow_list(tree)
         return command
 
     async def run_apart(

@@ -3,13 +3,19 @@ PROJECTS := .cache/projects
 .PHONY: projects
 
 # A scripted agent mends a planted bug in a real Python project and a real Node project, and calls a real MCP server.
+# Other files there try more real programs. For root, all of it runs as an ordinary user.
+ifeq ($(shell id -u),0)
+projects:
+	tests/projects/as_user.sh projects
+else
 projects: $(READY) $(PROJECTS)/.fetched
-	PROJECTS="$(abspath $(PROJECTS))" $(BIN)/pytest tests/projects/real_projects.py
+	PROJECTS="$(abspath $(PROJECTS))" $(BIN)/pytest tests/projects/real_*.py
+endif
 
 $(PROJECTS)/.fetched: tests/projects/targets.mk
 	rm -rf $(PROJECTS)
 	$(PYTHON) -m venv $(PROJECTS)/venv
-	$(PROJECTS)/venv/bin/python -m pip install --quiet pytest mcp-server-time
+	$(PROJECTS)/venv/bin/python -m pip install --quiet pytest mcp-server-time uv 'psycopg[binary]'
 	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --no-binary six --dest $(PROJECTS) six==1.17.0
 	cd $(PROJECTS) && npm pack --silent minimist@1.2.8 && npm install --silent --prefix node tape@5
 	@touch $@

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from fleetd.workspace.network.routes import Refused, Unreachable
+from fleetd.workspace.results import ToolResult
 
 # The proxy never hears of these failures, so they are recognised by what programs print.
 _REFUSAL = re.compile(r"(?i)refused|(?:failed to|could ?n[o']t|can't) connect")
@@ -17,8 +18,12 @@ _NO_PROXY = re.compile(
 _TAIL_CHARS = 8_000
 
 
-def about_problems(problems: Iterable[Refused | Unreachable]) -> list[str]:
-    failed = list(problems)
+def about(result: ToolResult, problems: Collection[Refused | Unreachable], forwarded: Collection[int]) -> list[str]:
+    """The notes for a command's result. `forwarded` are the owner's ports that its sandbox has."""
+    return _about_problems(problems) or (_about_output(result.text, forwarded) if result.is_error else [])
+
+
+def _about_problems(failed: Collection[Refused | Unreachable]) -> list[str]:
     notes = [str(problem) for problem in failed if isinstance(problem, Unreachable)]
     if refused := [problem for problem in failed if isinstance(problem, Refused)]:
         entries = list(dict.fromkeys(problem.entry for problem in refused))
@@ -26,7 +31,7 @@ def about_problems(problems: Iterable[Refused | Unreachable]) -> list[str]:
     return notes
 
 
-def about_output(output: str, forwarded: Collection[int]) -> list[str]:
+def _about_output(output: str, forwarded: Collection[int]) -> list[str]:
     """For a command that failed, though the proxy refused nothing."""
     tail = output[-_TAIL_CHARS:]
     ports = {int(port) for port in _LOCAL_PORT.findall(tail)}.difference(forwarded) if _REFUSAL.search(tail) else ()

@@ -1,7 +1,6 @@
 """The sockets on one sandbox's loopback that lead out of it: the proxy's, and one for each allowed localhost port."""
 
 import asyncio
-import errno
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from fleetd.fleet.hosts import LOCALHOST, Host
 from fleetd.workspace.network.connections import Connection, cause_of
 from fleetd.workspace.network.proxy import serve_port, serve_proxy
 from fleetd.workspace.network.routes import AllowList, Refused, Unreachable
+from fleetd.workspace.network.variables import with_proxy
 
 Listen = Callable[[str, int], Awaitable[socket.socket]]
 """Makes a listening socket in the sandbox, at an address and a port."""
@@ -36,18 +36,22 @@ class Gateway:
         self._tasks: set[asyncio.Task[None]] = set()
         self._unstarted: set[socket.socket] = set()
         self._watchers: dict[object, Problems] = {}
-        self._opening = asyncio.Lock()
+        self._unwatched: Problems = {}
+        self._hosts: list[Host] = []
 
     async def open(self) -> None:
         """Listen for whatever the list allows by now. Call this before each command."""
-        async with self._opening:
-            for host in await self.allowed.hosts():
-                if host.name == LOCALHOST and host.port and host.port not in self.ports:
-                    await self._open_port(host.port)
-            if not self.proxy_port:
-                listener = await self._listen("127.0.0.1", 0)
-                self.proxy_port = listener.getsockname()[1]
-                self._serve(listener, partial(serve_proxy, allowed=self.allowed, report=self._report))
+        self._hosts = await self.allowed.hosts()
+        for host in self._hosts:
+            if host.name == LOCALHOST and host.port and host.port not in self.ports:
+                await self._open_port(host.port)
+        if not self.proxy_port:
+            listener = await self._listen("127.0.0.1", 0)
+            self.proxy_port = listener.getsockname()[1]
+            self._serve(listener, partial(serve_proxy, allowed=self.allowed, report=self._report))
+
+    def environment(self, env: dict[str, str]) -> dict[str, str]:
+        return with_proxy(env, self._hosts, self.proxy_port)
 
     async def _open_port(self, port: int) -> None:
         host = Host(LOCALHOST, port)
@@ -55,8 +59,8 @@ class Gateway:
         try:
             self._serve(await self._listen("127.0.0.1", port), serve)
         except OSError as error:
-            why = "a process of yours listens there. Stop it first" if error.errno == errno.EADDRINUSE else None
-            self._report(Unreachable(f"the owner's {host} is not in this sandbox: {why or cause_of(error)}"))
+            why = f"{cause_of(error)}. If a process of yours listens there, stop it"
+            self._report(Unreachable(f"the owner's {host} is not in this sandbox: {why}"))
             return
         self.ports.add(port)
         with suppress(OSError):  # The machine may have no IPv6.
@@ -64,10 +68,11 @@ class Gateway:
 
     @contextmanager
     def watching(self) -> Iterator[Problems]:
-        """Collects the connections that fail meanwhile, each once."""
+        """Collects the connections that fail meanwhile, each once, with those that failed while nobody watched."""
         key = object()
+        self._watchers[key], self._unwatched = self._unwatched, {}
         try:
-            yield self._watchers.setdefault(key, {})
+            yield self._watchers[key]
         finally:
             del self._watchers[key]
 
@@ -83,7 +88,7 @@ class Gateway:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _report(self, problem: Refused | Unreachable) -> None:
-        for problems in self._watchers.values():
+        for problems in self._watchers.values() or [self._unwatched]:
             if len(problems) < _MOST_PROBLEMS:
                 problems.setdefault(str(problem), problem)
 

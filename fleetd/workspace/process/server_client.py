@@ -123,9 +123,9 @@ class CommandServer:
             raise over_limit(f"the environment of the command takes more than {REQUEST_BYTES:,} bytes")
         return Processes(self._request(request, output))
 
-    async def listen(self, port: int) -> socket.socket:
-        """A socket that listens on 127.0.0.1 in the server's network. Raises OSError if the port is taken."""
-        with self._request(marshal.dumps(port)) as channel:
+    async def listen(self, address: str, port: int) -> socket.socket:
+        """A socket that listens in the server's network. Raises OSError if the port is taken."""
+        with self._request(marshal.dumps((address, port))) as channel:
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
             await self._answered(channel)
             answer, descriptors, _, _ = socket.recv_fds(channel, _ANSWER_BYTES, 1)

@@ -64,7 +64,7 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
         if exists and overlays:
             layer = (_made(f"{own}.upper"), _made(f"{own}.work")) if alone else None
             mounts.put(place, MountKind.OVERLAY, real, layer)
-        elif exists and cache.readable and not command.network and not os.listdir(_made(own)):
+        elif exists and cache.readable and not command.may_download and not os.listdir(_made(own)):
             mounts.put(place, MountKind.HOST_READ, real)
         else:
             mounts.put(place, MountKind.OWN_WRITE, _made(own))

@@ -1,16 +1,13 @@
 """A shell command with all that is needed to run it."""
 
 import os
-import socket
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from fleetd.workspace.network.routes import AllowList
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.secrets.masking import Secrets
-
-PortService = Callable[[socket.socket], Coroutine[None, None, None]]
-"""It accepts connections on a listening socket that does not block, and is cancelled when the sandbox ends."""
 
 
 class Command(Struct):
@@ -35,9 +32,14 @@ class Command(Struct):
     sandboxed: bool = True
     owns_worktree: bool = False
     turn: str | None = None
-    ports: Mapping[int, PortService] = {}  # what the daemon serves on the sandbox's loopback
+    hosts: AllowList = field(default_factory=lambda: AllowList(list, {}, []))
+    online_tools: frozenset[str] = frozenset()  # the package managers that `hosts` lets download; the shell sets it
     # Given the output of the ended command, it returns what to mask there.
     secrets: Callable[[str], Awaitable[Secrets]] | None = None
+
+    @property
+    def may_download(self) -> bool:
+        return self.network or bool(self.online_tools)
 
     def place(self, variable: str, default: str) -> str:
         """The folder that a variable names, else `default`, which may be relative to the home folder."""

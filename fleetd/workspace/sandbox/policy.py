@@ -12,6 +12,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from fleetd.protocol.errors import over_limit
+from fleetd.workspace.network.variables import offline_mode
 from fleetd.workspace.paths.confine import hidden_within
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.programs import PYTHON
@@ -31,8 +32,6 @@ _SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store",
 )  # fmt: skip
 _PRIVATE = ("/tmp", "/var/tmp", "/run")
-# So that package tools use their caches, or fail at once, instead of retrying a network that is not there.
-_OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
 
 
 class Policy(Struct, frozen=True):
@@ -74,7 +73,7 @@ def build_policy(
     notes = hard_links.separate(mounts, command, stop)
 
     env = {
-        **({} if command.network else _OFFLINE),
+        **({} if command.network else offline_mode(command.online_tools)),
         "UV_LINK_MODE": "copy",
         **_user(),
         **env,

@@ -2,15 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from functools import partial
 
+from fleetd.workspace.network.gateway import Gateway
+from fleetd.workspace.network.listeners import listen
+from fleetd.workspace.network.routes import AllowList
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import PYTHON, finish_in_thread, python_env
 from fleetd.workspace.process.protected_paths import restore_protected_paths
 from fleetd.workspace.process.server_client import PYTHON_ARGUMENTS, CommandServer, Processes
 from fleetd.workspace.sandbox import bubblewrap, live_mounts, tracked_hooks
-from fleetd.workspace.sandbox.command import PortService
 from fleetd.workspace.sandbox.live_mounts import Layout
 from fleetd.workspace.sandbox.mount_watch import MountWatch
 from fleetd.workspace.sandbox.policy import SHARED, Policy
@@ -32,7 +34,7 @@ class Sandbox:
         self._layout: Layout = {}
         self._watch: MountWatch | None = None
         self._hooks: list[str] = []
-        self._ports: dict[int, asyncio.Task[None]] = {}
+        self.gateway: Gateway | None = None
         self._was_changed = False
         self.policy: Policy | None = None
         self.commands: set[Processes] = set()  # those that have a process left
@@ -103,18 +105,10 @@ class Sandbox:
         processes.gone.add_done_callback(lambda _: self.commands.discard(processes))
         return processes
 
-    async def serve(self, ports: Mapping[int, PortService]) -> list[str]:
-        """Listen on those of these ports that are new. Returns a note for each that cannot be had."""
-        notes = []
-        for port in sorted(ports.keys() - self._ports.keys()):
-            try:
-                listener = await self.server.listen(port)
-            except OSError as error:
-                notes.append(f"fleetd cannot forward port {port} of this sandbox's loopback: {error}")
-                continue
-            self._ports[port] = asyncio.create_task(ports[port](listener))
-            self._ports[port].add_done_callback(lambda _, listener=listener: listener.close())  # type: ignore[misc]
-        return notes
+    async def connect(self, hosts: AllowList) -> None:
+        """Give a sandbox that has no network its way to the hosts that are allowed by now."""
+        self.gateway = self.gateway or Gateway(hosts, partial(listen, self.server))
+        await self.gateway.open()
 
     @property
     def has_hooks(self) -> bool:
@@ -140,9 +134,8 @@ class Sandbox:
     async def close(self) -> list[str]:
         """End every process. The caller must not cancel this."""
         await asyncio.gather(*(processes.stop("killed") for processes in list(self.commands)))
-        for task in self._ports.values():
-            task.cancel()
-        await asyncio.gather(*self._ports.values(), return_exceptions=True)
+        if self.gateway:
+            await self.gateway.close()
         if self._watch:
             await self._watch.close()
         await self.server.close()

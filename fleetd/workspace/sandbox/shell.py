@@ -8,23 +8,27 @@ import asyncio
 import os
 import shutil
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, nullcontext, suppress
 
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.toolchain import without_secrets
+from fleetd.workspace.network import advice
+from fleetd.workspace.network.gateway import Problems
+from fleetd.workspace.network.variables import online_tools
 from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import despite_cancellation, finish_in_thread, owner_env
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
-from fleetd.workspace.sandbox.command import Command, PortService
+from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.execution import Execution
 from fleetd.workspace.sandbox.live_mounts import Layout, layout_of
 from fleetd.workspace.sandbox.output_log import OutputLog
 from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy
 from fleetd.workspace.sandbox.sandbox import Sandbox, StartSpoiledError
 from fleetd.workspace.sandbox.scratch import prepare_scratch, shared_folder, write_script
+from fleetd.workspace.secrets.masking import NO_SECRETS
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {
@@ -93,20 +97,18 @@ class Shell:
         """Wait for the command's result. Cancelling this stops the command's processes, and no others."""
         sandbox = execution.sandbox
         try:
-            if await execution.wait(on_hold, may_leave_processes=sandbox is self._shared):
-                self._in_background(self._follow_leftovers(execution))
+            with sandbox.gateway.watching() if sandbox.gateway else nullcontext(Problems()) as problems:
+                if await execution.wait(on_hold, may_leave_processes=sandbox is self._shared):
+                    self._in_background(self._follow_leftovers(execution))
         finally:
             refused = await despite_cancellation(self._after(sandbox, execution.command))
         finished = await execution.result()
+        if sandbox.gateway and (advised := advice.about(finished, problems.values(), sandbox.gateway.ports)):
+            secrets = execution.command.secrets  # A command may have put one in a host's name.
+            self._notes += map((await secrets("") if secrets else NO_SECRETS).mask, advised)
         notes, self._notes = [*self._notes, *(sandbox.policy.notes if sandbox.policy else ()), *refused], []
         text = finished.text + "".join(f"\n[{printable(note)}]" for note in notes)
         return ToolResult(text, finished.is_error or bool(refused), masked=True)
-
-    async def serve(self, ports: Mapping[int, PortService]) -> None:
-        """Serve more ports in the running sandbox. A command's own `ports` are served before it starts."""
-        async with self._lock:
-            if self._shared and self._shared.is_running:
-                self._notes += await self._shared.serve(ports)
 
     async def close(self) -> None:
         """End every process, and wait until they are gone, even if this is cancelled."""
@@ -133,6 +135,7 @@ class Shell:
         if not command.sandboxed:
             await finish_in_thread(_prepare, command)
             return await self._open(command, None, {})
+        command.online_tools = await online_tools(command.hosts)
         is_shared = self._lasting and not command.network
         if (shared := self._shared) and is_shared and shared.commands and shared.is_running:
             self._notes += await self._renew(shared, command, cancelled)
@@ -158,7 +161,11 @@ class Shell:
                 break
         assert sandbox is not None
         self._shared = sandbox if is_shared else self._shared
-        self._notes += [] if command.network else await sandbox.serve(command.ports)
+        if sandbox.is_running and not command.network:
+            try:
+                await sandbox.connect(command.hosts)
+            except OSError as error:
+                sandbox.fail(f"its proxy could not be started ({error})")
         return sandbox
 
     async def _policy(
@@ -199,6 +206,7 @@ class Shell:
             raise wrong_state("bash is not installed: install it to let agents run commands")
         if policy := sandbox.policy:
             shared, env, cwd = SHARED, policy.env, policy.cwd
+            env = sandbox.gateway.environment(env) if sandbox.gateway else env
         else:
             shared, cwd = shared_folder(command), command.workspace.root
             env = owner_env(_environment(command, shared)) | {"FLEETD_SOCKET": command.socket}

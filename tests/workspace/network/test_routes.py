@@ -9,7 +9,7 @@ from fleetd.workspace.network import addresses, registries
 from fleetd.workspace.network.addresses import Scope, scope_of
 from fleetd.workspace.network.routes import AllowList, Refused, Unreachable
 from fleetd.workspace.network.upstream import upstream_for
-from fleetd.workspace.network.variables import with_proxy
+from fleetd.workspace.network.variables import offline_mode, online_tools, with_proxy
 from tests.support.sites import PUBLIC
 
 SCOPES = {
@@ -133,7 +133,8 @@ async def test_packages_is_never_read_from_the_workspace(home, tmp_path):
     ],
 )
 async def test_a_tool_is_offline_until_its_registry_is_allowed(entries, offline):
-    env = await with_proxy({"NO_PROXY": "*", "https_proxy": "http://corp:1"}, allowing(*entries), 7)
+    env = with_proxy({"NO_PROXY": "*", "https_proxy": "http://corp:1"}, await allowing(*entries).hosts(), 7)
+    env |= offline_mode(await online_tools(allowing(*entries)))
     assert {name for name in env if "offline" in name.lower()} == offline
     assert (env["https_proxy"], env["HTTP_PROXY"], "*" in env["NO_PROXY"]) == (*["http://127.0.0.1:7"] * 2, False)
     assert ("-Dhttps.proxyPort=7" in env.get("JAVA_TOOL_OPTIONS", "")) == bool(entries)

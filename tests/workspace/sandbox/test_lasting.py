@@ -143,16 +143,3 @@ async def test_a_workspace_that_is_replaced_ends_the_processes_and_says_so(bench
     bench.write("work/new", "")
     said = await bench.output("ls") + await bench.output("true")
     assert (said[:3], "was replaced" in said, is_locked(lock(bench))) == ("new", True, False)
-
-
-async def test_the_daemon_can_serve_ports_on_the_sandboxs_loopback(bench):
-    async def greet(listener):
-        while True:
-            with (await asyncio.get_running_loop().sock_accept(listener))[0] as client:
-                client.send(b"hello")
-
-    assert await bench.output("cat < /dev/tcp/127.0.0.1/5001", ports={5001: greet}) == "hello"
-    await bench.output("(until cat < /dev/tcp/127.0.0.1/5002 > got; do sleep 0.01; done; touch end) 2>/dev/null &")
-    await bench.shells["a1"].serve({5002: greet})
-    await eventually((bench.work / "end").exists)
-    assert (bench.work / "got").read_text() == "hello"
