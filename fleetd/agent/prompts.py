@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+from fleetd.fleet import hosts
 from fleetd.fleet.findings import as_text
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
@@ -54,6 +55,7 @@ _WORKTREE = (
     "Your workspace is a git worktree of your own, on the branch {branch}. Commit your finished work there, "
     "and name the branch in your result."
 )
+_HOSTS = "Your commands and `web_fetch` can reach {hosts}."
 _SCHEMA = "Return your result by calling `reply`. It must satisfy this JSON Schema: {schema}"
 _WORKERS = "Your live workers, whose results will come as mail: {workers}."
 _WAKEUPS = "Your pending wakeups: {wakeups}."
@@ -78,6 +80,8 @@ def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) 
         lines.append(_SPAWNS.format(left=limits.max_spawns - tree.record.spawns, concurrent=limits.max_concurrent))
     if agent.worktree:
         lines.append(_WORKTREE.format(branch=agent.worktree.branch))
+    if allowed := hosts.of_tree(tree):
+        lines.append(_HOSTS.format(hosts=", ".join(allowed)))
     if agent.schema is not None:
         lines.append(_SCHEMA.format(schema=as_text(agent.schema)))
     if workers := tree.workers_of(agent):

@@ -14,7 +14,7 @@ from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import Params
 from fleetd.runtime.allow_lists import allow_list
 from fleetd.workspace.encoding import decode
-from fleetd.workspace.network.fetch import Page, fetch
+from fleetd.workspace.network.fetch import Fetcher, Page
 from fleetd.workspace.network.markdown import to_markdown
 from fleetd.workspace.network.routes import Refused
 from fleetd.workspace.results import ToolResult
@@ -39,7 +39,8 @@ async def web_fetch(request: Request, params: WebFetch) -> ToolResult:
         reason = f"{refusal}. {(params.prompt or '')[:2_000]}".strip()
         notes.append(await asking.for_hosts(request, f"web_fetch {url}", [refusal.entry], reason))
 
-    page = await fetch(params.url, allow_list(session.tree), ask)
+    own = request.runtime.processes.server_of(session.agent)
+    page = await Fetcher(allow_list(session.tree), ask, own).fetch(params.url)
     text, failed = await _text_of(request, page), page.status >= 400
     secrets = await session.secrets.refresh()
     start, end = (0, _ERROR_CHARS) if failed else (params.offset, params.offset + PAGE_CHARS)

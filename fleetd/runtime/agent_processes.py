@@ -13,6 +13,7 @@ from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.places import Places
 from fleetd.workspace.process.programs import despite_cancellation
+from fleetd.workspace.process.server_client import CommandServer
 from fleetd.workspace.sandbox.shell import Shell
 
 
@@ -47,6 +48,9 @@ class AgentProcesses:
             self._held[agent.id] = _Held(tree, agent, shell, lambda: sockets.close(path))
             tree.with_shell.add(agent.id)
         return self._held[agent.id].shell
+
+    def server_of(self, agent: AgentRecord) -> CommandServer | None:
+        return held.shell.server if (held := self._held.get(agent.id)) else None
 
     def shells_of(self, tree: Tree) -> list[Shell]:
         return [self._held[id].shell for id in tree.with_shell if id in self._held]

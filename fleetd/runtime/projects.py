@@ -6,6 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from fleetd.fleet import hosts
+from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import Paths
 from fleetd.workspace.paths.globs import anchored
 from fleetd.workspace.paths.names import within
@@ -23,6 +25,12 @@ class ProjectTable(Struct, frozen=True, forbid_unknown_fields=True):
     allow_hosts: list[str] = []
     setup: ShellCommand | None = None
     until: ShellCommand | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            hosts.checked(self.allow_hosts, "allow_hosts")
+        except FleetError as error:
+            raise ValueError(error.message) from None
 
 
 class Project(Struct):

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from fleetd.protocol.toolchain import toolchain_env
-from tests.support.playing import bash, cast, results
+from tests.support.playing import bash, cast, play, results
+from tests.support.sites import PUBLIC
 from tests.support.waiting import eventually
 
 FETCHED = Path(os.environ["PROJECTS"])
@@ -21,6 +22,13 @@ def test_a_row_is_stored():
     with psycopg.connect(host="localhost", port=os.environ["PGPORT"], user="shop", dbname="postgres") as database:
         database.execute("create table orders as select 42 as total")
         assert database.execute("select total from orders").fetchone() == (42,)
+"""
+JAVA_PROGRAM = """
+class Get {
+    public static void main(String[] arguments) throws Exception {
+        java.net.URI.create("http://a.test/").toURL().openStream().transferTo(System.out);
+    }
+}
 """
 
 
@@ -74,6 +82,15 @@ async def test_packages_are_installed_with_only_packages_allowed(daemon, model, 
     assert (refused.startswith("error: "), 'hosts: ["packages"]' in refused) == (True, True), refused
     (installed,) = await run(daemon, model, [install], "--allow-host", "packages")
     assert installed.endswith("42\n[exit status 0]"), installed
+
+
+async def test_java_finds_the_proxy(fleet, sites):
+    """It does not read the usual variables. `sites` stands for what lies beyond the proxy."""
+    sites.names["a.test"] = [PUBLIC]
+    await sites.web(stands_for=80)
+    (fleet.work / "Get.java").write_text(JAVA_PROGRAM)
+    (said,) = await play(fleet, bash("java Get.java"), allow_hosts=["a.test"])
+    assert said.endswith("SERVED\n[exit status 0]"), said
 
 
 async def test_tests_run_against_the_persons_postgresql(daemon, model, postgres):

@@ -1,6 +1,7 @@
 """Getting one web page, with each redirect checked against the allow-list."""
 
 import asyncio
+import errno
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,17 +11,19 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from msgspec import Struct
 from yarl import URL
 
-from fleetd.fleet.hosts import Host, canonical_name
+from fleetd.fleet.hosts import LOCALHOST, Host, canonical_name
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import invalid, over_limit, wrong_state
 from fleetd.workspace.network.connections import cause_of, certificates
 from fleetd.workspace.network.routes import AllowList, Refused, Route, Unreachable
+from fleetd.workspace.process.server_client import CommandServer
 
 MOST_BYTES = 5 << 20
 MOST_REDIRECTS = 10
 SECONDS = 30.0
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"User-Agent": f"fleetd/{VERSION}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
+_NOTHING_LISTENS = (errno.ECONNREFUSED, errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL, errno.ENETUNREACH)
 _USE_BASH = "Download it with bash and curl instead."
 
 
@@ -50,25 +53,79 @@ class _Checked(AbstractResolver):
         pass
 
 
-async def fetch(text: str, allowed: AllowList, ask: Callable[[str, Refused], Awaitable[None]]) -> Page:
-    """`ask` is given an address that was refused, and returns once its entry has been added to the list."""
-    url, clock, left = _address(text, None), asyncio.get_running_loop().time, SECONDS
-    for _ in range(MOST_REDIRECTS + 1):
-        route = await _route(url, allowed, ask)
-        started = clock()
+class Fetcher:
+    """`ask` is given an address that was refused, and returns once its entry has been added to the list.
+
+    `own` leads into the agent's sandbox, where it may have a server of its own.
+    """
+
+    def __init__(
+        self, allowed: AllowList, ask: Callable[[str, Refused], Awaitable[None]], own: CommandServer | None
+    ) -> None:
+        self._allowed, self._ask, self._own = allowed, ask, own
+        self._seconds_left = SECONDS
+
+    async def fetch(self, text: str) -> Page:
+        url = _address(text, None)
+        for _ in range(MOST_REDIRECTS + 1):
+            try:
+                page = await self._through_gate(url)
+            except TimeoutError:
+                raise over_limit(f"{url} did not arrive within {SECONDS:g} seconds. {_USE_BASH}") from None
+            except Unreachable as problem:
+                raise wrong_state(str(problem)) from None
+            except (aiohttp.ClientError, OSError) as error:
+                cause = cause_of(error.os_error) if isinstance(error, aiohttp.ClientConnectorError) else str(error)
+                raise wrong_state(f"cannot fetch {url}: {cause[:300]}") from None
+            if page.location is None:
+                return page
+            url = _address(page.location, url)
+        raise over_limit(f"{text} redirects more than {MOST_REDIRECTS} times. The last redirect was to {url}")
+
+    async def _through_gate(self, url: URL) -> Page:
+        host, asked = Host(canonical_name(url.raw_host or ""), url.port), 0
+        while True:
+            try:
+                route = await self._allowed.route(host, secure=url.scheme == "https")
+                return await self._get(url, route)
+            except Refused as refusal:
+                if host.name == LOCALHOST and (page := await self._from_own_server(url, host)):
+                    return page
+                if (asked := asked + 1) > 2:  # One yes is for the name, and one for a private address behind it.
+                    raise wrong_state(f"Not fetched: {refusal}") from None
+                await self._ask(str(url), refusal)
+            except aiohttp.ClientProxyConnectionError as error:
+                raise Unreachable(f"cannot reach the owner's proxy: {cause_of(error.os_error)}") from None
+            except aiohttp.ClientHttpProxyError as error:
+                raise Unreachable(f"cannot reach {host}: the owner's proxy answered {error.status}") from None
+
+    async def _from_own_server(self, url: URL, host: Host) -> Page | None:
+        if self._own is None:
+            return None
+        for address in ("127.0.0.1", "::1") if LOCALHOST in (url.host or "") else (url.host or "",):
+            try:
+                with await self._own.open_socket(address) as inside:
+                    return await self._get(url, Route(host, [address]), inside)
+            except OSError as error:
+                if error.errno not in _NOTHING_LISTENS:
+                    raise
+        return None
+
+    async def _get(self, url: URL, route: Route, inside: socket.socket | None = None) -> Page:
+        """The request goes over the socket `inside`, if there is one."""
+        context = await asyncio.to_thread(certificates, self._allowed.env.get("SSL_CERT_FILE"))
+        connector = aiohttp.TCPConnector(
+            resolver=None if route.upstream else _Checked(route),
+            ssl=context,
+            socket_factory=(lambda _: inside.dup()) if inside else None,
+        )
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._seconds_left
         try:
-            async with asyncio.timeout(left):
-                page = await _get(url, route, allowed)
-        except TimeoutError:
-            raise over_limit(f"{url} did not arrive within {SECONDS:g} seconds. {_USE_BASH}") from None
-        except (aiohttp.ClientError, OSError) as error:
-            cause = cause_of(error.os_error) if isinstance(error, aiohttp.ClientConnectorError) else str(error)
-            way = f" through the owner's proxy {route.upstream.url}" if route.upstream else ""
-            raise wrong_state(f"cannot fetch {url}{way}: {cause[:300]}") from None
-        if page.location is None:
-            return page
-        url, left = _address(page.location, url), left - (clock() - started)
-    raise over_limit(f"{text} redirects more than {MOST_REDIRECTS} times. The last redirect was to {url}")
+            async with asyncio.timeout_at(deadline), aiohttp.ClientSession(connector=connector) as session:
+                return await _read(session, url, route)
+        finally:
+            self._seconds_left = deadline - clock()
 
 
 def _address(text: str, base: URL | None) -> URL:
@@ -82,29 +139,12 @@ def _address(text: str, base: URL | None) -> URL:
     raise invalid(f"{subject} is not an address such as https://example.com/page")
 
 
-async def _route(url: URL, allowed: AllowList, ask: Callable[[str, Refused], Awaitable[None]]) -> Route:
-    host, asked = Host(canonical_name(url.raw_host or ""), url.port), 0
-    while True:
-        try:
-            return await allowed.route(host, secure=url.scheme == "https")
-        except Unreachable as problem:
-            raise wrong_state(str(problem)) from None
-        except Refused as refusal:
-            if (asked := asked + 1) > 2:  # One yes is for the name, and one for a private address behind it.
-                raise wrong_state(f"Not fetched: {refusal}") from None
-            await ask(str(url), refusal)
-
-
-async def _get(url: URL, route: Route, allowed: AllowList) -> Page:
-    context = await asyncio.to_thread(certificates, allowed.env.get("SSL_CERT_FILE"))
-    connector = aiohttp.TCPConnector(resolver=None if route.upstream else _Checked(route), ssl=context)
+async def _read(session: aiohttp.ClientSession, url: URL, route: Route) -> Page:
     proxy, login = (route.upstream.url, route.upstream.headers) if route.upstream else (None, {})
     # Over TLS the request's own headers go to the destination, which must not see the proxy's password.
     headers = _HEADERS | (login if url.scheme == "http" else {})
-    async with (
-        aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar()) as session,
-        session.get(url, headers=headers, allow_redirects=False, proxy=proxy, proxy_headers=login or None) as response,
-    ):
+    request = session.get(url, headers=headers, allow_redirects=False, proxy=proxy, proxy_headers=login or None)
+    async with request as response:
         location = response.headers.get("Location") if response.status in _REDIRECTS else None
         body = bytearray()
         while location is None and (data := await response.content.readany()):

@@ -17,7 +17,7 @@ _SOURCE = inspect.getsource(low_port)
 async def listen(server: CommandServer, address: str, port: int) -> socket.socket:
     if 0 < port < _FIRST_UNPRIVILEGED:
         return await finish_in_thread(_listen_from_outside, server.pid, address, port)
-    return await server.listen(address, port)
+    return await server.open_socket(address, port)
 
 
 def _listen_from_outside(pid: int, address: str, port: int) -> socket.socket:

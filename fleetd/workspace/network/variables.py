@@ -12,6 +12,7 @@ _OFFLINE = {
     "npm": {"npm_config_offline": "true"},
     "pip": {"PIP_RETRIES": "0"},
 }
+_OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 
 
@@ -30,7 +31,7 @@ def offline_mode(online: frozenset[str]) -> dict[str, str]:
 def with_proxy(env: Mapping[str, str], hosts: list[Host], port: int) -> dict[str, str]:
     """The person's own proxy variables are replaced, because nothing but this proxy can be reached."""
     address = f"http://127.0.0.1:{port}"
-    ours = dict.fromkeys(_PROXIES, address) | {"no_proxy": "localhost,127.0.0.1,::1,0.0.0.0"}
+    ours = dict.fromkeys(_PROXIES, address) | {"no_proxy": _OWN_LOOPBACK}
     ours |= {name.upper(): value for name, value in ours.items()}
     # Java and Node print a notice when these are set, so a tree with nowhere to go does without them.
     if any(host.name != LOCALHOST for host in hosts):

@@ -51,7 +51,7 @@ def serve(children: "Callable[[int], list[int]]") -> None:
         channel, *output = memoryview(extra[0][2]).cast("i")
         try:
             if not output:
-                _listen(channel, *marshal.loads(request))
+                _send_socket(channel, *marshal.loads(request))
             elif supervisor := os.fork():
                 channels[supervisor] = os.dup(channel)
             else:
@@ -114,17 +114,18 @@ def _reap_children(options: int) -> bool:
     return True
 
 
-def _listen(channel: int, address: str, port: int) -> None:
-    listener = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
+def _send_socket(channel: int, address: str, port: int | None) -> None:
+    made = _socket.socket(_socket.AF_INET6 if ":" in address else _socket.AF_INET)
     answers = _socket.socket(fileno=channel)
     try:
-        listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
-        listener.bind((address, port))
-        listener.listen(_BACKLOG)
-        descriptor = listener.fileno().to_bytes(4, sys.byteorder)
+        if port is not None:
+            made.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+            made.bind((address, port))
+            made.listen(_BACKLOG)
+        descriptor = made.fileno().to_bytes(4, sys.byteorder)
         answers.sendmsg([STARTED], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
     finally:
-        listener.close()
+        made.close()
         answers.detach()
 
 

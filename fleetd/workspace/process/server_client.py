@@ -123,18 +123,18 @@ class CommandServer:
             raise over_limit(f"the environment of the command takes more than {REQUEST_BYTES:,} bytes")
         return Processes(self._request(request, output))
 
-    async def listen(self, address: str, port: int) -> socket.socket:
-        """A socket that listens in the server's network. Raises OSError if the port is taken."""
+    async def open_socket(self, address: str, port: int | None = None) -> socket.socket:
+        """A socket in the server's network, for the address's family. With a port it listens, or raises OSError."""
         with self._request(marshal.dumps((address, port))) as channel:
             channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
             await self._answered(channel)
             answer, descriptors, _, _ = socket.recv_fds(channel, _ANSWER_BYTES, 1)
         if not descriptors:
             raise OSError(answer[1:].decode(errors="replace") or "the sandbox has ended")
-        listener = socket.socket(fileno=descriptors[0])
-        listener.set_inheritable(False)
-        listener.setblocking(False)
-        return listener
+        made = socket.socket(fileno=descriptors[0])
+        made.set_inheritable(False)
+        made.setblocking(False)
+        return made
 
     @contextmanager
     def paused(self) -> Iterator[None]:

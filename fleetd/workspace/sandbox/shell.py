@@ -19,6 +19,7 @@ from fleetd.workspace.network.variables import online_tools
 from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import despite_cancellation, finish_in_thread, owner_env
+from fleetd.workspace.process.server_client import CommandServer
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.sandbox.command import Command
@@ -67,6 +68,12 @@ class Shell:
     @property
     def has_processes(self) -> bool:
         return any(sandbox.commands for sandbox in self._sandboxes)
+
+    @property
+    def server(self) -> CommandServer | None:
+        """That of the sandbox which the agent's commands share, while a process lives in it."""
+        shared = self._shared
+        return shared.server if shared and shared.is_running and shared.commands else None
 
     async def run(self, command: Command, on_hold: Callable[[], float] = lambda: 0.0) -> ToolResult:
         """`on_hold` gives the seconds so far that do not count against the timeout."""
