@@ -71,7 +71,7 @@ async def postgres(tmp_path):
     "install",
     [
         "python -m pip install -q --target lib six==1.17.0 && cd lib && python -S -c 'import six; print(6 * 7)'",
-        "uv venv -q && uv pip install -q six==1.17.0 && .venv/bin/python -c 'import six; print(6 * 7)'",
+        "uv venv -qc && uv pip install -q six==1.17.0 && .venv/bin/python -c 'import six; print(6 * 7)'",
         """npm install --no-audit minimist@1.2.8 && node -p 'require("minimist")(["-n", "42"]).n'""",
     ],
     ids=["pip", "uv", "npm"],

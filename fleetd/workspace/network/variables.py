@@ -6,11 +6,12 @@ from fleetd.fleet.hosts import LOCALHOST, Host
 from fleetd.workspace.network.routes import AllowList
 
 # So that package tools use their caches, or fail at once, instead of retrying a registry that they cannot reach.
+# Their checks for a newer version are off too, because each would be reported as a refused connection.
 _OFFLINE = {
     "cargo": {"CARGO_NET_OFFLINE": "true"},
     "uv": {"UV_OFFLINE": "1"},
-    "npm": {"npm_config_offline": "true"},
-    "pip": {"PIP_RETRIES": "0"},
+    "npm": {"npm_config_offline": "true", "npm_config_update_notifier": "false"},
+    "pip": {"PIP_RETRIES": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
 }
 _OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0"
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy")
