@@ -67,6 +67,7 @@ async def _loop(session: Session, attempts: Attempts) -> None:
         await session.slot()
         # It hears of a worker's end only when that worker's processes are gone.
         await session.committer.until(tree.id, lambda: not tree.stopping & tree.ending_processes)
+        await session.committer.until(agent.id, lambda: agent.id not in tree.ending_processes)
         if session.conversation.unanswered:
             await _run_call(session, next(iter(session.conversation.unanswered.values())))
         elif agent.steps >= tree.record.limits.max_steps:

@@ -22,6 +22,10 @@ LAST_STEP_OF_WORKER = ", by calling `reply` with `unfinished: true`"
 REPLY_NEEDED = "Your result has a schema, so plain text does not count. Call `reply` with a result that satisfies it."
 TRUNCATED = "Your last response was cut off at its length limit and dropped. Do the same work in smaller pieces."
 EMPTY = "Your last response was empty. Call a tool, give your result, or say in one line what you are waiting for."
+JOBS_RUNNING = (
+    "You still have jobs running: {jobs}. If your work is done, call `reply` with your result, which ends them. To "
+    "wait for one to end, stop again without calling a tool: that costs nothing."
+)
 GO_ON = "Go on."
 INTERRUPTED = "Interrupted while it ran, so it may have had some or all of its effects. Check before you repeat it."
 NOT_RUN = "Not run, because you were stopped first."
@@ -58,7 +62,12 @@ _WORKTREE = (
 _HOSTS = "Your commands and `web_fetch` can reach {hosts}."
 _SCHEMA = "Return your result by calling `reply`. It must satisfy this JSON Schema: {schema}"
 _WORKERS = "Your live workers, whose results will come as mail: {workers}."
+_JOBS = "Your running jobs: {jobs}."
 _WAKEUPS = "Your pending wakeups: {wakeups}."
+
+
+def listed_jobs(agent: AgentRecord) -> str:
+    return ", ".join(f"{job.id} (`{job.command}`)" for job in agent.jobs)
 
 
 def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) -> str:
@@ -86,6 +95,8 @@ def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) 
         lines.append(_SCHEMA.format(schema=as_text(agent.schema)))
     if workers := tree.workers_of(agent):
         lines.append(_WORKERS.format(workers=", ".join(f"{worker.id} ({worker.name})" for worker in workers)))
+    if agent.jobs:
+        lines.append(_JOBS.format(jobs=listed_jobs(agent)))
     if agent.wakeups:
         lines.append(_WAKEUPS.format(wakeups=", ".join(wakeup.id for wakeup in agent.wakeups)))
     return "\n".join(filter(None, lines))

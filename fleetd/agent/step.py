@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fleetd.agent import allowance, compacting, prompts, repairing
 from fleetd.agent.attempts import Attempts
 from fleetd.agent.session import Session
-from fleetd.fleet import findings, lifecycle, mail, progress, wallet
+from fleetd.fleet import findings, lifecycle, mail, processes, progress, wallet
 from fleetd.fleet.limits import choose
 from fleetd.fleet.records import Cost
 from fleetd.model import compaction
@@ -102,7 +102,11 @@ class Step:
             self._uses.committer.events.emit(agent, SaidEvent(agent=agent.id, tree=tree.id, text=text))
         self._failures = 0
         pending = agent.id in tree.workers or agent.wakeups or mail.wakes(tree, agent)
-        if not calls and agent.schema is not None and not pending:
+        if not calls and not pending and processes.tell_of_jobs(tree, agent):
+            session.append(notice(prompts.JOBS_RUNNING.format(jobs=prompts.listed_jobs(agent))))
+            progress.accept_response(tree, agent, None)
+            return
+        if not calls and agent.schema is not None and not (pending or processes.waits_for_jobs(tree, agent)):
             session.append(notice(prompts.REPLY_NEEDED))
             progress.count_failed_attempt(tree, agent, "it did not return its result through `reply`")
             return

@@ -32,8 +32,8 @@ def _wake_or_finish(tree: Tree, agent: AgentRecord) -> None:
     if mail.wakes(tree, agent):
         agent.busy = True
     elif agent.kind is Kind.WORKER and agent.id not in tree.workers and not agent.wakeups:
-        if processes.ask_to_end(tree, agent):
-            return  # it is looked at again when they are gone
+        if processes.waits_for_jobs(tree, agent) or processes.ask_to_end(tree, agent):
+            return  # it is looked at again when a job ends, or when its processes are gone
         finishing.finish(tree, agent)
 
 
@@ -42,7 +42,7 @@ def _update_queues(tree: Tree, agent: AgentRecord) -> None:
     waiting_for = obstacle(tree, agent) if agent.busy else None
     needs_owner = waiting_for is WaitingFor.APPROVAL
     on_its_own = (agent.busy and not needs_owner and waiting_for is not WaitingFor.CHILDREN) or (
-        not agent.busy and bool(agent.wakeups)
+        not agent.busy and (bool(agent.wakeups) or processes.waits_for_jobs(tree, agent))
     )
     for group, member in ((tree.busy, agent.busy), (tree.asking, needs_owner), (tree.moving, on_its_own)):
         if member:

@@ -15,8 +15,13 @@ def finish(tree: Tree, agent: AgentRecord) -> None:
     lifecycle.end(tree, agent, Outcome.DONE)
 
 
+def has_unread(tree: Tree, agent: AgentRecord) -> bool:
+    """Whether it has mail that it must read before it replies."""
+    return any(letter.mail.source in (Source.OWNER, Source.OUTCOME) for letter in mail.inbox(tree, agent))
+
+
 def reply(tree: Tree, agent: AgentRecord, result: Any, *, unfinished: bool) -> None:
-    if any(letter.mail.source in (Source.OWNER, Source.OUTCOME) for letter in mail.inbox(tree, agent)):
+    if has_unread(tree, agent):
         findings.note(agent, findings.as_text(result))
         raise wrong_state("new mail has arrived, and follows this result: read it, then reply again")
     if not unfinished:

@@ -55,6 +55,12 @@ class Wakeup(Struct, omit_defaults=True):
     every: float | None = None
 
 
+class JobRecord(Struct, frozen=True):
+    id: str
+    command: str
+    call: str  # the tool call that started it
+
+
 class Card(Struct, omit_defaults=True):
     """A command that waits for the owner. `allow` is None until it is answered."""
 
@@ -108,6 +114,9 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     deadline: float | None = None  # on the tree's clock
     life: float | None = None  # the seconds that it had when its clock last started
     wakeups: list[Wakeup] = []
+    jobs: list[JobRecord] = []  # those that are running
+    told_of_jobs: bool = False  # it has stopped while they ran, and was told what it can do
+    has_leftovers: bool = False  # commands that are over have left processes
     spent: Cost = Cost()
     subtree_spent: Cost = Cost()
     reservation: Reservation | None = None
@@ -185,6 +194,7 @@ class Activity(Struct, omit_defaults=True):
     command: str | None  # None for a file tool
     start: int
     end: int | None = None
+    is_background: bool = False  # it is a time in which jobs or leftover processes ran, and may have changed things
     is_late: bool = False  # the scan did not follow at once, so others may have changed things since it ended
 
 

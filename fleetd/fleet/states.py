@@ -22,6 +22,8 @@ def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
         waiting_for = obstacle(tree, agent)
     elif agent.id in tree.workers:
         waiting_for = WaitingFor.CHILDREN
+    elif agent.jobs and agent.kind is Kind.WORKER:
+        waiting_for = WaitingFor.JOB
     elif agent.wakeups:
         waiting_for = WaitingFor.WAKEUP
     elif agent.kind is Kind.CHAT:

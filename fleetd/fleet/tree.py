@@ -52,7 +52,6 @@ class Tree:
         self.in_background: set[str] = set()  # the agents that have requests in the background
         self.hanging_up: set[str] = set()  # those of them whose requests must be closed now
         self.with_shell: set[str] = set()  # the agents that have run commands, and whose sandboxes may be running
-        self.with_processes: set[str] = set()  # those of them whose commands have left processes
         self.ending_processes: set[str] = set()  # those of them whose processes must end now
         self.blocked: dict[str, list[WaitingFor]] = {}  # busy, but waiting without a slot
         self.busy: set[str] = set()

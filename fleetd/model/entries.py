@@ -108,7 +108,7 @@ def envelope(mail: Mail) -> str:
     sender, body = f'from="{mail.source}"', mail.text
     if mail.source in (Source.AGENT, Source.OUTCOME):
         sender = f'from="agent" id="{mail.sender}" name="{mail.sender_name}"'
-    elif mail.source is Source.WAKEUP:
+    elif mail.source in (Source.WAKEUP, Source.JOB):
         sender += f' id="{mail.sender}"'
     if mail.outcome is not None:
         sender += f' outcome="{mail.outcome}"'

@@ -113,7 +113,8 @@ async def reply(request: Request, params: ReplyParams) -> str:
         result = await json_schemas.check_result(request.runtime.pool, agent.schema, params.result)
     elif params.result is None or not (result := as_text(params.result)).strip():
         raise invalid("result: it is empty, so say what you found or did")
-    await request.runtime.processes.end(agent)
+    if not finishing.has_unread(tree, agent):
+        await request.runtime.processes.end(agent)
     finishing.reply(tree, agent, result, unfinished=params.unfinished)
     return "Delivered."
 

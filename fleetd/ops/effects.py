@@ -11,7 +11,7 @@ from fleetd.fleet.records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
 from fleetd.protocol.errors import FleetError
-from fleetd.workspace.paths.gitpaths import git_folders, project_top
+from fleetd.runtime.recorder import reach_of
 from fleetd.workspace.process.programs import despite_cancellation
 
 _COMMAND_CHARS = 2_000
@@ -33,7 +33,7 @@ async def begin_effects(
             activity = Activity(agent.id, agent.root, [os.fsencode(file)], None, 0)
         else:
             folder = agent.cwd if sandboxed else agent.root
-            reach = await asyncio.to_thread(_reach, folder, commits_above=tree.owns_worktree(agent) or not sandboxed)
+            reach = await asyncio.to_thread(reach_of, folder, commits_above=tree.owns_worktree(agent) or not sandboxed)
             activity = Activity(agent.id, agent.root, reach, command[:_COMMAND_CHARS], 0)
         async with resources.locked(tree.id):
             await resources.checkpoints.recorder.begin(tree, activity)
@@ -44,18 +44,11 @@ async def begin_effects(
     return call
 
 
-def _reach(folder: str, *, commits_above: bool) -> list[bytes]:
-    """The folder, and its repository's git folder if a command there can commit."""
-    top = project_top(folder)
-    places = [folder, git_folders(top)[1]] if top and (top == folder or commits_above) else [folder]
-    return list(map(os.fsencode, places))
-
-
 async def end_effects(request: Request) -> None:
     """Record what the call changed, even if it was cancelled. Whatever changes after this is someone else's."""
     session = request.session
     for activity in session.tree.record.activities:
-        if activity.agent == session.agent.id and activity.end is None:
+        if activity.agent == session.agent.id and activity.end is None and not activity.is_background:
             holdings.end_activity(session.tree, activity, time.time_ns())
             await despite_cancellation(_scan(request, activity.root))
             return

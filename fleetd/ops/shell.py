@@ -5,15 +5,16 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fleetd.fleet import hosts
+from fleetd.fleet import hosts, processes
 from fleetd.fleet.gates import Gate
-from fleetd.ops import asking
+from fleetd.ops import asking, jobs
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.agents import Access, Need
+from fleetd.protocol.agents import Need
 from fleetd.protocol.params import Params
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
+from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.secrets.masking import Secrets
 from fleetd.workspace.secrets.values import in_printed_env_file
 
@@ -26,6 +27,7 @@ _HOSTS = (
 class Bash(Params, kw_only=True):
     command: Annotated[str, Meta(pattern=r"\S")]
     timeout: Annotated[float, Meta(gt=0, description="Seconds. Default: 300.")] = 300.0
+    run_in_background: Annotated[bool, Meta(description="Start a job, with no timeout. It reports by mail.")] = False
     hosts: Annotated[tuple[str, ...], Meta(max_length=20, description=_HOSTS)] = ()
     network: Annotated[bool, Meta(description="All of it, if `hosts` fails. The owner must approve.")] = False
     unsandboxed: Annotated[bool, Meta(description="A last resort: no sandbox. The owner must approve.")] = False
@@ -36,6 +38,8 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     runtime, session = request.runtime, request.session
     agent, reason, note = session.agent, params.reason or "No reason was given.", None
     session.secrets.now.refuse_placeholders(params.command)
+    if params.run_in_background:
+        processes.check_room(agent)
     wanted = hosts.checked(params.hosts, "hosts")
     if not params.unsandboxed and (problem := await sandbox_problem()):
         params.unsandboxed, reason = True, f"There is no working sandbox, so every command asks. {problem}"
@@ -54,19 +58,23 @@ async def bash(request: Request, params: Bash) -> ToolResult:
         printed = in_printed_env_file(output) if re.search(r"\.env(?:rc)?\b", params.command) else []
         return await session.secrets.refresh(scan=True, printed=printed)
 
-    writable = agent.access is Access.WRITE
     sandboxed = not params.unsandboxed
-    await begin_effects(request, writes=writable or not sandboxed, command=params.command, sandboxed=sandboxed)
     tree = session.tree
     command = runtime.commands.of_agent(tree, agent, params.command, min(params.timeout, 86_400))
     command.network, command.sandboxed, command.secrets = params.network, sandboxed, secrets_in
-    assert request.sockets is not None
-    try:
-        finished = await runtime.processes.shell(tree, agent, request.sockets).run(command, session.time_on_hold)
-    finally:
-        runtime.processes.note_activity(tree, agent)
+    finished = await (jobs.start if params.run_in_background else _run)(request, command)
     said = f"[The owner allowed this, and said: {session.secrets.now.mask_known(note)}]\n" if note else ""
     return ToolResult(said + finished.text, is_error=finished.is_error, masked=True)
+
+
+async def _run(request: Request, command: Command) -> ToolResult:
+    session, held, writes = request.session, request.runtime.processes, command.writable or not command.sandboxed
+    assert request.sockets is not None
+    await begin_effects(request, writes=writes, command=command.text, sandboxed=command.sandboxed)
+    try:
+        return await held.shell(session.tree, session.agent, request.sockets).run(command, session.time_on_hold)
+    finally:
+        held.note_activity(session.tree, session.agent)
 
 
 _BASH = (

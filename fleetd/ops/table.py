@@ -13,6 +13,7 @@ from fleetd.ops import (
     changes,
     files,
     host,
+    jobs,
     logs,
     schedules,
     shell,
@@ -75,6 +76,7 @@ _DISCOVER = "An OpenRPC document of exactly this caller's view."
 OPERATIONS: list[Operation] = [
     *files.OPERATIONS,
     *shell.OPERATIONS,
+    *jobs.OPERATIONS,
     *web.OPERATIONS,
     *spawning.OPERATIONS,
     *agents.OPERATIONS,

@@ -25,6 +25,8 @@ async def wait(request: Request, params: Wait) -> Agent:
         return stalled or state_of(*committer.loader.get(id))[0] in ((State.ENDED,) if me else STOPPED)
 
     session = request.sessions.get(me or "") if not is_over() else None
+    if session is not None and session.agent.started_call is None:
+        session = None  # A job is waiting, and the agent goes on with its own work.
     with ExitStack() as hold:
         with ExitStack() as slot_given_back, suppress(TimeoutError):
             if session is not None:

@@ -36,6 +36,7 @@ class WaitingFor(StrEnum):
     CHILDREN = "children"
     APPROVAL = "approval"
     WAKEUP = "wakeup"
+    JOB = "job"
     NETWORK = "network"
     MONEY = "money"
 
@@ -159,6 +160,13 @@ class Worktree(Struct, frozen=True):
     checkout: str = ""
 
 
+class Job(Struct, frozen=True):
+    """A command that runs in the background. `command` is the start of its text, on one line."""
+
+    id: str
+    command: str
+
+
 class Agent(Struct, kw_only=True):
     """One agent.
 
@@ -187,6 +195,7 @@ class Agent(Struct, kw_only=True):
     error: str | None = None
     cause: Cause | None = None
     action: str | None = None
+    jobs: list[Job] = []
     steps: int = 0
     turns: int = 0
     spent: Spend = Spend()

@@ -105,11 +105,12 @@ class Source(StrEnum):
     AGENT = "agent"
     OUTCOME = "outcome"
     WAKEUP = "wakeup"
+    JOB = "job"
     FLEETD = "fleetd"
 
 
 class Mail(Struct, frozen=True, omit_defaults=True):
-    """`sender` is an agent's or a schedule's id. `outcome` and `error` come with a worker's end."""
+    """`sender` is the id of an agent, a schedule or a job. `outcome` and `error` come with a worker's end."""
 
     source: Source
     text: str

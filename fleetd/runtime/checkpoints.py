@@ -85,6 +85,7 @@ class Checkpoints:
     async def close(self, tree: Tree, root: str) -> None:
         """A turn that changed nothing leaves no checkpoint. One that cannot be finished now is kept unfinished."""
         committer, record = self._committer, None
+        self.recorder.follow_processes(tree)
         try:
             with suppress(FleetError):  # This last scan matters only if an activity is not yet accounted for.
                 await self.recorder.scan(tree, root)

@@ -10,7 +10,7 @@ from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.model.entries import Call, Entry, Role, opened, result_text
 from fleetd.protocol import events
-from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Kind, Outcome, State
+from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Job, Kind, Outcome, State
 from fleetd.protocol.results import LineType, LogLine, Mail, Source
 from fleetd.runtime.places import Places
 
@@ -88,6 +88,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         error=agent.error,
         cause=next((cause for start, cause in _CAUSES if (agent.error or "").startswith(start)), None),
         action=tree.actions.get(agent.id) if agent.busy else None,
+        jobs=[Job(job.id, job.command) for job in agent.jobs],
         steps=agent.steps,
         turns=agent.turns,
         spent=agent.spent.shown(),

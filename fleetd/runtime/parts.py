@@ -37,7 +37,7 @@ class Runtime:
         self.catalog = Catalog(self.transport, committer.clock)
         self.settings = LiveSettings(places.config, read, self._apply)
         self.resources = TreeResources(committer, places, self.pool)
-        self.processes = AgentProcesses(committer, places)
+        self.processes = AgentProcesses(committer, places, self.resources.checkpoints.recorder)
         self.commands = Commands(places, self.resources.folders)
         self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints)
         self.leases = Leases(committer)

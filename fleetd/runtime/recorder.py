@@ -11,6 +11,7 @@ from fleetd.fleet.records import Activity
 from fleetd.fleet.tree import Tree
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.places import Places
+from fleetd.workspace.paths.gitpaths import git_folders, project_top
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.snapshots import recording
@@ -59,13 +60,34 @@ class Recorder:
         await self.scan(tree, activity.root, file)
         holdings.begin_activity(tree, activity, time.time_ns())
         self._note_overlapping(tree, activity)
+        self.follow_processes(tree)
+
+    def follow_processes(self, tree: Tree) -> None:
+        """Keep an activity open in each recorded folder while jobs or leftover processes can change it.
+
+        It needs no lock and no scan, because a file's own time shows whether it changed within the activity.
+        """
+        agents = () if tree.at_rest else map(tree.agents.__getitem__, tree.with_shell)
+        wanted = {
+            agent.root: agent.id
+            for agent in agents
+            if agent.root in tree.record.snapshots
+            and (agent.jobs or agent.has_leftovers or agent.id in tree.ending_processes)
+        }
+        for activity in tree.record.activities:
+            if activity.is_background and activity.end is None and not wanted.pop(activity.root, None):
+                holdings.end_activity(tree, activity, time.time_ns())
+        for root, agent in wanted.items():
+            activity = Activity(agent, root, reach_of(root, commits_above=True), "", 0, is_background=True)
+            holdings.begin_activity(tree, activity, time.time_ns())
+            self._note_overlapping(tree, activity)
 
     def _note_overlapping(self, tree: Tree, activity: Activity) -> None:
         ours = _Pending(tree.id, activity)
         for theirs in self._pending.values():
             if (theirs.tree, theirs.activity.root) != (tree.id, activity.root) and _overlap(activity, theirs.activity):
-                ours.overlapping.append(theirs.activity)
-                if theirs.activity.end is None or activity.is_late:
+                ours.overlapping += [] if theirs.activity.is_background else [theirs.activity]
+                if not activity.is_background and (theirs.activity.end is None or activity.is_late):
                     theirs.overlapping.append(activity)
         self._pending[id(activity)] = ours
 
@@ -106,6 +128,13 @@ class Recorder:
         for activity in over:
             del self._pending[id(activity)]
         self._committer.commit(tree)
+
+
+def reach_of(folder: str, *, commits_above: bool) -> list[bytes]:
+    """The folder, and its repository's git folder if a command there can commit."""
+    top = project_top(folder)
+    places = [folder, git_folders(top)[1]] if top and (top == folder or commits_above) else [folder]
+    return list(map(os.fsencode, places))
 
 
 def _overlap(one: Activity, other: Activity) -> bool:

@@ -42,6 +42,7 @@ class _Shown(Struct, frozen=True, gc=False):
     turn_outcome: Outcome | None
     limits: Limits
     pause: Pause | None
+    jobs: tuple[str, ...]
 
 
 class Occasion(StrEnum):
@@ -157,4 +158,11 @@ class StateEvents:
 
 def _shown(tree: Tree, agent: AgentRecord) -> _Shown:
     record = tree.record
-    return _Shown(*state_of(tree, agent), between_turns(tree, agent), agent.turn_outcome, record.limits, record.pause)
+    return _Shown(
+        *state_of(tree, agent),
+        between_turns(tree, agent),
+        agent.turn_outcome,
+        record.limits,
+        record.pause,
+        jobs=tuple(job.id for job in agent.jobs),
+    )

@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 from typing import Protocol
 
-from fleetd.fleet import ceiling, lifecycle
+from fleetd.fleet import ceiling, lifecycle, processes
 from fleetd.fleet.gates import caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
@@ -43,6 +43,7 @@ class Supervisor:
         for agent in sorted(committer.registry.agents.values(), key=lambda agent: agent.ticket):
             tree = committer.registry.trees[agent.tree]
             self._events.recovered(tree, agent)
+            processes.recover(tree, agent)
             for key, reservation in [(None, agent.reservation), *agent.background.items()]:
                 if reservation is not None:
                     entry = Entry(Role.DROPPED, text="fleetd stopped during the request", cost=reservation.forfeited())
@@ -73,7 +74,7 @@ class Supervisor:
                 task.cancel()
 
     def _wait_for_processes(self, tree: Tree, agent: AgentRecord) -> None:
-        task = self._tasks[agent.id] = asyncio.create_task(self._runtime.processes.end(agent), name=agent.id)
+        task = self._tasks[agent.id] = asyncio.create_task(self._runtime.processes.gone(agent), name=agent.id)
         task.add_done_callback(partial(self._ended, tree, agent))
 
     def _ended(self, tree: Tree, agent: AgentRecord, task: asyncio.Task[None]) -> None:

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from weakref import WeakValueDictionary
 
 from fleetd.fleet import holdings
 from fleetd.fleet.tree import Tree, Uncommitted
+from fleetd.protocol.agents import Kind
 from fleetd.runtime.agent_worktrees import AgentWorktrees
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.committer import Committer
+from fleetd.runtime.idle_timers import IdleTimers
 from fleetd.runtime.places import Places
 from fleetd.runtime.scratch_folders import ScratchFolders
 from fleetd.workspace.mcp.servers import McpServers
@@ -25,6 +28,7 @@ class TreeResources:
         self.worktrees = AgentWorktrees(committer, places, self._close_recordings)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._servers: dict[str, McpServers] = {}
+        self._idle = IdleTimers(committer.clock)
         committer.on_change.append(self._changed)
 
     @asynccontextmanager
@@ -39,12 +43,24 @@ class TreeResources:
         return self._servers[tree.id]
 
     def _changed(self, tree: Tree, changes: Uncommitted) -> None:
+        if tree.id in self._servers and not tree.in_turn and _has_chat(tree):
+            self._idle.start(tree.id, tree.record.limits.ceiling, partial(self._close_idle_servers, tree.id))
+        else:
+            self._idle.cancel(tree.id)
         # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
         if tree.in_turn or tree.wrapping_up or self._committer.closing.is_set():
             return
-        if tree.record.snapshots or tree.id in self._servers or holdings.vacant_worktrees(tree):
+        if (
+            tree.record.snapshots
+            or (tree.id in self._servers and not _has_chat(tree))
+            or holdings.vacant_worktrees(tree)
+        ):
             holdings.set_wrapping_up(tree, True)
             self._committer.background.start(self._wrap_up(tree))
+
+    def _close_idle_servers(self, tree: str) -> None:
+        if servers := self._servers.pop(tree, None):
+            self._committer.background.start(servers.close())
 
     async def _wrap_up(self, tree: Tree) -> None:
         """A new turn may begin meanwhile. It waits for the lock before it writes."""
@@ -64,7 +80,7 @@ class TreeResources:
             committer.wake(tree.id)
 
     async def _release(self, tree: Tree) -> None:
-        if servers := self._servers.pop(tree.id, None):
+        if not _has_chat(tree) and (servers := self._servers.pop(tree.id, None)):
             await servers.close()
         for root in list(tree.record.snapshots):
             await self.checkpoints.close(tree, root)
@@ -81,3 +97,8 @@ class TreeResources:
 
     async def close(self) -> None:
         await asyncio.gather(*(servers.close() for servers in self._servers.values()))
+
+
+def _has_chat(tree: Tree) -> bool:
+    """A chat's MCP servers last between its turns."""
+    return any(agent.kind is Kind.CHAT and agent.live for agent in tree.agents.values())

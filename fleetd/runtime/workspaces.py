@@ -25,7 +25,10 @@ def workspace_of(places: Places, tree: Tree, agent: AgentRecord) -> Workspace:
                 if within(path, worktree.checkout) or within(worktree.checkout, path)
             ]
     scratch = os.path.realpath(places.state_path("scratch", agent.id))
-    own = (Shown("/tmp", f"{scratch}/tmp", writable=True), Shown(f"{SHARED}/output", f"{scratch}/shared/output"))
+    own = (
+        Shown("/tmp", f"{scratch}/tmp", writable=True),
+        *(Shown(f"{SHARED}/{name}", f"{scratch}/shared/{name}") for name in ("output", "logs")),
+    )
     return replace(
         places.workspace(agent.cwd),
         shown=(*(Shown(folder, folder) for folder in grants.add_dirs), *own),

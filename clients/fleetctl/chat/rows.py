@@ -2,7 +2,7 @@
 
 from fleetctl.chat import markdown
 from fleetctl.chat.input_line import MARK
-from fleetctl.term import sanitise
+from fleetctl.term import sanitise, wording
 from fleetctl.term.layout import clip, wrap
 from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
 from fleetd.protocol import events
@@ -24,10 +24,12 @@ def said(text: str) -> list[str]:
 
 
 def _mail(mail: Mail) -> list[str]:
-    """Show the owner's message in full, and an agent's or a wakeup's as one line. Other mail is not shown."""
+    """Show the owner's message in full, and that of an agent, a wakeup or a job as one line."""
     source, sender, text = mail.source, mail.sender_name, mail.text
     if source in (Source.AGENT, Source.WAKEUP):
         return [line(f"← {sender if source is Source.AGENT else 'wakeup'}: {text}", DIM)]
+    if source is Source.JOB:
+        return [line(f"← {wording.job_end(text)}", DIM)]
     if source is not Source.OWNER:
         return []
     lines = sanitise.prose(text).expandtabs(4).strip("\n").split("\n")

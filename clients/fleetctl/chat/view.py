@@ -9,7 +9,7 @@ from fleetctl.term import sanitise, wording
 from fleetctl.term.changes import losses
 from fleetctl.term.layout import cells, clip
 from fleetctl.term.screen import DIM, RED, STDERR, YELLOW
-from fleetctl.term.tree_table import doing, tree_table
+from fleetctl.term.tree_table import doing, jobs, tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import plural
@@ -86,6 +86,8 @@ class ChatView:
         if workers:
             room = height - 2 if self.state.root.kind is Kind.GUEST else min(_WORKER_ROWS, height // 2)
             tree = ["", *tree_table(workers, self.state.wallets, STDERR, width, max(room, 3))]
+        if running := jobs(self.state.root):
+            tree += ["", STDERR.paint(DIM, clip(running, width))]
         room = max(height - len(tree) - 2, 1)
         return [*rows.said(self._response.tail(room))[-room:], *tree, "", self._status(len(workers), width)]
 
@@ -183,7 +185,7 @@ class ChatView:
         """Return the turn's ending. Any text that an interrupt cut short comes before it, so that it stays readable."""
         agent, unfinished = self.state.root, rows.said(self._end_response().unfinished)
         if self._last_ending == (agent.turns, agent.outcome or agent.turn_outcome) and self._spent_before:
-            # This turn's ending was shown already, so the work was a summary, or was started by a wakeup.
+            # This turn's ending was shown already, so the work was a summary, or a wakeup or a job started it.
             return self._take_losses() + rows.remark(f"That cost {self._cost_since(self._spent_before)}.")
         return unfinished + self._ending()
 

@@ -10,10 +10,11 @@ from fleetctl.term import sanitise, wording
 from fleetctl.term.layout import cells, clip
 from fleetctl.term.region import Picture, Region
 from fleetctl.term.screen import DIM, PLAIN, RED, STDERR, YELLOW, Screen
-from fleetctl.term.tree_table import tree_table
+from fleetctl.term.tree_table import jobs, tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
 from fleetd.protocol.figures import dollars, format_duration, plural
+from fleetd.protocol.results import Source
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.endpoint import PATIENCE
 from fleetd_client.feed import Event
@@ -137,6 +138,8 @@ def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tu
             return f"error: {_brief(event.text)}", RED
         case events.RetryEvent():
             return _brief(retry_words(event)), YELLOW
+        case events.MailEvent() if event.mail.source is Source.JOB:
+            return _brief(wording.job_end(event.mail.text)), DIM
         case events.CompactedEvent():
             return "summarised its conversation to make room", DIM
     return None
@@ -151,6 +154,8 @@ def _change(before: Agent | None, agent: Agent, *, is_root: bool) -> tuple[str, 
     if agent.state is State.ENDED and not is_root:
         detail = f": {_brief(agent.error)}" if agent.error else f" in {plural(agent.steps, 'step')}"
         return word + detail, colour
+    if agent.waiting_for is WaitingFor.JOB:
+        return _brief(f"waiting for {jobs(agent)}"), DIM
     if agent.waiting_for is WaitingFor.NETWORK:
         return "waiting for the network; nothing is spent meanwhile", YELLOW
     return ("sleeping until its next wakeup", DIM) if agent.waiting_for is WaitingFor.WAKEUP else None

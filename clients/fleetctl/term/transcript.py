@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fleetd.protocol.results import LogLine
 
 _RESULT_LINES = 6
-_SENDERS = {"owner": "you", "wakeup": "wakeup", "fleetd": "fleetd"}
+_SENDERS = {"owner": "you", "wakeup": "wakeup", "job": "job", "fleetd": "fleetd"}
 
 
 class Transcript:

@@ -75,9 +75,24 @@ def doing(agent: Agent, workers: int) -> str:
         text = "for its turn at the wallet"
     elif agent.waiting_for is WaitingFor.CHILDREN or agent.kind is Kind.GUEST:
         text = f"for {plural(workers, 'worker')}" if workers else ""
+    elif agent.waiting_for is WaitingFor.JOB:
+        return f"for {jobs(agent)}"
     else:
         text = agent.action or ("thinking" if agent.state is State.RUNNING else "")
     return sanitise.one_line(text[:_PREVIEW_CHARS])
+
+
+def jobs(agent: Agent) -> str:
+    """The agent's running jobs, as one sanitised line."""
+    commands = sanitise.one_line(", ".join(job.command for job in agent.jobs)[:_PREVIEW_CHARS])
+    return f"{plural(len(agent.jobs), 'job')}: {commands}" if agent.jobs else ""
+
+
+def _doing_with_jobs(agent: Agent, workers: int) -> str:
+    text = doing(agent, workers)
+    if not agent.jobs or agent.waiting_for is WaitingFor.JOB:
+        return text
+    return jobs(agent) if agent.state is State.IDLE else f"[{plural(len(agent.jobs), 'job')}] {text}"
 
 
 def _in_order(agents: list[Agent]) -> list[tuple[Agent, str]]:
@@ -107,7 +122,10 @@ def _cells(agent: Agent, branches: str, workers: int, width: int) -> dict[str, C
         "STEPS": str(agent.steps),
         "TOKENS": f"{agent.spent.tokens:,}",
         "SPENT": _spent(agent.spent).rjust(7),
-        "DOING": (doing(agent, workers), colour if urgent else PLAIN if agent.state is State.RUNNING else DIM),
+        "DOING": (
+            _doing_with_jobs(agent, workers),
+            colour if urgent else PLAIN if agent.state is State.RUNNING else DIM,
+        ),
     }
 
 

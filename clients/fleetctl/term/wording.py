@@ -39,6 +39,12 @@ def label(state_or_outcome: str) -> tuple[str, str]:
     return word, _COLOURS.get(word, PLAIN)
 
 
+def job_end(mail: str) -> str:
+    """The first and the last line of a job's mail, which name the job and say how it ended."""
+    first, _, rest = mail.partition("\n")
+    return f"{first} {rest.rpartition(chr(10))[2]}"
+
+
 def who(agent: Agent) -> str:
     return f"{sanitise.one_line(agent.name)} ({agent.id})"
 

@@ -26,12 +26,12 @@ _STOPPED_LEFTOVERS = "\n[What it left running was stopped. To keep such a comman
 
 
 class Execution:
-    """A command with a `log` is a job. Its output goes there, and its result has only the end of it."""
+    """A command with a `log` is a job. It has no timeout, and its result has only the end of its output."""
 
     def __init__(
         self, command: Command, sandbox: Sandbox, argv: list[str], env: dict[str, str], cwd: str, log: OutputLog | None
     ) -> None:
-        self.command, self.sandbox, self._log = command, sandbox, log
+        self.command, self.sandbox, self.log = command, sandbox, log
         self._output, self._tail = Output(command), bytearray()
         self._ending, self._note = "", ""
         self._pipe, writing = os.pipe()
@@ -76,15 +76,15 @@ class Execution:
 
     def _leave(self) -> str:
         with suppress(OSError):
-            self._log = self._log or OutputLog(self.command, f"left-{os.urandom(3).hex()}")
-        return f"\n[It left processes running{f'. Their output goes to {self._log.path}' if self._log else ''}]"
+            self.log = self.log or OutputLog(self.command, f"left-{os.urandom(3).hex()}")
+        return f"\n[It left processes running{f'. Their output goes to {self.log.path}' if self.log else ''}]"
 
     async def drain(self) -> None:
         """Keep the pipe open and empty, so that what the command left is neither blocked nor killed by SIGPIPE."""
         try:
             while (data := await self._read(self.processes.gone)) or not self.processes.gone.done():
-                if self._log and data:
-                    self._log.add(data)
+                if self.log and data:
+                    self.log.add(data)
                 await asyncio.sleep(_LOG_PAUSE)
         finally:
             os.close(self._pipe)
@@ -107,10 +107,10 @@ class Execution:
             await readable(self._pipe, until)
 
     async def _add(self, data: bytes) -> None:
-        if self._log is None:
+        if self.log is None:
             await self._output.add(data)
         elif data:
-            self._log.add(data)
+            self.log.add(data)
             self._tail += data
             del self._tail[:-_KEPT_FOR_TAIL]
             await asyncio.sleep(_LOG_PAUSE)
@@ -118,6 +118,8 @@ class Execution:
     async def _stop_when_late(self, on_hold: Callable[[], float]) -> None:
         clock, timeout = asyncio.get_running_loop().time, self.command.timeout
         started = clock()
+        if self.log is not None:
+            return
         await asyncio.sleep(timeout)
         while (left := started + timeout + on_hold() - clock()) > 0:
             await asyncio.sleep(max(left, _SHORTEST_WAIT))

@@ -64,10 +64,12 @@ class Shell:
         self._idle: asyncio.TimerHandle | None = None
         self._notes: list[str] = []  # for the next result
         self._is_closed = False
+        self._leftovers = 0
 
     @property
-    def has_processes(self) -> bool:
-        return any(sandbox.commands for sandbox in self._sandboxes)
+    def has_leftovers(self) -> bool:
+        """Whether commands that are over have left processes."""
+        return bool(self._leftovers)
 
     @property
     def server(self) -> CommandServer | None:
@@ -79,8 +81,8 @@ class Shell:
         """`on_hold` gives the seconds so far that do not count against the timeout."""
         return await self.finish(await self.start(command), on_hold)
 
-    async def start(self, command: Command, log: OutputLog | None = None) -> Execution:
-        """Start a command, whose output also goes to `log`. Pass the result to `finish` with no await between."""
+    async def start(self, command: Command, job: str | None = None) -> Execution:
+        """Start a command, as a job if it has the id of one. The caller must pass the result to `finish`."""
         script = _script(command.text)
         if command.sandboxed and (problem := await sandbox_problem()):
             raise wrong_state(problem)
@@ -92,7 +94,7 @@ class Shell:
                 preparing = asyncio.create_task(self._sandbox_for(command, cancelled))
                 try:
                     sandbox = await despite_cancellation(preparing, on_cancel=cancelled.set)
-                    return self._spawn(sandbox, command, script, log)
+                    return self._spawn(sandbox, command, script, OutputLog(command, job) if job else None)
                 except BaseException:
                     if not preparing.exception():
                         await despite_cancellation(self._tidy(preparing.result(), command))
@@ -106,6 +108,7 @@ class Shell:
         try:
             with sandbox.gateway.watching() if sandbox.gateway else nullcontext(Problems()) as problems:
                 if await execution.wait(on_hold, may_leave_processes=sandbox is self._shared):
+                    self._leftovers += 1
                     self._in_background(self._follow_leftovers(execution))
         finally:
             refused = await despite_cancellation(self._after(sandbox, execution.command))
@@ -258,7 +261,8 @@ class Shell:
         if why := execution.processes.why_stopped:
             self._notes.append(f"what `{execution.command.text[:80]}` had left running was {why}")
         self._notes += await self._after(execution.sandbox, execution.command)
-        if not self.has_processes:
+        self._leftovers -= 1
+        if not self._leftovers:
             self._on_quiet()
 
     async def _check_while_alive(self, execution: Execution) -> None:

@@ -52,6 +52,8 @@ class Attribution:
     """
 
     def __init__(self, root: str, ours: list[Activity], theirs: list[Activity]) -> None:
+        self._background = [_Candidate(activity) for activity in ours if activity.is_background]
+        ours = [activity for activity in ours if not activity.is_background]
         self._root, self._since = root, min((activity.start for activity in ours), default=0)
         self._ours, self._theirs = list(map(_Candidate, ours)), list(map(_Candidate, theirs))
         self._checkouts: dict[bytes, dict[bytes, str]] = {}
@@ -61,7 +63,22 @@ class Attribution:
         ours = [each for each in self._ours if each.reaches(path)]
         if any(each.is_tool for each in ours) and change.zone is not Zone.GIT:
             change.zone = Zone.SOURCE  # What a file tool writes is shown, even if git ignores it.
-        change.author = self._author(change, path, ours) if ours else Author.OTHER
+        change.author = self._author(change, path, ours) if ours else self._author_meanwhile(change, path)
+
+    def _author_meanwhile(self, change: Change, path: str) -> Author:
+        """No command or tool of the run's could have made the change, but a job or a leftover process may have."""
+        running = [each for each in self._background if each.reaches(path)]
+        checkout = self._checkout_of(change) if running else None
+        if not running or (checkout and not (within(checkout, self._root) or within(self._root, checkout))):
+            return Author.OTHER
+        if change.name.startswith(_FLEETD_BRANCHES) and not checkout:
+            return Author.OTHER
+        if change.after is None:
+            return Author.UNCERTAIN
+        moment = _time_of(change, 0)
+        if any(each.is_tool and each.reaches(path) and each.ran_between(moment, moment) for each in self._theirs):
+            return Author.OTHER
+        return Author.UNCERTAIN if any(each.ran_between(moment, moment) for each in running) else Author.OTHER
 
     def _author(self, change: Change, path: str, ours: list[_Candidate]) -> Author:
         checkout = self._checkout_of(change)
@@ -130,14 +147,15 @@ def _time_of(change: Change, since: int) -> int:
 def net_change(series: list[Change]) -> Change | None:
     """What the changes to one path or name, oldest first, come to. None if they cancel out.
 
-    Undo takes back only the run's last unbroken stretch of them, so what someone else did before that stays.
+    Undo takes back only the run's last unbroken stretch of them, so what someone else did before that stays. A change
+    that is uncertain is a stretch of its own.
     """
     if len(series) == 1:
         return series[0]
-    stretches = [_joined(list(group)) for _, group in groupby(series, lambda change: change.author is Author.OTHER)]
+    stretches = [_joined(list(group)) for _, group in groupby(series, lambda change: change.author)]
     # Someone who switched branch and came back, or stashed and popped, has not interrupted the run's changes.
-    lasting = [change for change in stretches if change.author is not Author.OTHER or not _is_nothing(change)]
-    stretches = [_joined(list(group)) for _, group in groupby(lasting, lambda change: change.author is Author.OTHER)]
+    lasting = [change for change in stretches if change.author is Author.RUN or not _is_nothing(change)]
+    stretches = [_joined(list(group)) for _, group in groupby(lasting, lambda change: change.author)]
     ours = [change for change in stretches if change.author is not Author.OTHER and not _is_nothing(change)]
     if not ours:
         others = [change for change in stretches if change.author is Author.OTHER]

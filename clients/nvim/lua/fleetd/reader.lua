@@ -9,7 +9,7 @@ local api = vim.api
 local M = {}
 
 local RESULT_LINES = 6
-local SENDERS = { owner = "you", wakeup = "wakeup", fleetd = "fleetd" }
+local SENDERS = { owner = "you", wakeup = "wakeup", job = "job", fleetd = "fleetd" }
 local open = {} -- by buffer: the agent's id, and how to refresh
 
 local function add(rows, body, indent, colour, most)
