@@ -27,7 +27,7 @@ def advance(tree: Tree) -> None:
 
 
 def _wake_or_finish(tree: Tree, agent: AgentRecord) -> None:
-    if not agent.live or agent.busy or agent.kind is Kind.GUEST or agent.id in tree.ending_processes:
+    if not agent.live or agent.busy or agent.kind is Kind.GUEST:
         return
     if mail.wakes(tree, agent):
         agent.busy = True

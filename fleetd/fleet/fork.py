@@ -47,7 +47,8 @@ def branch(tree: Tree, parent: AgentRecord, new: NewAgent, turns: int) -> AgentR
 
 
 def check_spawn(tree: Tree, parent: AgentRecord) -> None:
-    if not (parent.busy or (parent.kind is Kind.GUEST and parent.live)):
+    has_job = bool(parent.jobs) and parent.turn_outcome is None
+    if not (parent.busy or has_job or (parent.kind is Kind.GUEST and parent.live)):
         raise wrong_state(f"{parent.id} has been stopped, and can spawn nothing")
     if tree.record.spawns >= (most := tree.record.limits.max_spawns):
         raise over_limit(f"this tree has used all {most} of its spawns for this turn (max_spawns): do the rest inline")

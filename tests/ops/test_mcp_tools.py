@@ -74,12 +74,27 @@ async def test_no_process_of_a_server_is_left(daemon, model, ending):
     else:
         await eventually((daemon.work / "hanging").exists)
         assert is_locked(daemon.work / "lock")
-    if ending == "cancelled":
+    assert is_locked(daemon.work / "lock") == (ending != "done")
+    if ending in ("cancelled", "idle"):
         await daemon.call("agent_cancel", id=id)
     if ending == "killed":
         await daemon.stop()
         await eventually(lambda: not is_locked(daemon.work / "lock"))
     assert not is_locked(daemon.work / "lock")
+
+
+async def test_a_chats_server_lasts_between_turns_until_it_has_been_idle_for_the_ceiling(fleet, model):
+    need("flock", "util-linux")
+    cast(model, trunk=[use("hide")])
+    id = await fleet.spawn(mcp_servers=SERVERS, kind="chat")
+    for _ in range(2):
+        await fleet.wait(id)
+        fleet.clock.advance(3000)
+        await fleet.call("message", id=id, text="more")
+    await fleet.wait(id)
+    assert is_locked(fleet.work / "lock")
+    fleet.clock.advance(3601)
+    await eventually(lambda: not is_locked(fleet.work / "lock"))
 
 
 async def test_a_cancelled_childs_call_has_stopped_when_cancel_answers_though_the_tree_goes_on(fleet, model):
