@@ -9,7 +9,7 @@ from fleetd_scripted import Reply, calls, says
 from tests.support.scripts import by_name
 from tests.support.wire import RpcError, connect
 
-TOOLS = {"agents", "message", "agent_cancel", "read", "glob", "grep", "bash", "web_fetch"}
+TOOLS = {"agents", "message", "agent_cancel", "read", "glob", "grep", "bash", "job_stop", "web_fetch"}
 METHODS = {
     "message",
     "agents",
