@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from fleetd.model.endpoints import ProviderSettings
 from fleetd.protocol.agents import LimitChoices
 from fleetd.protocol.errors import FleetError, invalid
-from fleetd.protocol.figures import parse_duration
+from fleetd.protocol.figures import parse_bytes, parse_duration
 from fleetd.protocol.places import PROVIDER_NAME
 from fleetd.protocol.validation import checked
 from fleetd.runtime.projects import ProjectTable
@@ -33,6 +33,8 @@ def read_settings(path: str, environ: Mapping[str, str]) -> Settings:
         _check_retention(table.get("retention"))
         for section in (table, table.get("limits"), *_values(table.get("mcp_servers"))):
             _convert_durations(section)
+        if isinstance(limits := table.get("limits"), dict) and isinstance(limits.get("max_memory"), str):
+            limits["max_memory"] = parse_bytes(limits["max_memory"])
         _check_providers(table.get("providers"))
         _check_projects(table.get("projects"))
         settings = checked(table, Settings)

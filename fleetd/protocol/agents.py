@@ -1,12 +1,14 @@
 """An agent and its limits, as a client sees them."""
 
+import os
 from enum import StrEnum
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 SPAWN_FUEL = 3
 AGENT_CEILING = 3600.0
+LEAST_MEMORY = 1 << 20
 
 # The first words of the `error` that goes with each `Cause`.
 REFUSED = "the model refused"
@@ -95,10 +97,18 @@ Count = Annotated[int, Meta(ge=0, le=10**12)]
 Positive = Annotated[int, Meta(ge=1, le=10**12)]
 Dollars = Annotated[float, Meta(gt=0, le=10**9)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+MemoryBytes = Annotated[int, Meta(ge=LEAST_MEMORY, le=1 << 60)]
+
+
+def _half_of_the_ram() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 
 
 class Limits(Struct, frozen=True):
-    """The limits of one tree, top-ups included. `max_tree_usd` is null where the model has no known price."""
+    """The limits of one tree, top-ups included. `max_tree_usd` is null where the model has no known price.
+
+    `max_memory`, in bytes, and `max_processes` bound all of its commands together.
+    """
 
     fuel: int = SPAWN_FUEL
     max_steps: int = 100
@@ -107,6 +117,8 @@ class Limits(Struct, frozen=True):
     max_tree_tokens: int = 600_000
     max_tree_usd: float | None = 10.0
     ceiling: float = AGENT_CEILING
+    max_memory: int = field(default_factory=_half_of_the_ram)
+    max_processes: int = 1024
 
 
 class LimitChoices(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -119,6 +131,8 @@ class LimitChoices(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     max_tree_tokens: Positive | None = None
     max_tree_usd: Dollars | None = None
     ceiling: Seconds | None = None
+    max_memory: MemoryBytes | None = None
+    max_processes: Positive | None = None
 
 
 class Spend(Struct, frozen=True):

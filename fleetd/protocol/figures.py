@@ -1,4 +1,4 @@
-"""Dollars, counts and lengths of time (`90`, `90m`, `1h30m`, `2d`), as people read and write them."""
+"""Dollars, counts, sizes and lengths of time (`90`, `90m`, `1h30m`, `2d`), as people read and write them."""
 
 import re
 
@@ -28,6 +28,18 @@ def format_duration(seconds: float) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2])
+
+
+def parse_bytes(text: str) -> int:
+    """As in systemd and Docker, K, M, G and T are powers of 1,024. Raises ValueError with the accepted forms."""
+    if not (match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(?:([kmgt])i?)?b?", text.strip().lower())):
+        raise ValueError(f"{text[:40]!r} is not a size: write bytes, or a form such as 500M or 4G")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def format_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{round(count / 1024**power, 1):g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def dollars(amount: float) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
@@ -10,14 +11,19 @@ from fleetd.runtime.allow_lists import allow_list
 from fleetd.runtime.own_commands import run_and_discard
 from fleetd.runtime.places import Places
 from fleetd.runtime.scratch_folders import ScratchFolders
+from fleetd.workspace.process import cgroups
+from fleetd.workspace.process.cgroups import Cgroup
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.machine_limits import MachineLimits
 from fleetd.workspace.secrets.masking import Secrets
 
 
 class Commands:
     def __init__(self, places: Places, folders: ScratchFolders) -> None:
         self._places, self._folders = places, folders
+        self._cgroup = cgroups.take_over()
+        self._limits: WeakValueDictionary[str, MachineLimits] = WeakValueDictionary()
 
     def of_agent(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> Command:
         """A sandboxed command in the agent's workspace, with its /tmp, its home and its socket."""
@@ -25,7 +31,13 @@ class Commands:
         command.scratch, command.turn = self._folders.of_agent(agent), self._folders.of_turn(tree)
         command.writable, command.owns_worktree = agent.access is Access.WRITE, tree.owns_worktree(agent)
         command.hosts = allow_list(tree)
+        command.limits = self._limits_of(tree)
         return command
+
+    def _limits_of(self, tree: Tree) -> MachineLimits:
+        """They last for as long as a command or a sandbox of the tree refers to them."""
+        cgroup = Cgroup(self._cgroup / f"tree-{tree.id}") if self._cgroup else None
+        return self._limits.setdefault(tree.id, MachineLimits(tree.record.limits, cgroup))
 
     async def run_apart(
         self,

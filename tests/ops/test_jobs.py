@@ -216,3 +216,13 @@ async def test_a_command_run_apart_has_a_fresh_home_and_tmp_and_no_socket(fleet,
     assert (await fleet.runtime.commands.run_apart(tree, agent, text, 60)).text == "held\n[exit status 4]"
     await fleet.runtime.processes.end(agent)
     assert not is_locked(fleet.work / "lock")
+
+
+async def test_the_machines_limits_come_from_flags_and_the_config_and_a_killed_job_says_why(daemon, model):
+    daemon.config.write_text('[limits]\nmax_memory = "1.5G"\n')
+    assert "1.5 GiB" in (await daemon.fleetctl("limits"))[1]
+    assert "write a unit" in (await daemon.fleetctl("limits", "--max-memory", "4"))[2]
+    cast(model, trunk=[job("sleep 100 | sleep 100 | sleep 100 | sleep 100")])
+    await daemon.fleetctl("spawn", "--name", "trunk", "--max-processes", "3", "--max-memory", "300M", "go")
+    assert (await daemon.agent("trunk"))["limits"]["max_memory"] == 300 << 20
+    assert "more than 3 processes" in (await mail_of(daemon, "trunk"))[0]

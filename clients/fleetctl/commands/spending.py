@@ -5,7 +5,7 @@ from fleetctl.session import tree_flags
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand, count
 from fleetctl.term.screen import BOLD
-from fleetd.protocol.figures import dollars, format_duration, plural
+from fleetd.protocol.figures import dollars, format_bytes, format_duration, plural
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
 
@@ -38,7 +38,7 @@ class LimitsCommand(Subcommand):
             screen.out_json(worst)
             return
         rows = [
-            (flag, _value(key, worst["limits"][key]), meaning.partition(", such as")[0])
+            (flag, _value(key, worst["limits"].get(key)), meaning.partition(", such as")[0])
             for key, (flag, _, _, meaning) in tree_flags.LIMIT_FLAGS.items()
         ]
         screen.out(layout.table(("LIMIT", "VALUE", "BOUNDS"), rows, right=["VALUE"], spare=["BOUNDS"]))
@@ -60,6 +60,8 @@ class LimitsCommand(Subcommand):
 def _value(key: str, value: float | None) -> str:
     if value is None:
         return "none"
+    if key == "max_memory":
+        return format_bytes(int(value))
     if key == "ceiling":
         return format_duration(value)
     return dollars(value) if key == "max_tree_usd" else f"{value:,}"

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from fleetctl.exits import CommandError, UsageError
 from fleetctl.term import screen
-from fleetctl.term.parsing import Args, Parser, count, duration, usd
+from fleetctl.term.parsing import Args, Parser, count, duration, memory, usd
 from fleetd.protocol.errors import FleetError
 from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link, with_local_defaults
@@ -23,6 +23,8 @@ LIMIT_FLAGS = {
     "max_tree_tokens": ("--max-tokens", count(1), "N", "tokens for the whole tree, such as 600k"),
     "max_tree_usd": ("--max-usd", usd, "USD", "dollars for the whole tree"),
     "ceiling": ("--ceiling", duration, "TIME", "how long a worker may live, such as 90m"),
+    "max_memory": ("--max-memory", memory, "SIZE", "memory of all commands together, such as 4G"),
+    "max_processes": ("--max-processes", count(1), "N", "processes of all commands together"),
 }
 _LIST_FLAGS = {
     "add_dirs": ("--add-dir", "DIR", "another folder that agents may read"),

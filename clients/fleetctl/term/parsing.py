@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from fleetctl.exits import Exit, UsageError
 from fleetctl.term import screen
-from fleetd.protocol.figures import parse_duration
+from fleetd.protocol.figures import parse_bytes, parse_duration
 
 Args = argparse.Namespace
 
@@ -97,6 +97,16 @@ def duration(text: str) -> float:
         return parse_duration(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def memory(text: str) -> int:
+    try:
+        size = parse_bytes(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if size < 1 << 20:
+        raise argparse.ArgumentTypeError(f"{text!r} is less than 1M, in which nothing runs: write a unit, as in 4G")
+    return size
 
 
 def count(least: int) -> Callable[[str], int]:

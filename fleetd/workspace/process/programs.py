@@ -84,6 +84,7 @@ class Program:
         stderr: int,
         watched: bytes | None = None,
         stopped: str | None = None,
+        low_priority: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._status: int | None = None
@@ -92,7 +93,7 @@ class Program:
         encode = functools.cache(os.fsencode)
         encoded = {encode(name): encode(value) for name, value in env.items()}
         files = (watched, stopped and encode(stopped))
-        job = marshal.dumps((_CODE, (list(map(encode, argv)), encoded, encode(cwd), *files)))
+        job = marshal.dumps((_CODE, (list(map(encode, argv)), encoded, encode(cwd), *files, low_priority)))
         if len(job) > _JOB_BYTES:
             raise over_limit(f"the arguments and environment of {argv[0]} take more than {_JOB_BYTES:,} bytes")
         self._control, theirs = socket.socketpair()

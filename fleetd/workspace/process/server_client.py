@@ -38,31 +38,33 @@ class Processes:
 
     def __init__(self, channel: socket.socket) -> None:
         self._loop, self._channel = asyncio.get_running_loop(), channel
-        self._supervisor: int | None = None
+        self.supervisor: int | None = None
         self.exited: asyncio.Future[int | None] = self._loop.create_future()
         self.gone: asyncio.Future[None] = self._loop.create_future()
         self.left_some = False  # processes lived on when the shell exited
+        self.is_killed = False
         self.why_stopped: str | None = None  # in words for the model
         self._loop.add_reader(channel.fileno(), self._read)
 
     def pids(self) -> list[int]:
-        return [] if self._supervisor is None or self.gone.done() else descendants(self._supervisor)
+        return [] if self.supervisor is None or self.gone.done() else descendants(self.supervisor)
 
     async def stop(self, why: str) -> None:
         """Send SIGTERM, so that programs such as git can remove their lock files, and SIGKILL a moment later."""
         if not self.gone.done():
             self.why_stopped = self.why_stopped or why
             self._signal(signal.SIGTERM)
-            self._loop.call_later(GRACE if self._supervisor else 0, self.kill, why)
+            self._loop.call_later(GRACE if self.supervisor else 0, self.kill, why)
             await despite_cancellation(self.gone)
 
     def kill(self, why: str) -> None:
         if not self.gone.done():
             self.why_stopped = self.why_stopped or why
+            self.is_killed = True
             self._signal(signal.SIGSTOP)  # A process that has stopped cannot fork while the others are killed.
             self._signal(signal.SIGKILL)
-            if self._supervisor is not None:
-                send_signal(self._supervisor, signal.SIGKILL)  # The server then kills whatever was missed.
+            if self.supervisor is not None:
+                send_signal(self.supervisor, signal.SIGKILL)  # The server then kills whatever was missed.
             self._loop.call_later(_KILL_AGAIN_SECONDS, self.kill, why)
 
     def _signal(self, number: int) -> None:
@@ -74,7 +76,7 @@ class Processes:
             while (answer := _receive(self._channel))[0]:
                 (kind, rest), sender = (answer[0][:1], answer[0][1:]), answer[1]
                 if kind == STARTED:
-                    self._supervisor = self._supervisor or sender
+                    self.supervisor = self.supervisor or sender
                 elif kind == FAILED:
                     self.why_stopped = f"could not start: {rest.decode(errors='replace')}"
                 elif kind in (EXITED, LEFT_PROCESSES) and rest.isdigit() and not self.exited.done():
@@ -100,7 +102,7 @@ class CommandServer:
             try:
                 self._control.send(_CODE)
                 streams = {"stdin": theirs.fileno(), "stdout": self._complaints, "stderr": self._complaints}
-                self._program = Program(argv, {}, "/", **streams, watched=watched, stopped=stopped)
+                self._program = Program(argv, {}, "/", **streams, watched=watched, stopped=stopped, low_priority=True)
             except BaseException:
                 self._release()
                 raise

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 GRACE = 0.5
 CANNOT_START = 127
+NICENESS, OOM_SCORE = 10, 800
 
 _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 36, 38
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
@@ -36,6 +37,7 @@ def supervise(
     cwd: bytes,
     watched: bytes | None,
     stopped: bytes | None,
+    low_priority: bool,
 ) -> None:
     """Run the program, end its descendants, then write its exit status to `control`.
 
@@ -52,7 +54,7 @@ def supervise(
         signal.signal(number, lambda *_: None)
     program = os.fork()
     if program == 0:
-        _exec_program(libc, argv, env, cwd, is_sandbox)
+        _exec_program(libc, argv, env, cwd, is_sandbox, low_priority)
     try:
         status = _wait(program, control, signals)
         if status is None and os.read(control, 1):
@@ -72,9 +74,13 @@ def supervise(
         os.write(control, b"%d" % status)
 
 
-def _exec_program(libc: ctypes.CDLL, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, is_sandbox: bool) -> None:
+def _exec_program(
+    libc: ctypes.CDLL, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes, is_sandbox: bool, low_priority: bool
+) -> None:
     try:
         os.setsid()
+        if low_priority:
+            _lower_priority()
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         # Landlock would cost a setuid bubblewrap its privileges.
@@ -89,6 +95,18 @@ def _exec_program(libc: ctypes.CDLL, argv: list[bytes], env: dict[bytes, bytes],
         print(f"cannot start {os.fsdecode(argv[0])}: {error}", file=sys.stderr, flush=True)
     finally:
         os._exit(CANNOT_START)
+
+
+def _lower_priority() -> None:
+    """The program yields the CPU and the disk to the person's own, and is the first to die when memory is short."""
+    os.nice(NICENESS)
+    # Where the kernel schedules each session as a group, only the group's niceness counts against other sessions.
+    for name, value in (("oom_score_adj", OOM_SCORE), ("autogroup", NICENESS)):
+        try:
+            with open(f"/proc/self/{name}", "wb") as file:
+                file.write(b"%d" % value)
+        except OSError:
+            continue
 
 
 def _bar_abstract_sockets(libc: ctypes.CDLL) -> None:

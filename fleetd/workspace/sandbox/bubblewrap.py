@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 
@@ -38,6 +39,7 @@ _CAUSES = (
 _OTHERWISE = (
     "It needs to make namespaces: check that no container or systemd setting (RestrictNamespaces) forbids that."
 )
+_EMPTY_BYTES = 16 << 20  # Such a folder is kept in memory.
 _SYSCTL = "/proc/sys"
 _PROBE_SECONDS = 20
 
@@ -53,14 +55,17 @@ async def sandbox_problem() -> str | None:
 def arguments(policy: Policy, argv: list[str], env: dict[str, str]) -> list[str]:
     """The command line that runs `argv` under a policy, with the bubblewrap that `sandbox_problem` found."""
     options = [*_ISOLATION, *(["--share-net"] if policy.network else [])]
+    can_size = not os.stat(_working[0]).st_mode & stat.S_ISUID
     for path, mount in policy.mounts.in_order():
+        if mount.kind is MountKind.EMPTY and can_size:
+            options += ("--size", str(mount.size or _EMPTY_BYTES))
         options += filter(None, (_FLAGS[mount.kind], mount.source))
         if mount.kind is MountKind.OVERLAY:
             options += ("--overlay", *mount.layer) if mount.layer else ("--tmp-overlay",)
         options.append(path)
     if os.geteuid() == 0:
         options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.
-    options += ("--remount-ro", "/", "--chdir", "/")
+    options += ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/")
     options += (word for name, value in env.items() for word in ("--setenv", name, value))
     return [_working[0], *options, "--", *argv]
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from fleetd.workspace.network.routes import AllowList
 from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.sandbox.machine_limits import MachineLimits
 from fleetd.workspace.secrets.masking import Secrets
 
 
@@ -32,6 +33,7 @@ class Command(Struct):
     sandboxed: bool = True
     owns_worktree: bool = False
     turn: str | None = None
+    limits: MachineLimits = field(default_factory=MachineLimits)  # shared by all of a tree's commands
     hosts: AllowList = field(default_factory=lambda: AllowList(list, {}, []))
     online_tools: frozenset[str] = frozenset()  # the package managers that `hosts` lets download; the shell sets it
     # Given the output of the ended command, it returns what to mask there.

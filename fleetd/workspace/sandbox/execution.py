@@ -56,6 +56,8 @@ class Execution:
                 await processes.stop(f"stopped after {MOST_BYTES >> 30} GiB of output")
             timer.cancel()
             status = processes.exited.result()
+            if status:
+                self.command.limits.explain_failure(processes)
             self._ending = processes.why_stopped or (_SUPERVISOR_KILLED if status is None else f"exit status {status}")
             # What is left may write without end, so this reads only what the pipe holds now.
             if unread := int.from_bytes(fcntl.ioctl(self._pipe, termios.FIONREAD, bytes(4)), sys.byteorder):

@@ -37,6 +37,7 @@ class Mount(Struct, frozen=True):
     source: str = ""
     layer: tuple[str, str] | None = None  # the folder that takes an overlay's changes, and its work folder
     hides: bool = False
+    size: int = 0  # the bytes that an empty folder may take, if that is more than a little
 
     @property
     def is_hosts(self) -> bool:
@@ -67,6 +68,9 @@ class Mounts:
 
     def put(self, path: str, kind: MountKind, source: str = "", layer: tuple[str, str] | None = None) -> None:
         self._table[path] = Mount(kind, source, layer)
+
+    def put_memory(self, path: str, size: int) -> None:
+        self._table[path] = Mount(MountKind.EMPTY, size=size)
 
     def link(self, path: str, target: str) -> None:
         self._table.setdefault(path, Mount(MountKind.LINK, target))

@@ -94,6 +94,7 @@ def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
         mounts.show(folder)
     mounts.put("/proc", MountKind.PROC)
     mounts.put("/dev", MountKind.DEV)
+    mounts.put_memory("/dev/shm", command.limits.max_memory // 2)
     private = [real for folder in (*_PRIVATE, home) if (real := mounts.trace(folder)) != "/"]
     for folder in private:
         mounts.put(folder, MountKind.EMPTY)

@@ -13,10 +13,10 @@ from pathlib import Path
 from fleetd.workspace.process.programs import PYTHON
 from fleetd.workspace.process.protected_paths import restore_protected_paths
 from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.scratch_space import WRITABLE
 from fleetd.workspace.sandbox.tool_settings import clean_settings
 
 KEPT_OUTPUTS = 8
-WRITABLE = ("tmp", "var-tmp", "home")
 STOPPED = "stopped"
 """After the daemon died during a command, this file's mtime says when the command's last process was gone."""
 INIT = "init"

@@ -29,6 +29,7 @@ from fleetd.workspace.sandbox.output_log import OutputLog
 from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy
 from fleetd.workspace.sandbox.sandbox import Sandbox, StartSpoiledError
 from fleetd.workspace.sandbox.scratch import prepare_scratch, shared_folder, write_script
+from fleetd.workspace.sandbox.scratch_space import ScratchSpace
 from fleetd.workspace.secrets.masking import NO_SECRETS
 
 # Nobody is there to page, edit or type a password.
@@ -65,6 +66,7 @@ class Shell:
         self._notes: list[str] = []  # for the next result
         self._is_closed = False
         self._leftovers = 0
+        self._space: ScratchSpace | None = None
 
     @property
     def has_leftovers(self) -> bool:
@@ -198,6 +200,7 @@ class Shell:
                 paused.enter_context(other.server.paused())
             await sandbox.start(policy, layout)
         self._sandboxes.add(sandbox)
+        command.limits.admit(sandbox.server, is_sandbox=policy is not None)
         self._cache_writer = self._cache_writer or (sandbox if policy else None)
         return sandbox
 
@@ -221,7 +224,9 @@ class Shell:
             shared, cwd = shared_folder(command), command.workspace.root
             env = owner_env(_environment(command, shared)) | {"FLEETD_SOCKET": command.socket}
         name = write_script(command, script)
+        self._space = self._space or ScratchSpace(command.scratch)
         execution = Execution(command, sandbox, [bash, f"{shared}/{name}"], env, cwd, log)
+        command.limits.watch(execution.processes, self._space, sandbox.server.pid if policy else None)
         script_file = os.path.join(shared_folder(command), name)
         execution.processes.gone.add_done_callback(lambda _: _delete(script_file))
         if log is not None:
@@ -230,7 +235,10 @@ class Shell:
 
     async def _after(self, sandbox: Sandbox, command: Command) -> list[str]:
         async with self._lock:
-            return await self._tidy(sandbox, command)
+            notes = await self._tidy(sandbox, command)
+            if self._space and self._space.may_be_over() and await finish_in_thread(self._space.is_over):
+                notes.append(await finish_in_thread(self._space.trim))
+            return notes
 
     async def _tidy(self, sandbox: Sandbox, command: Command) -> list[str]:
         if sandbox is not self._shared or not sandbox.is_running:

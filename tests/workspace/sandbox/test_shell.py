@@ -123,6 +123,7 @@ async def test_a_cancelled_command_may_clean_up_first(bench, sandboxed):
 async def test_no_process_survives_the_daemons_death(bench, sandboxed):
     command = bench.command(HIDE + "sleep 100", sandboxed=sandboxed)
     fields = msgspec.structs.asdict(command) | {"workspace": None}
+    del fields["limits"]
     program = f"""
 import uvloop
 from fleetd.workspace.paths.confine import Workspace
