@@ -18,6 +18,12 @@ from tests.systemd.machine import CHECKOUT, SYSTEM_PYTHON, USER, root_folder
 
 CONFIG = ".config/fleetd/config.toml"
 UNITS = ".config/systemd/user"
+SHOP_TESTS = """
+import unittest, shop
+class Shop(unittest.TestCase):
+    def test_total(self):
+        self.assertEqual(shop.total([1, 2]), 3)
+"""
 RAW_CLIENT = """
 import socket, sys
 client = socket.socket(socket.AF_UNIX)
@@ -206,17 +212,44 @@ async def test_a_credential_gives_the_key_and_the_log_reads_well_without_it(user
     assert {(e["SYSLOG_IDENTIFIER"], e["PRIORITY"]) for e in entries if e["MESSAGE"] == "stopping"} == {("fleetd", "6")}
 
 
-async def test_the_timer_runs_the_example_job(served, model):
-    model.script = lambda request: says("all tests pass")
-    await served.output("git", "init")
-    await served.output("git", "-c", "user.name=z", "-c", "user.email=z@z", "commit", "--allow-empty", "-m", "first")
+async def test_the_timer_runs_the_example_job_which_tests_and_mends_a_project(served, model):
+    await served.write("project/shop.py", "def total(prices):\n    return max(prices)\n")
+    await served.write("project/test_shop.py", SHOP_TESTS)
+    await served.write("project/.gitignore", "__pycache__/\n")
+    await served.write(".gitconfig", "[user]\nname = z\nemail = z@z\n")
+    await served.output("sh", "-c", "git init -q && git add -A && git commit -qm first")
+    steps = [
+        calls("bash", command="python3 -m unittest"),
+        calls("bash", command="sed -i s/max/sum/ shop.py && python3 -m unittest && git commit -qam 'Add prices up'"),
+        says("all tests pass"),
+    ]
+    model.script = lambda request: steps[request.step]
     for name in ("fleetd-nightly.service", "fleetd-nightly.timer"):
         await served.write(f"{UNITS}/{name}", (CHECKOUT / "systemd" / name).read_text())
     await served.override("[Timer]\nOnActiveSec=1ms\nAccuracySec=1ms\n", "fleetd-nightly.timer")
     await served.systemctl("enable", "--now", "fleetd-nightly.timer")
     assert "all tests pass" in await served.journal("Finished", unit="fleetd-nightly.service")
+    before, after = (request.results[0] for request in model.requests[1:])
+    assert ("FAILED (failures=1)" in before, after.endswith("OK\n[exit status 0]")) == (True, True), (before, after)
+    assert "Add prices up" in await served.output("git", "log", "--branches=fleetd*", "--format=%s")
+    assert "max" in await served.output("cat", "shop.py")
     await served.systemctl("start", "fleetd-nightly.service")
-    assert [request.prompt[:14] for request in model.requests] == ["Run the tests."] * 2
+    assert [request.prompt[:14] for request in model.requests if not request.step] == ["Run the tests."] * 2
+
+
+async def test_a_trees_commands_have_a_cgroup_and_a_job_is_interrupted_by_a_restart(served, model):
+    job = calls("bash", command="sleep 100", run_in_background=True)
+    model.script = lambda request: says("ok") if request.step else job
+    await served.output("fleetctl", "spawn", "--detach", "--name", "trunk", "go")
+    await model.until(lambda: len(model.requests) == 3)
+    unit = Path("/sys/fs/cgroup" + await served.show("ControlGroup"))
+    (tree,) = unit.glob("tree-*")
+    names = {Path(f"/proc/{pid}/comm").read_text().strip() for pid in (tree / "cgroup.procs").read_text().split()}
+    assert "sleep" in names
+    assert await served.show("MainPID") in (unit / "daemon/cgroup.procs").read_text().split()
+    await served.systemctl("kill", "--kill-whom=main", "--signal=KILL", "fleetd.service")
+    await model.until(lambda: len(model.requests) == 4)
+    assert ("interrupted" in "".join(model.requests[3].news), tree.exists()) == (True, False)
 
 
 async def test_install_takes_live_trees_over_but_not_without_their_key(user, model):

@@ -21,7 +21,7 @@ def take_over() -> Path | None:
     if not os.environ.pop(DELEGATED, None):
         return None
     try:
-        own = re.findall(r"^0::/(.+)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)[0]
+        own: str = re.findall(r"^0::/(.+)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)[0]
         top = _MOUNT / own
         available = (top / "cgroup.controllers").read_text().split()
         (top / "daemon").mkdir(exist_ok=True)
