@@ -7,5 +7,7 @@ from fleetd.workspace.network.routes import AllowList
 
 def allow_list(tree: Tree) -> AllowList:
     trunk = tree.trunk
-    workspaces = [trunk.cwd, *([trunk.worktree.repository] if trunk.worktree else [])]
+    workspaces = [trunk.cwd]
+    if trunk.worktree:  # What is merged from there ends up in the checkout.
+        workspaces.append(trunk.worktree.checkout or trunk.worktree.repository)
     return AllowList(lambda: hosts.of_tree(tree), tree.record.grants.env, workspaces)

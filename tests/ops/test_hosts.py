@@ -76,6 +76,12 @@ async def test_a_sandbox_that_is_thrown_away_has_the_trees_hosts(fleet):
     assert "SERVED" in (await fleet.runtime.commands.run_apart(tree, agent, "curl -fsS a.test", 60)).text
 
 
+async def test_a_job_has_the_hosts_and_its_report_names_a_refusal(fleet, model):
+    await play(fleet, curl("a.test b.test", run_in_background=True), allow_hosts=["a.test"])
+    heard = str(model.requests[-1].body["messages"])
+    assert ("SERVED" in heard, "b.test:80 is not an allowed host" in heard) == (True, True), heard
+
+
 async def test_an_allowed_port_with_no_server_says_so(fleet):
     (said,) = await play(fleet, curl("localhost:5432"), allow_hosts=["localhost:5432"])
     assert "cannot reach localhost:5432: Connection refused" in said
