@@ -18,4 +18,5 @@ $(PROJECTS)/.fetched: tests/projects/targets.mk
 	$(PROJECTS)/venv/bin/python -m pip install --quiet pytest mcp-server-time uv 'psycopg[binary]'
 	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --no-binary six --dest $(PROJECTS) six==1.17.0
 	cd $(PROJECTS) && npm pack --silent minimist@1.2.8 && npm install --silent --prefix node tape@5
+	cd $(PROJECTS) && npm install --silent --prefix vite vite@5
 	@touch $@
