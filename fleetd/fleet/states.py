@@ -15,9 +15,14 @@ def obstacle(tree: Tree, agent: AgentRecord) -> WaitingFor | None:
     return blocks[-1] if blocks else None
 
 
+def shows_outcome(tree: Tree, agent: AgentRecord) -> bool:
+    """An agent's processes are gone before its outcome shows."""
+    return not agent.live and agent.id not in tree.ending_processes
+
+
 def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
     if not agent.live:
-        return State.ENDED, None
+        return State.ENDED if shows_outcome(tree, agent) else State.RUNNING, None
     if agent.busy:
         waiting_for = obstacle(tree, agent)
     elif agent.id in tree.workers:
@@ -41,7 +46,7 @@ def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
 def between_turns(tree: Tree, agent: AgentRecord) -> bool:
     """Whether the agent has no work under way. A worker's whole life is one turn, and a pending wakeup is not work."""
     if not agent.live:
-        return True
+        return shows_outcome(tree, agent)
     if agent.kind is Kind.WORKER:
         return not agent.turns
     return not agent.busy and agent.id not in tree.workers

@@ -82,7 +82,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         state=state,
         waiting_for=waiting_for,
         between_turns=between_turns(tree, agent),
-        outcome=agent.outcome,
+        outcome=agent.outcome if state is State.ENDED else None,
         turn_outcome=agent.turn_outcome,
         result=_result(tree, agent, state),
         error=agent.error,
@@ -101,7 +101,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         worktree=agent.worktree,
         socket=places.socket_of(agent.id) if agent.kind is Kind.GUEST and agent.live else None,
         created=agent.created,
-        ended_at=agent.ended_at,
+        ended_at=agent.ended_at if state is State.ENDED else None,
     )
 
 

@@ -129,7 +129,7 @@ class StateEvents:
             self._committer.events.emit(agent, TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns))
         if before is None:
             log.info("started", agent=agent.id, name=agent.name, kind=agent.kind.value, parent=agent.parent)
-        elif agent.outcome is not None and before.state is not State.ENDED:
+        elif agent.outcome is not None and now.state is State.ENDED and before.state is not State.ENDED:
             spend = {"steps": agent.steps, "tokens": agent.spent.tokens}
             log.info(agent.outcome.value, agent=agent.id, name=agent.name, error=agent.error, **spend)
             if agent.parent is None and (agent.turns or agent.subtree_spent.tokens):  # the tree was used

@@ -130,7 +130,8 @@ async def test_no_job_survives_a_cancel_or_the_reaper(fleet, model, how):
     else:
         await fleet.call("agent_cancel", id=id)
         assert not is_locked(fleet.work / "lock")
-    assert ((await fleet.wait(id))["outcome"], is_locked(fleet.work / "lock")) == (how, False)
+    await fleet.reaches(id, outcome=how)
+    assert not is_locked(fleet.work / "lock")
     await eventually(lambda: not list((fleet.state / "scratch").iterdir()))
 
 

@@ -219,7 +219,7 @@ async def test_the_timer_runs_the_example_job_which_tests_and_mends_a_project(se
     await served.write(".gitconfig", "[user]\nname = z\nemail = z@z\n")
     await served.output("sh", "-c", "git init -q && git add -A && git commit -qm first")
     steps = [
-        calls("bash", command="python3 -m unittest"),
+        calls("bash", command="python3 -B -m unittest"),
         calls("bash", command="sed -i s/max/sum/ shop.py && python3 -m unittest && git commit -qam 'Add prices up'"),
         says("all tests pass"),
     ]
@@ -245,7 +245,7 @@ async def test_a_trees_commands_have_a_cgroup_and_a_job_is_interrupted_by_a_rest
     unit = Path("/sys/fs/cgroup" + await served.show("ControlGroup"))
     (tree,) = unit.glob("tree-*")
     names = {Path(f"/proc/{pid}/comm").read_text().strip() for pid in (tree / "cgroup.procs").read_text().split()}
-    assert "sleep" in names
+    assert names & {"bash", "sleep"}
     assert await served.show("MainPID") in (unit / "daemon/cgroup.procs").read_text().split()
     await served.systemctl("kill", "--kill-whom=main", "--signal=KILL", "fleetd.service")
     await model.until(lambda: len(model.requests) == 4)

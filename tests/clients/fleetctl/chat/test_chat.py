@@ -321,3 +321,15 @@ async def test_a_turns_ending_names_a_loss_first_and_only_once(fleet, model):
         await terminal.shows(ending)
         await say(terminal, "true", "turn 2")
         assert terminal.text.count("Lost") == len(lost)
+
+
+async def test_a_job_is_shown_while_it_runs_and_its_end_wakes_the_chat(fleet, model):
+    await need_sandbox()
+    job = calls("bash", command="until [ -e go ]; do sleep 0.01; done; exit 3", run_in_background=True)
+    model.script = lambda request: (job, says("started"), says("it failed"))[request.step]
+    async with chatting(fleet, "serve") as terminal:
+        await terminal.shows("talk idle")
+        await terminal.shows("1 job: until [ -e go ]")
+        (fleet.work / "go").touch()
+        await terminal.shows("it failed")
+        assert "exit 3 [exit status 3]" in terminal.text

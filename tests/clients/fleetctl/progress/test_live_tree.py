@@ -7,7 +7,7 @@ import pytest
 from fleetctl.term.layout import cells
 from fleetctl.term.screen import Screen
 from fleetctl.term.tree_table import tree_table
-from fleetd.protocol.agents import Access, Agent, Kind, Outcome, Spend, State, WaitingFor
+from fleetd.protocol.agents import Access, Agent, Job, Kind, Outcome, Spend, State, WaitingFor
 from fleetd_client.state import TreeState
 from fleetd_scripted import Reply, calls, says
 from tests.support.terminal import in_background, on_terminal, prints
@@ -35,6 +35,13 @@ def test_a_row_has_the_agents_state_fuel_steps_spend_and_action():
     text = drawn([agent("tests", state=State.RUNNING, steps=7, spent=Spend(9, 0, 0.25), action="grep needle")])
     assert re.search(r"└ tests +running +2 +7 +\$0.2500 +grep needle", text)
     assert text.startswith("███████░░░░░░░░ 300,000 of 600,000 tokens · $1.50 of $10.00")
+
+
+def test_a_row_shows_the_agents_jobs():
+    jobs = [Job("j1", "npm run \x1b[2Jdev")]
+    waiting = agent("a", state=State.WAITING, waiting_for=WaitingFor.JOB, jobs=jobs)
+    text = drawn([waiting, agent("b", state=State.RUNNING, action="read x", jobs=jobs)], width=120)
+    assert ("for 1 job: npm run" in text, "[1 job] read x" in text, "\x1b" in text) == (True, True, False)
 
 
 def test_of_200_agents_those_that_need_attention_are_shown_and_the_rest_counted():
