@@ -174,6 +174,7 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}
     passed: list[str] = []  # the names in `env` that the owner passed on purpose, and that may hold secrets
     project: str = ""  # the top of the repository in which the tree was started, or else that folder itself
+    aliases: list[str] = []  # paths that lead into `project` through links
     add_dirs: list[str] = []  # real paths
     hide: list[str] = []  # globs that are absolute, or begin with `**/`
     protect: list[str] = []  # absolute paths in the owner's checkout

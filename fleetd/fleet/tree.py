@@ -116,10 +116,6 @@ class Tree:
         """The agent whose worktree this one works in, which is itself or its nearest ancestor that has one."""
         return next((kin for kin in reversed(list(self.ancestry(agent))) if kin.worktree), None)
 
-    def owns_worktree(self, agent: AgentRecord) -> bool:
-        """Whether the agent's workspace is the one that a worktree was made for."""
-        return agent.cwd == agent.root and any(kin.worktree for kin in self.ancestry(agent))
-
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())
 

@@ -33,7 +33,7 @@ async def begin_effects(
             activity = Activity(agent.id, agent.root, [os.fsencode(file)], None, 0)
         else:
             folder = agent.cwd if sandboxed else agent.root
-            reach = await asyncio.to_thread(reach_of, folder, commits_above=tree.owns_worktree(agent) or not sandboxed)
+            reach = await asyncio.to_thread(reach_of, folder, sandboxed=sandboxed)
             activity = Activity(agent.id, agent.root, reach, command[:_COMMAND_CHARS], 0)
         async with resources.locked(tree.id):
             await resources.checkpoints.recorder.begin(tree, activity)

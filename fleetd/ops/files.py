@@ -12,7 +12,7 @@ from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import over_limit
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
-from fleetd.workspace.files import reading, search, writing
+from fleetd.workspace.files import reach, search, writing
 from fleetd.workspace.files.grep import OutputMode, Query
 from fleetd.workspace.files.grep import grep as search_contents
 from fleetd.workspace.paths.confine import locate_writable, place_of
@@ -71,21 +71,22 @@ class Edit(Params, kw_only=True):
 
 async def read(request: Request, params: Read) -> ToolResult:
     arguments = (params.file_path, params.offset, params.limit, request.session.secrets.now)
-    found = await asyncio.to_thread(reading.read, request.session.workspace, *arguments)
+    found = await asyncio.to_thread(reach.read, request.session.workspace, *arguments)
     if found.saw is not None:
         await request.session.secrets.note(found.saw[0])
     return found
 
 
-async def _search(request: Request, function: Callable[..., str], *args: Any) -> str:
+async def _search(request: Request, function: Callable[..., str], path: str | None, pattern: str, *args: Any) -> str:
+    workspace = await asyncio.to_thread(reach.opened_for, request.session.workspace, path, pattern)
     try:
-        return await request.runtime.pool.call(function, request.session.workspace, *args, timeout=SEARCH_TIMEOUT)
+        return await request.runtime.pool.call(function, workspace, *args, timeout=SEARCH_TIMEOUT)
     except TimeoutError:
         raise over_limit(f"the search took more than {SEARCH_TIMEOUT:g} seconds: simplify or narrow it") from None
 
 
 async def glob(request: Request, params: Glob) -> str:
-    return await _search(request, search.glob, params.pattern, params.path)
+    return await _search(request, search.glob, params.path, params.pattern, params.pattern, params.path)
 
 
 async def grep(request: Request, params: Grep) -> ToolResult:
@@ -104,12 +105,13 @@ async def grep(request: Request, params: Grep) -> ToolResult:
         offset=params.offset,
         limit=params.head_limit,
     )
-    found = await _search(request, search_contents, query, request.session.secrets.now)
+    found = await _search(request, search_contents, params.path, params.glob or "", query, request.session.secrets.now)
     return ToolResult(found, masked=True)
 
 
 async def _change(request: Request, function: Callable[..., writing.Written], path: str, *args: Any) -> ToolResult:
-    workspace, session = request.session.workspace, request.session
+    session = request.session
+    workspace = await asyncio.to_thread(reach.opened_for, session.workspace, path)
     real = await asyncio.to_thread(locate_writable, workspace, path)
     await session.secrets.note(real)
     in_workspace = (place := place_of(workspace, real)) is not None and place.real == workspace.root

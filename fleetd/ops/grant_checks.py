@@ -17,6 +17,7 @@ from fleetd.protocol.params import OpenTree
 from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.projects import Project
 from fleetd.workspace.paths import globs
+from fleetd.workspace.paths.aliases import aliases_of
 from fleetd.workspace.paths.confine import check_workspace
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import one_line, prefix_of, within
@@ -35,9 +36,10 @@ def with_project(
     protect += (path for given in project.protect for path in _protected(given, cwd, cwd, must_be_inside=False))
     return replace(
         grants,
-        env=_environment(params.env, passed, scrub),
+        env=(env := _environment(params.env, passed, scrub)),
         passed=sorted(passed),
-        project=project_top(cwd) or cwd,
+        project=(top := project_top(cwd) or cwd),
+        aliases=aliases_of(top, cwd, (params.cwd, *env.values())),
         add_dirs=list(dict.fromkeys(_added(path, cwd, hidden) for path in (*project.add_dirs, *params.add_dirs))),
         hide=list(dict.fromkeys(hide)),
         protect=list(dict.fromkeys(protect)),

@@ -81,7 +81,7 @@ _BASH = (
     "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to a private "
     "/tmp and home and, if you may change it, the workspace. It reaches only allowed hosts. Each command is a "
     "new shell with no stdin, but processes last between commands and share a loopback. Long output keeps "
-    "its head and tail. In a subfolder of a repository, git may be read-only. "
+    "its head and tail. "
     "Prefer `read`, `glob`, `grep` and `edit` for files."
 )
 OPERATIONS = [Operation("bash", Gate.ALWAYS, Via.TOOL, Bash, bash, _BASH)]

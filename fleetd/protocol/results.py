@@ -109,6 +109,10 @@ class Source(StrEnum):
     FLEETD = "fleetd"
 
 
+SETUP_FAILED = "The project's `setup` command failed in this worktree, so it may not be ready to run:"
+"""The first line of the mail from fleetd that says so."""
+
+
 class Mail(Struct, frozen=True, omit_defaults=True):
     """`sender` is the id of an agent, a schedule or a job. `outcome` and `error` come with a worker's end."""
 

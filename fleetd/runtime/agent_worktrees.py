@@ -7,17 +7,31 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 import structlog
+from msgspec.structs import replace
 
-from fleetd.fleet import holdings
+from fleetd.fleet import holdings, mail, progress
+from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
-from fleetd.protocol.agents import Worktree
+from fleetd.protocol.agents import Access, Worktree
+from fleetd.protocol.errors import FleetError, wrong_state
+from fleetd.protocol.results import SETUP_FAILED, Mail, Source
 from fleetd.protocol.toolchain import toolchain_env
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
+from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
+from fleetd.workspace.paths.names import moved, within
+from fleetd.workspace.process.programs import finish_in_thread
+from fleetd.workspace.ready import supplying
+from fleetd.workspace.ready.layers import supplies_at
+from fleetd.workspace.results import ToolResult
+from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
 
+RunSetup = Callable[[Tree, AgentRecord, str, float], Awaitable[ToolResult]]
+SETUP_SECONDS = 1800
+_SETUP_CHARS = 3_000
 log = structlog.get_logger()
 
 
@@ -25,8 +39,13 @@ class AgentWorktrees:
     """`close_recordings` finishes a tree's checkpoints of a folder. No caller may hold the tree's lock."""
 
     def __init__(
-        self, committer: Committer, places: Places, close_recordings: Callable[[Tree, str], Awaitable[None]]
+        self,
+        committer: Committer,
+        places: Places,
+        close_recordings: Callable[[Tree, str], Awaitable[None]],
+        run_setup: RunSetup,
     ) -> None:
+        self._run_setup = run_setup
         self._committer, self._places, self._close_recordings = committer, places, close_recordings
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._examined: set[str] = set()  # the agents whose worktrees have been looked at since they ended
@@ -53,6 +72,9 @@ class AgentWorktrees:
             sandbox = in_sandbox(self._places, tree.record.grants.env)
             try:
                 await worktrees.ensure(owner.worktree, sandbox, partial(self._prepare, tree, owner), in_use=in_use)
+                await self._adapt(tree, owner, agent)
+            except OSError as error:
+                raise wrong_state(f"The worktree {owner.worktree.path} could not be made ready: {error}") from None
             finally:
                 if not in_use:
                     tree, _ = self._committer.loader.get(agent.id)
@@ -61,6 +83,45 @@ class AgentWorktrees:
 
     async def _prepare(self, tree: Tree, owner: AgentRecord) -> None:
         """Make a fresh checkout ready to run. If this is cut short, the worktree is made again from nothing."""
+        ws, grants = workspace_of(self._places, tree, owner), tree.record.grants
+        if not ws.copies:
+            return
+        await finish_in_thread(partial(supplying.supply, ws, grants.env, overlays=await self._overlays_work()))
+        if grants.setup:
+            await self._set_up(tree, owner, ws.copies, grants.setup)
+
+    async def _overlays_work(self) -> bool:
+        return not await sandbox_problem() and await overlays_work(self._places.state_path("caches"))
+
+    async def _set_up(self, tree: Tree, owner: AgentRecord, copies: tuple[tuple[str, str], ...], setup: str) -> None:
+        """It runs in the folder that the tree started in, even for a child that has a narrower one."""
+        folder = tree.trunk.cwd
+        for worktree, checkout in reversed(copies):
+            folder = moved(folder, checkout, worktree) if within(folder, checkout) else folder
+        runner = replace(owner, cwd=folder if within(owner.cwd, folder) else owner.cwd, access=Access.WRITE)
+        progress.set_action(tree, owner, "setting up its worktree")
+        tree.touch(owner)
+        self._committer.commit(tree)
+        try:
+            finished = await self._run_setup(tree, runner, setup, SETUP_SECONDS)
+        except FleetError as error:
+            finished = ToolResult(error.message, is_error=True)
+        if finished.is_error:
+            log.warning("a worktree's setup failed", agent=owner.id, output=finished.text[-500:])
+            mail.post(tree, owner, Mail(Source.FLEETD, f"{SETUP_FAILED}\n{clip(finished.text, _SETUP_CHARS)}"))
+            self._committer.commit(tree)
+
+    async def _adapt(self, tree: Tree, owner: AgentRecord, agent: AgentRecord) -> None:
+        """Keep the shared dependencies of a worktree that exists usable for an agent that is about to work there."""
+        ws = workspace_of(self._places, tree, owner)
+        if not ws.copies or not supplies_at(ws.copies[0][0]).layers:
+            return
+        await finish_in_thread(partial(supplying.mend, ws, overlays=await self._overlays_work()))
+        if agent.id != owner.id and agent.access is Access.WRITE:
+            # Each agent has a sandbox of its own, and two overlays would not see each other's changes.
+            supplies = supplies_at(ws.copies[0][0])
+            for layer in supplies.shared():
+                await finish_in_thread(supplies.copy_out, layer)
 
     def _changed(self, tree: Tree, changes: Uncommitted) -> None:
         """While the turn goes on, each worktree is looked at once. Those that stay are looked at again at its end."""

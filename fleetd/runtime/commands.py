@@ -11,8 +11,11 @@ from fleetd.runtime.allow_lists import allow_list
 from fleetd.runtime.own_commands import run_and_discard
 from fleetd.runtime.places import Places
 from fleetd.runtime.scratch_folders import ScratchFolders
+from fleetd.runtime.settings import LiveSettings
+from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.process import cgroups
 from fleetd.workspace.process.cgroups import Cgroup
+from fleetd.workspace.ready.layers import supplies_of
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.machine_limits import MachineLimits
@@ -20,8 +23,8 @@ from fleetd.workspace.secrets.masking import Secrets
 
 
 class Commands:
-    def __init__(self, places: Places, folders: ScratchFolders) -> None:
-        self._places, self._folders = places, folders
+    def __init__(self, places: Places, folders: ScratchFolders, settings: LiveSettings) -> None:
+        self._places, self._folders, self._settings = places, folders, settings
         self._cgroup = cgroups.take_over()
         self._limits: WeakValueDictionary[str, MachineLimits] = WeakValueDictionary()
 
@@ -29,7 +32,10 @@ class Commands:
         """A sandboxed command in the agent's workspace, with its /tmp, its home and its socket."""
         command = self._places.command(agent.id, agent.cwd, text, tree.record.grants.env, timeout)
         command.scratch, command.turn = self._folders.of_agent(agent), self._folders.of_turn(tree)
-        command.writable, command.owns_worktree = agent.access is Access.WRITE, tree.owns_worktree(agent)
+        command.writable = agent.access is Access.WRITE
+        command.workspace = workspace_of(self._places, tree, agent)
+        command.env = command.env | supplies_of(command.workspace).env
+        command.more_caches = tuple(self._settings.now.caches)
         command.hosts = allow_list(tree)
         command.limits = self._limits_of(tree)
         return command

@@ -33,7 +33,6 @@ def in_sandbox(places: Places, env: dict[str, str]) -> InSandbox:
         if await sandbox_problem():
             return False
         command = places.command(f"fleetd-{os.urandom(8).hex()}", folder, script, env, CHECKOUT_SECONDS)
-        command.owns_worktree = True
         finished = await run_and_discard(command)
         if finished.is_error:
             log.info("git did not succeed in the sandbox", folder=folder, output=finished.text[-500:])

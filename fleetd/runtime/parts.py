@@ -20,6 +20,7 @@ from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.settings import LiveSettings, Settings
 from fleetd.runtime.tree_resources import TreeResources
 from fleetd.workspace.process.pool import Pool
+from fleetd.workspace.results import ToolResult
 
 _LAST_WORK_SECONDS = 5.0
 
@@ -36,9 +37,9 @@ class Runtime:
         self.transport = Transport(credentials, Routes(), 0)
         self.catalog = Catalog(self.transport, committer.clock)
         self.settings = LiveSettings(places.config, read, self._apply)
-        self.resources = TreeResources(committer, places, self.pool)
+        self.resources = TreeResources(committer, places, self.pool, self._run_setup)
         self.processes = AgentProcesses(committer, places, self.resources.checkpoints.recorder)
-        self.commands = Commands(places, self.resources.folders)
+        self.commands = Commands(places, self.resources.folders, self.settings)
         self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints)
         self.leases = Leases(committer)
 
@@ -48,6 +49,10 @@ class Runtime:
 
     def secrets_of(self, tree: Tree, agent: AgentRecord) -> AgentSecrets:
         return AgentSecrets(self.places, self.settings, self.credentials, tree, agent)
+
+    async def _run_setup(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> ToolResult:
+        secrets = self.secrets_of(tree, agent)
+        return await self.commands.run_apart(tree, agent, text, timeout, lambda _: secrets.refresh(scan=True))
 
     def recover(self) -> None:
         """Call this when the stored trees are in memory, to deal with what a crash has left outside the journal."""

@@ -11,6 +11,7 @@ from fleetd.fleet.records import Activity
 from fleetd.fleet.tree import Tree
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.places import Places
+from fleetd.workspace.git.surroundings import repository_of
 from fleetd.workspace.paths.gitpaths import git_folders, project_top
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.pool import Pool
@@ -78,7 +79,7 @@ class Recorder:
             if activity.is_background and activity.end is None and not wanted.pop(activity.root, None):
                 holdings.end_activity(tree, activity, time.time_ns())
         for root, agent in wanted.items():
-            activity = Activity(agent, root, reach_of(root, commits_above=True), "", 0, is_background=True)
+            activity = Activity(agent, root, reach_of(root, sandboxed=False), "", 0, is_background=True)
             holdings.begin_activity(tree, activity, time.time_ns())
             self._note_overlapping(tree, activity)
 
@@ -130,10 +131,10 @@ class Recorder:
         self._committer.commit(tree)
 
 
-def reach_of(folder: str, *, commits_above: bool) -> list[bytes]:
+def reach_of(folder: str, *, sandboxed: bool) -> list[bytes]:
     """The folder, and its repository's git folder if a command there can commit."""
-    top = project_top(folder)
-    places = [folder, git_folders(top)[1]] if top and (top == folder or commits_above) else [folder]
+    top = repository_of(folder) if sandboxed else project_top(folder)
+    places = [folder, git_folders(top)[1]] if top else [folder]
     return list(map(os.fsencode, places))
 
 

@@ -15,6 +15,7 @@ from fleetd.protocol.agents import Dollars, Effort, LimitChoices, Need, Seconds
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer, ModelName, Span
 from fleetd.runtime.projects import Project, ProjectTable, combined
+from fleetd.workspace.sandbox import cache_table
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 Table = TypeVar("Table", ProviderSettings, ModelSettings)
@@ -52,9 +53,12 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
     mcp_servers: dict[str, McpServer] = {}
+    caches: list[str] = []
     projects: dict[str, ProjectTable] = {}
 
     def __post_init__(self) -> None:
+        for path in self.caches:
+            cache_table.check_added(path)
         for name, model in self.models.items():
             if model.provider is not None and model.provider not in self.providers:
                 raise ValueError(f'[models."{name}"] names a provider, and there is no [providers.{model.provider}]')

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from fleetd.fleet import holdings
 from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.agents import Kind
-from fleetd.runtime.agent_worktrees import AgentWorktrees
+from fleetd.runtime.agent_worktrees import AgentWorktrees, RunSetup
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.idle_timers import IdleTimers
@@ -21,11 +21,11 @@ from fleetd.workspace.process.pool import Pool
 
 
 class TreeResources:
-    def __init__(self, committer: Committer, places: Places, pool: Pool) -> None:
+    def __init__(self, committer: Committer, places: Places, pool: Pool, run_setup: RunSetup) -> None:
         self._committer, self._places = committer, places
         self.checkpoints = Checkpoints(committer, places, pool)
         self.folders = ScratchFolders(committer, places)
-        self.worktrees = AgentWorktrees(committer, places, self._close_recordings)
+        self.worktrees = AgentWorktrees(committer, places, self._close_recordings, run_setup)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._servers: dict[str, McpServers] = {}
         self._idle = IdleTimers(committer.clock)

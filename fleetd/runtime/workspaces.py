@@ -35,5 +35,6 @@ def workspace_of(places: Places, tree: Tree, agent: AgentRecord) -> Workspace:
         hide=tuple(grants.hide),
         protected=tuple(protected),
         project=grants.project,
+        aliases=tuple(grants.aliases),
         copies=tuple(reversed(copies)),
     )

@@ -110,25 +110,6 @@ async def test_an_unsandboxed_command_has_the_terminals_path_and_never_the_key(d
         assert ("/terminal:" in env, "ANTHROPIC" in env, "INNOCENT" in env) == (bool(params), False, False)
 
 
-async def test_in_a_subfolder_git_shows_changes_and_history_and_cannot_change_the_repository(fleet):
-    commit(fleet.work, {"pkg/a": "1\n", "other/b": "1\n", ".gitignore": "*.log\n"})
-    lay_out(fleet.work, {"other/.env": "hush", "other/b": "hush"})
-    index = (fleet.work / ".git/index").read_bytes()
-    status, history, *refused = await play(
-        fleet,
-        bash("echo 2 > a; touch new x.log; git status --short"),
-        bash("git log --format=%s; git diff"),
-        bash("git -c user.name=a -c user.email=a@b commit -am no"),
-        bash("touch ../.git/hooks/pre-commit"),
-        bash("grep -rs hush .."),
-        cwd=str(fleet.work / "pkg"),
-    )
-    assert status == " M a\n?? new\n[exit status 0]"
-    assert (history.startswith("work\n"), "-1\n+2" in history, "other" in history) == (True, True, False)
-    assert [result.startswith("error") for result in refused] == [True] * 3
-    assert (fleet.work / ".git/index").read_bytes() == index
-
-
 async def test_a_folder_that_the_repository_around_it_does_not_track_gets_no_history(fleet):
     commit(fleet.work, {"secret": ""})
     (fleet.work / "downloads").mkdir()

@@ -54,20 +54,21 @@ async def test_a_parent_merges_its_childs_branch_from_its_sandbox(fleet, model, 
     assert trunk["outcome"] == "done"
 
 
-async def test_a_parent_in_a_subfolder_applies_its_childs_branch(fleet, model):
+async def test_a_parent_in_a_subfolder_merges_its_childs_branch(fleet, model):
     def apply(_):
-        return bash(f"git diff HEAD...{kids_branch(model)} | git apply")
+        return bash(f"git merge {kids_branch(model)}")
 
     cast(model, trunk=[hire("kid", worktree=True), says("waiting"), apply], kid=[COMMIT])
     await fleet.run(cwd=str(fleet.work / "pkg"))
     assert (fleet.work / "pkg/b").read_text() == "new\n"
 
 
-async def test_a_narrower_child_in_its_parents_worktree_neither_commits_nor_sees_the_rest(fleet, model):
-    cast(model, trunk=[hire("kid", cwd="pkg")], kid=[bash("git log --format=%s; ls .."), bash("git tag x")])
-    await fleet.run(worktree=True)
-    listed, tagged = results(model, "kid")
-    assert (listed, tagged.startswith("error")) == ("work\npkg\n[exit status 0]", True)
+async def test_a_narrower_child_in_its_parents_worktree_commits_and_only_reads_the_rest(fleet, model):
+    cast(model, trunk=[hire("kid", cwd="pkg")], kid=[COMMIT, bash("cat ../a"), bash("echo 2 > ../a")])
+    trunk = await fleet.run(worktree=True)
+    _, read, written = results(model, "kid")
+    assert (read, "Read-only" in written) == ("1\n[exit status 0]", True)
+    assert git(fleet.work, "diff", "--name-only", "main", trunk["worktree"]["branch"]) == "pkg/b"
 
 
 async def test_clean_up_and_pruning_keep_uncommitted_work(fleet, model, clock):

@@ -1,12 +1,12 @@
 """A batch's output: a JSON line for each result on stdout, and its progress on stderr."""
 
 from fleetctl.batch.record import Item, Row
-from fleetctl.progress.display import PinnedDisplay
+from fleetctl.progress.display import PinnedDisplay, setup_problem
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.layout import clip
 from fleetctl.term.screen import CYAN, RED, STDERR, STDOUT
 from fleetd.protocol.agents import Agent, Outcome, Spend, State, WaitingFor
-from fleetd.protocol.events import RetryEvent, StateEvent
+from fleetd.protocol.events import MailEvent, RetryEvent, StateEvent
 from fleetd.protocol.figures import dollars
 from fleetd_client.feed import Event
 from fleetd_client.state import TreeState
@@ -37,8 +37,10 @@ class BatchProgress(PinnedDisplay):
         self._spent = state.wallet.spent
         if isinstance(event, StateEvent) and event.state is State.ENDED:
             self.finished(event.info)
-        elif isinstance(event, RetryEvent) or (
-            isinstance(event, StateEvent) and event.info.waiting_for is WaitingFor.NETWORK
+        elif (
+            (isinstance(event, MailEvent) and setup_problem(event.mail))
+            or isinstance(event, RetryEvent)
+            or (isinstance(event, StateEvent) and event.info.waiting_for is WaitingFor.NETWORK)
         ):
             super().show(event, state)
         self.region.refresh()

@@ -6,7 +6,7 @@ from fleetctl.term import sanitise, wording
 from fleetctl.term.layout import clip, wrap
 from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
 from fleetd.protocol import events
-from fleetd.protocol.results import Mail, Source
+from fleetd.protocol.results import SETUP_FAILED, Mail, Source
 from fleetd_client.feed import Event
 
 _INDENT = "  "
@@ -30,6 +30,8 @@ def _mail(mail: Mail) -> list[str]:
         return [line(f"← {sender if source is Source.AGENT else 'wakeup'}: {text}", DIM)]
     if source is Source.JOB:
         return [line(f"← {wording.job_end(text)}", DIM)]
+    if source is Source.FLEETD and text.startswith(SETUP_FAILED):
+        return [line(one, DIM) for one in (SETUP_FAILED, *text.splitlines()[1:][-_MAIL_ROWS:])]
     if source is not Source.OWNER:
         return []
     lines = sanitise.prose(text).expandtabs(4).strip("\n").split("\n")

@@ -14,7 +14,7 @@ from fleetctl.term.tree_table import jobs, tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Agent, State, WaitingFor
 from fleetd.protocol.figures import dollars, format_duration, plural
-from fleetd.protocol.results import Source
+from fleetd.protocol.results import SETUP_FAILED, Mail, Source
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.endpoint import PATIENCE
 from fleetd_client.feed import Event
@@ -136,6 +136,8 @@ def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tu
             return _brief(event.title), PLAIN
         case events.ToolResultEvent(is_error=True) if event.text:
             return f"error: {_brief(event.text)}", RED
+        case events.MailEvent() if problem := setup_problem(event.mail):
+            return _brief(problem), YELLOW
         case events.RetryEvent():
             return _brief(retry_words(event)), YELLOW
         case events.MailEvent() if event.mail.source is Source.JOB:
@@ -143,6 +145,13 @@ def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tu
         case events.CompactedEvent():
             return "summarised its conversation to make room", DIM
     return None
+
+
+def setup_problem(mail: Mail) -> str | None:
+    """One line for the mail that says that a worktree's setup failed. It has the end of the output."""
+    if mail.source is not Source.FLEETD or not mail.text.startswith(SETUP_FAILED):
+        return None
+    return f"the `setup` command failed: {' '.join(mail.text.splitlines()[1:][-2:])}"
 
 
 def _change(before: Agent | None, agent: Agent, *, is_root: bool) -> tuple[str, str] | None:

@@ -2,6 +2,7 @@
 
 import os
 
+from fleetd.workspace.paths.dependency_folders import holds_dependencies
 from fleetd.workspace.paths.gitpaths import REGENERABLE, has_cache_tag
 
 # No person gives these names to their own files, so they count even where a repository does not ignore them.
@@ -18,4 +19,9 @@ def is_leftover(root: str, path: str, *, ignored: bool) -> bool:
         return True
     if any(name in _FOLDERS or name.endswith(".egg-info") for name in folders):
         return True
-    return ignored and (not _IGNORED_FOLDERS.isdisjoint(folders) or has_cache_tag(os.path.join(root, path)))
+    if not ignored:
+        return False
+    above = [os.path.join(root, *folders[: depth + 1]) for depth in range(len(folders))]
+    return not _IGNORED_FOLDERS.isdisjoint(folders) or any(
+        has_cache_tag(folder) or holds_dependencies(folder, ignored=False) for folder in above
+    )

@@ -1,14 +1,21 @@
 """Running git outside the sandbox on a repository that an agent could write to, so that it runs nothing else."""
 
 import os
+import re
 import shutil
 import subprocess
+import time
+from functools import cache
 
 from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.paths.gitconfig import small_text
+from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import printable
 
 CHECKOUT_SECONDS = 600
 _QUERY_SECONDS = 60
+_FIRST_WITH_REFTABLE = (2, 45)
+_STARTED = time.time()
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -36,6 +43,7 @@ class Git:
     ) -> None:
         self._inherited = () if lock is None else (lock,)
         self._place = [f"--git-dir={git_folder}", *([f"--work-tree={tree}"] if tree else [])]
+        self._git_folder = git_folder
         self._cwd = tree or "/"
         self._env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
         # With no protocol allowed, a partial clone cannot start ssh or a remote helper.
@@ -69,7 +77,12 @@ class Git:
         for index, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         # A git older than 2.31 would overlook those variables. It refuses this option, which came with them.
-        command = [program(), "--config-env=core.hooksPath=GIT_CONFIG_VALUE_0", *self._place, *arguments]
+        command = [
+            program(self._git_folder),
+            "--config-env=core.hooksPath=GIT_CONFIG_VALUE_0",
+            *self._place,
+            *arguments,
+        ]
         try:
             done = subprocess.run(
                 command,
@@ -90,10 +103,33 @@ class Git:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def program() -> str:
+def program(git_folder: str | None = None) -> str:
     """The system's git comes first, because the daemon's PATH may lead into a workspace's virtualenv."""
     folders = filter(os.path.isabs, ("/usr/local/bin", "/usr/bin", "/bin", *os.get_exec_path()))
     found = shutil.which("git", path=os.pathsep.join(folders))
     if not found:
         raise wrong_state("This needs git, which is not installed. Install it.")
+    if git_folder and _has_reftable(git_folder) and _version(found) < _FIRST_WITH_REFTABLE:
+        return _newer_program()
     return found
+
+
+def _has_reftable(git_folder: str) -> bool:
+    return os.path.isdir(os.path.join(git_folder, small_text(f"{git_folder}/commondir").strip(), "reftable"))
+
+
+def _newer_program() -> str:
+    """A git on the daemon's PATH that no agent can have put there: it is older than the daemon, and in no project."""
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        if found := shutil.which("git", path=folder):
+            real = os.path.realpath(found)
+            is_old = max(os.lstat(found).st_ctime, os.stat(real).st_ctime) < _STARTED
+            if is_old and not project_top(os.path.dirname(real)) and _version(real) >= _FIRST_WITH_REFTABLE:
+                return real
+    raise wrong_state("This repository uses reftable, which needs git 2.45. Restart fleetd with one on its PATH.")
+
+
+@cache
+def _version(path: str) -> tuple[int, ...]:
+    said = subprocess.run([path, "version"], capture_output=True, text=True, env={}, timeout=_QUERY_SECONDS).stdout
+    return tuple(map(int, re.findall(r"\d+", said)[:2]))

@@ -15,12 +15,18 @@ import msgspec
 from fleetd.protocol.agents import Worktree
 from fleetd.workspace.paths.atomic import closing_descriptor
 
-PARTIAL, WHOLE, FILTERS = ".partial", ".whole", ".filters"
+PARTIAL, WHOLE, FILTERS, BASELINE = ".partial", ".whole", ".filters", ".baseline"
 
 
 def note(worktree: Worktree, kind: str) -> Path:
     folder, name = os.path.split(worktree.path)
     return Path(_notes_of(folder), name + kind)
+
+
+def layers_folder(worktree: str) -> str:
+    """The folder for what a worktree changes in the dependencies that it shares with its checkout."""
+    folder, name = os.path.split(worktree)
+    return os.path.join(_notes_of(folder), f"{name}.layers")
 
 
 def noted(folder: str) -> Iterator[Worktree]:
@@ -46,7 +52,8 @@ def changing(worktree: Worktree) -> Iterator[int]:
         if not file.tell():
             file.write(msgspec.json.encode(worktree))
             file.flush()
-        note(worktree, FILTERS).unlink(missing_ok=True)
+        for kind in (FILTERS, BASELINE):
+            note(worktree, kind).unlink(missing_ok=True)
         yield file.fileno()
 
 

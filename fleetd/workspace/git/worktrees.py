@@ -1,6 +1,7 @@
 """A git worktree and branch for one agent, so that writers do not collide. Tidying never deletes work."""
 
 import asyncio
+import hashlib
 import os
 import re
 import shutil
@@ -12,19 +13,27 @@ from weakref import WeakValueDictionary
 
 from fleetd.protocol.agents import Worktree
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
-from fleetd.workspace.git import filters
+from fleetd.workspace.git import baseline, filters, submodules
 from fleetd.workspace.git.filters import InSandbox, no_sandbox
-from fleetd.workspace.git.leftovers import is_leftover
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
-from fleetd.workspace.git.worktree_notes import FILTERS, PARTIAL, WHOLE, changing, mark_whole, note, noted
+from fleetd.workspace.git.worktree_notes import (
+    FILTERS,
+    PARTIAL,
+    WHOLE,
+    changing,
+    layers_folder,
+    mark_whole,
+    note,
+    noted,
+)
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.gitconfig import small_text
-from fleetd.workspace.paths.gitpaths import belongs, checkout_of, git_folders, repositories_above
+from fleetd.workspace.paths.gitpaths import belongs, checkout_of, git_folders, repositories_above, submodule_folders
 from fleetd.workspace.process.programs import finish_in_thread
 
 T = TypeVar("T")
 
-BRANCHES = "fleetd/"
+BRANCHES, OTHER_BRANCHES = "fleetd/", "fleetd-agents/"
 _TIP = ".tip"
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "locked")
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -68,6 +77,7 @@ async def ensure(
         await _smudge(worktree, in_sandbox)
         if prepare:
             await prepare()
+        await finish_in_thread(_record_baseline, worktree)
         await finish_in_thread(mark_whole, worktree)
     elif not note(worktree, FILTERS).exists() or _is_being_smudged(worktree):
         await _one_at_a_time(_finish_old_checkout, worktree)
@@ -123,7 +133,9 @@ def plan(cwd: str, folder: str, label: str) -> tuple[Worktree, str]:
         raise wrong_state(f"{top} has no commit for a worktree to start from. Commit first, or do without a worktree.")
     if cwd != top and not git("ls-tree", "-d", "--full-tree", base, "--", inside):
         raise wrong_state(f"{cwd} is not in the last commit, so a worktree would lack it. Commit it first.")
-    branch = BRANCHES + (re.sub(r"[^\w-]+", "-", label).strip("-") or "agent")
+    # Git cannot have both a branch `fleetd` and branches below it.
+    is_taken = "refs/heads/fleetd" in git("for-each-ref", "--format=%(refname)", "refs/heads/fleet[d]").split("\n")
+    branch = (OTHER_BRANCHES if is_taken else BRANCHES) + (re.sub(r"[^\w-]+", "-", label).strip("-") or "agent")
     worktree = Worktree(os.path.realpath(folder), branch, common.removesuffix("/.git"), base, top)
     if os.path.lexists(worktree.path):
         raise wrong_state(f"{worktree.path} exists already. Move it aside.")
@@ -200,7 +212,10 @@ def _add(worktree: Worktree) -> None:
             git("branch", "--no-track", worktree.branch, start)
         # The new worktree may have settings of its own, so its files are written by a git that has looked at those.
         git("worktree", "add", "--no-checkout", worktree.path, worktree.branch)
-        _checkout(worktree, lock)("reset", "--hard", "--quiet", timeout=CHECKOUT_SECONDS)
+        checkout = _checkout(worktree, lock)
+        checkout("reset", "--hard", "--quiet", timeout=CHECKOUT_SECONDS)
+        source = next((each for each in (worktree.checkout, worktree.repository) if each and os.path.isdir(each)), "/")
+        submodules.check_out(checkout, worktree.path, source, _shared_folder(worktree))
     _last_tip(worktree).unlink(missing_ok=True)
 
 
@@ -223,45 +238,75 @@ def _delete_checkout(worktree: Worktree) -> None:
     if os.path.islink(worktree.path):
         os.unlink(worktree.path)
     remove_tree(worktree.path)
+    remove_tree(layers_folder(worktree.path))
     shared, name = _shared_folder(worktree), os.path.basename(worktree.path)
     for own in Path(shared, "worktrees").glob("*"):
         is_ours = checkout_of(str(own)) == worktree.path if small_text(f"{own}/gitdir") else own.name == name
         if is_ours and own.resolve() == own:
             shutil.rmtree(own)
-    if (stale := Path(shared, "refs/heads", f"{worktree.branch}.lock")).resolve() == stale:
-        stale.unlink(missing_ok=True)
+    if (stale := Path(shared, "refs/heads", f"{worktree.branch}.lock")).resolve() == stale and stale.is_file():
+        stale.unlink()
 
 
 def _unmerged(git: Git, worktree: Worktree, commit: str) -> bool:
     """Whether a commit is on no other branch or tag. Other agents' branches do not count: they may be removed next."""
-    homes = (worktree.base, f"--exclude={BRANCHES}*", "--branches", "--tags", "--remotes")
+    homes = (
+        worktree.base,
+        f"--exclude={BRANCHES}*",
+        f"--exclude={OTHER_BRANCHES}*",
+        "--branches",
+        "--tags",
+        "--remotes",
+    )
     return bool(git("rev-list", "--max-count=1", "--ignore-missing", commit, "--not", *homes, "--"))
+
+
+def _record_baseline(worktree: Worktree) -> None:
+    marks = set()
+    for git, top in submodules.working_trees(_checkout(worktree), worktree.path):
+        marks |= {baseline.mark(top, line) for line in baseline.differences(git, top)}
+        if top != worktree.path:
+            marks.add(_mark_of_submodule(git, top))
+    baseline.record(worktree, marks)
+
+
+def _mark_of_submodule(git: Git, top: str) -> str:
+    return hashlib.sha256(os.fsencode(f"{top}\0{submodules.history(git)}")).hexdigest()
 
 
 def _filtered_changes(worktree: Worktree) -> set[str] | None:
     """The filtered files that look changed to a git without filters. None if the worktree holds other work."""
-    git, root, own = _checkout(worktree), worktree.path, git_folders(worktree.path)[0]
-    if any(os.path.lexists(os.path.join(own, name)) for name in (*_UNDER_WAY, "modules")):
-        return None
+    git, given = _checkout(worktree), baseline.recorded(worktree)
     if _unmerged(git, worktree, "HEAD"):
         return None
+    _, *inner = trees = list(submodules.working_trees(git, worktree.path))
+    modules = {module for _, top in trees for module in submodule_folders(f"{git_folders(top)[0]}/modules")}
+    if modules != {git_folders(top)[0] for _, top in inner}:
+        return None
+    tops = {top for _, top in inner}
+    if any(_mark_of_submodule(*each) not in given or _changes(*each, given, tops) != set() for each in inner):
+        return None
+    return _changes(git, worktree.path, given, tops)
+
+
+def _changes(git: Git, top: str, given: set[str], known_submodules: set[str]) -> set[str] | None:
+    """Like `_filtered_changes`, for one working tree. `given` is the baseline."""
+    if any(os.path.lexists(os.path.join(git_folders(top)[0], name)) for name in _UNDER_WAY):
+        return None
     filtered, doubtful = filters.filtered_files(git), set()
-    # To look inside a submodule, git would obey that submodule's configuration. One with any content is work.
-    status = git(
-        "status", "--porcelain", "-z", "--untracked-files=normal", "--ignored=matching", "--ignore-submodules=dirty"
-    )
-    for line in filter(None, status.split("\0")):
-        if line.startswith(" M ") and line[3:] in filtered:
-            doubtful.add(line[3:])
-        elif line[:2] not in ("!!", "??") or not is_leftover(root, line[3:], ignored=line[:2] == "!!"):
+    for line in baseline.differences(git, top):
+        if baseline.mark(top, line) in given:
+            continue
+        if not line.startswith(" M ") or line[3:] not in filtered:
             return None
+        doubtful.add(line[3:])
     passed_over = set()
     for line in filter(None, git("ls-files", "--stage", "-v", "-z").split("\0")):
-        path = os.path.join(root, name := line.partition("\t")[2])
-        if line[2:].startswith("160000") and os.path.isdir(path) and os.listdir(path):
+        path = os.path.join(top, name := line.partition("\t")[2])
+        if line[2:].startswith("160000") and path not in known_submodules and os.path.isdir(path) and os.listdir(path):
             return None
         # git status does not look at a file that is marked assume-unchanged or skip-worktree.
         if not line.startswith("H") and os.path.lexists(path):
             passed_over.add(name)
-    stored = filters.still_stored(git, root, {name: filtered[name] for name in passed_over & filtered.keys()})
+    stored = filters.still_stored(git, top, {name: filtered[name] for name in passed_over & filtered.keys()})
     return doubtful if passed_over == stored else None

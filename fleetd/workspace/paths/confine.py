@@ -47,6 +47,7 @@ class Workspace(Struct, frozen=True):
     protected: tuple[str, ...] = ()  # absolute paths that may not be changed; they may be missing, or be links
     project: str = ""  # the folder below which the globs that begin with `**/` match, as they do in added folders
     copies: tuple[tuple[str, str], ...] = ()  # each worktree and the checkout that it came from, the nearest first
+    aliases: tuple[str, ...] = ()  # paths that lead into `project` through links
 
 
 def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:

@@ -97,13 +97,13 @@ def _of_repository(top: str, own: str, common: str, personal: Config) -> Iterato
         yield from (hook for name in _names(hooks) if os.path.islink(hook := f"{hooks}/{name}"))
         if os.path.normpath(hooks).endswith("/.husky/_"):  # Husky's hooks only call the scripts one level up.
             yield os.path.dirname(os.path.normpath(hooks))
-    for module in _submodule_folders(f"{own}/modules"):
+    for module in submodule_folders(f"{own}/modules"):
         tops = Config([f"{module}/config"]).paths("core.worktree", module)
         yield from (dot_git for tree in tops if os.path.isfile(dot_git := f"{tree}/.git"))
         yield from _of_repository(tops[-1] if tops else module, module, module, personal)
 
 
-def _submodule_folders(modules: str) -> Iterator[str]:
+def submodule_folders(modules: str) -> Iterator[str]:
     """A submodule's name may hold slashes, so its folder can be at any depth."""
     if os.path.islink(modules):
         return

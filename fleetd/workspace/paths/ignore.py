@@ -82,3 +82,15 @@ def rules_of_repository(top: str) -> Rules:
     chosen = Config([*personal_configs(), f"{common}/config"]).paths("core.excludesfile", top)
     personal = small_text(chosen[-1] if chosen else personal_file("ignore"))
     return Rules().adding(top, personal).adding(top, small_text(os.path.join(common, "info", "exclude")))
+
+
+def is_ignored(top: str, path: str, *, is_folder: bool) -> bool:
+    """Whether the ignore files of the working tree `top` name this path in it, or a folder above the path."""
+    rules, folder = rules_of_repository(top), top
+    *folders, last = os.path.relpath(path, top).split("/")
+    for name, names_a_folder in (*((name, True) for name in folders), (last, is_folder)):
+        rules = rules.adding(folder, small_text(f"{folder}/.gitignore"))
+        if rules.ignore(f"{folder}/", name, names_a_folder):
+            return True
+        folder = f"{folder}/{name}"
+    return False

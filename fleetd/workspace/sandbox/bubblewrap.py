@@ -61,6 +61,7 @@ def arguments(policy: Policy, argv: list[str], env: dict[str, str]) -> list[str]
             options += ("--size", str(mount.size or _EMPTY_BYTES))
         options += filter(None, (_FLAGS[mount.kind], mount.source))
         if mount.kind is MountKind.OVERLAY:
+            options += ("--overlay-src", mount.above) if mount.above else ()
             options += ("--overlay", *mount.layer) if mount.layer else ("--tmp-overlay",)
         options.append(path)
     if os.geteuid() == 0:

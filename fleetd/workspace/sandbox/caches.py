@@ -2,47 +2,19 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct
-
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.names import within
+from fleetd.workspace.sandbox.cache_table import caches_of
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 
 _leasing = threading.Lock()
-
-
-class Cache(Struct, frozen=True):
-    """`readable` says that its tool can work from it without writing to it, and `variable` that it can be moved."""
-
-    name: str
-    path: str
-    readable: bool = False
-    variable: str | None = None
-
-
-def caches_of(command: Command) -> list[Cache]:
-    place = command.place
-    cache, cargo = place("XDG_CACHE_HOME", ".cache"), place("CARGO_HOME", ".cargo")
-    go = place("GOPATH", "go").partition(":")[0]
-    return [
-        Cache("uv", place("UV_CACHE_DIR", f"{cache}/uv"), variable="UV_CACHE_DIR"),
-        Cache("pip", place("PIP_CACHE_DIR", f"{cache}/pip")),
-        Cache("npm", place("NPM_CONFIG_CACHE", ".npm") + "/_cacache", readable=True),
-        Cache("corepack", f"{cache}/node/corepack", readable=True),
-        Cache("pnpm", place("XDG_DATA_HOME", ".local/share") + "/pnpm/store"),
-        Cache("yarn", f"{cache}/yarn"),
-        Cache("cargo-registry", f"{cargo}/registry", readable=True),
-        Cache("cargo-git", f"{cargo}/git", readable=True),
-        Cache("go-modules", place("GOMODCACHE", f"{go}/pkg/mod"), readable=True),
-        Cache("go-build", place("GOCACHE", f"{cache}/go-build")),
-        Cache("maven", os.path.expanduser("~/.m2/repository"), readable=True),
-    ]
 
 
 def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> dict[str, str]:
@@ -51,8 +23,13 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
     `alone` is false while another command of this agent runs: two overlays cannot share a writable layer.
     """
     copies, moved = _lease(command), {}
+    project = (command.workspace.root, command.workspace.project or command.workspace.root)
     for cache in caches_of(command):
+        if not (cache.kept or os.path.isdir(cache.path)):
+            continue
         place = real = mounts.trace(cache.path)
+        if any(within(path, real) for path in (*command.workspace.hidden, os.path.expanduser("~"))):
+            continue
         if within(real, command.workspace.root) and mounts.can_change(real):
             continue
         # A program may be installed in a cache, as fleetd is under uvx. Commands must not write around its mounts.
@@ -64,11 +41,23 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
         if exists and overlays:
             layer = (_made(f"{own}.upper"), _made(f"{own}.work")) if alone else None
             mounts.put(place, MountKind.OVERLAY, real, layer)
-        elif exists and cache.readable and not command.may_download and not os.listdir(_made(own)):
+        elif cache.copied_for:
+            if any(os.path.exists(f"{folder}/{name}") for folder in project for name in cache.copied_for):
+                mounts.put(place, MountKind.OWN_WRITE, _copied(real, own))
+        elif not cache.kept or (exists and cache.readable and not command.may_download and not os.listdir(_made(own))):
             mounts.put(place, MountKind.HOST_READ, real)
         else:
             mounts.put(place, MountKind.OWN_WRITE, _made(own))
     return moved
+
+
+def _copied(real: str, own: str) -> str:
+    if not os.path.isdir(own):
+        remove_tree(draft := f"{own}.draft")
+        with suppress(shutil.Error):  # The person's tool may be at work there.
+            shutil.copytree(real, draft, symlinks=True)
+        os.rename(draft, own)
+    return own
 
 
 def _lease(command: Command) -> str:

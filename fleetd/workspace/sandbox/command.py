@@ -14,9 +14,8 @@ from fleetd.workspace.secrets.masking import Secrets
 class Command(Struct):
     """`scratch` is the agent's private folder, `caches` is shared by all sandboxes, and `socket` is the agent's own.
 
-    All three are host paths, and so is `config`, the daemon's config file. `owns_worktree` says that the worktree which
-    holds the workspace was made for this agent. `turn` is a folder that all of a tree's commands share until its turn
-    ends.
+    All three are host paths, and so is `config`, the daemon's config file. `turn` is a folder that all of a tree's
+    commands share until its turn ends.
     """
 
     text: str
@@ -31,7 +30,7 @@ class Command(Struct):
     writable: bool = True
     network: bool = False
     sandboxed: bool = True
-    owns_worktree: bool = False
+    more_caches: tuple[str, ...] = ()  # the folders that the config file adds to the table of caches
     turn: str | None = None
     limits: MachineLimits = field(default_factory=MachineLimits)  # shared by all of a tree's commands
     hosts: AllowList = field(default_factory=lambda: AllowList(list, {}, []))

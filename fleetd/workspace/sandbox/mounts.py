@@ -38,6 +38,7 @@ class Mount(Struct, frozen=True):
     layer: tuple[str, str] | None = None  # the folder that takes an overlay's changes, and its work folder
     hides: bool = False
     size: int = 0  # the bytes that an empty folder may take, if that is more than a little
+    above: str = ""  # a folder of changes that an overlay with no `layer` starts from
 
     @property
     def is_hosts(self) -> bool:
@@ -66,8 +67,10 @@ class Mounts:
     def __len__(self) -> int:
         return sum(mount.kind is not MountKind.LINK for mount in self._table.values())
 
-    def put(self, path: str, kind: MountKind, source: str = "", layer: tuple[str, str] | None = None) -> None:
-        self._table[path] = Mount(kind, source, layer)
+    def put(
+        self, path: str, kind: MountKind, source: str = "", layer: tuple[str, str] | None = None, above: str = ""
+    ) -> None:
+        self._table[path] = Mount(kind, source, layer, above=above)
 
     def put_memory(self, path: str, size: int) -> None:
         self._table[path] = Mount(MountKind.EMPTY, size=size)
@@ -149,7 +152,7 @@ class Mounts:
             parent = os.path.dirname(path)
             if mount.hides and self.shows(parent):
                 covers[path] = Cover.HIDDEN
-            elif mount.kind is not MountKind.LINK and self.can_change(parent):
+            elif mount.kind not in (MountKind.LINK, MountKind.OVERLAY) and self.can_change(parent):
                 covers[path] = Cover.PINNED if self.can_change(path) else Cover.READ_ONLY
         return covers
 

@@ -19,11 +19,12 @@ from fleetd.workspace.process.programs import PYTHON
 from fleetd.workspace.sandbox import hard_links
 from fleetd.workspace.sandbox.caches import mount_caches
 from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.dependencies import mount_dependencies
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 from fleetd.workspace.sandbox.protected import Protection, protect, reserve_config
 from fleetd.workspace.sandbox.repository import mount_repository
 from fleetd.workspace.sandbox.scratch import FLEETCTL_NEEDS, shared_folder
-from fleetd.workspace.sandbox.tool_settings import required_filters, settings_places
+from fleetd.workspace.sandbox.tool_settings import settings_places
 from fleetd.workspace.sandbox.toolchains import installation, toolchain_paths
 
 SHARED = "/.fleetd"
@@ -61,16 +62,17 @@ def build_policy(
     _mount_toolchains(mounts, command, private, hidden)
     moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
-    for_git = mount_repository(mounts, command, hidden)
+    for_git, of_repository = mount_repository(mounts, command, hidden, SHARED)
     for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
         mounts.hide(path)
     protection = protect(mounts, command) if command.writable else Protection()
+    mount_dependencies(mounts, command, overlays=overlays, alone=alone)
     if len(mounts) > MOST_MOUNTS:
         raise over_limit(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
             "repositories to protect. Work in a smaller folder."
         )
-    notes = hard_links.separate(mounts, command, stop)
+    notes = of_repository + hard_links.separate(mounts, command, stop)
 
     env = {
         **({} if command.network else offline_mode(command.online_tools)),
@@ -79,7 +81,6 @@ def build_policy(
         **env,
         **moved,
         **for_git,
-        **required_filters(command),
         "HOME": home,
         "TMPDIR": "/tmp",
         "FLEETD_SOCKET": f"{SHARED}/socket",

@@ -60,6 +60,11 @@ def prepare_scratch(command: Command) -> None:
                 os.symlink(PYTHON, init)
 
 
+def write_shared(command: Command, name: str, text: str) -> None:
+    with _writing:
+        _write(f"{shared_folder(command)}/{name}", os.fsencode(text), 0o600)
+
+
 def write_script(command: Command, script: bytes) -> str:
     """Returns its name in the shared folder. A file, unlike an argument, has no size limit and is not in `ps`."""
     descriptor, path = tempfile.mkstemp(prefix="command-", dir=shared_folder(command))

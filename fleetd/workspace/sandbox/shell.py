@@ -21,6 +21,7 @@ from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import despite_cancellation, finish_in_thread, owner_env
 from fleetd.workspace.process.server_client import CommandServer
 from fleetd.workspace.results import ToolResult
+from fleetd.workspace.sandbox import dependencies, repository
 from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.execution import Execution
@@ -115,6 +116,9 @@ class Shell:
         finally:
             refused = await despite_cancellation(self._after(sandbox, execution.command))
         finished = await execution.result()
+        self._notes += repository.notes_on(finished.text)
+        if "busy" in finished.text:
+            self._notes += await finish_in_thread(dependencies.copy_if_busy, execution.command, finished.text)
         if sandbox.gateway and (advised := advice.about(finished, problems.values(), sandbox.gateway.ports)):
             secrets = execution.command.secrets  # A command may have put one in a host's name.
             self._notes += map((await secrets("") if secrets else NO_SECRETS).mask, advised)
@@ -295,6 +299,7 @@ def _script(text: str) -> bytes:
 def _prepare(command: Command) -> None:
     check_in_place(command.workspace.root)
     prepare_scratch(command)
+    dependencies.copy_where_needed(command)
 
 
 def _environment(command: Command, shared: str) -> dict[str, str]:

@@ -19,7 +19,7 @@ from fleetd.protocol.toolchain import names_a_secret, without_credentials
 from fleetd.workspace.git import runner
 from fleetd.workspace.paths.atomic import version
 from fleetd.workspace.paths.gitconfig import Config, personal_configs
-from fleetd.workspace.paths.gitpaths import git_folders, repositories_above
+from fleetd.workspace.paths.gitpaths import git_folders, project_top, repositories_above
 from fleetd.workspace.sandbox.command import Command
 
 _GIT_KEYS = r"^(user\.(name|email)|core\.(autocrlf|eol|(excludes|attributes)file)|init\.defaultbranch|filter\..*\..*)$"
@@ -56,6 +56,7 @@ def clean_settings(command: Command) -> dict[str, str]:
     for name, key in _GIT_FILES.items():
         places[name] = os.path.expanduser(kept.pop(key, places[name]))
     del places["gitconfig"]
+    kept["safe.directory"] = "*"  # Whoever owns a repository, the sandbox confines what its config runs.
     copies = {"gitconfig": "".join(_git_entry(key, value) for key, value in kept.items())}
     by_suffix = {".toml": _toml, ".conf": _ini}
     for name, path in places.items():
@@ -66,12 +67,8 @@ def clean_settings(command: Command) -> dict[str, str]:
 
 
 def required_filters(command: Command) -> dict[str, str]:
-    """Variables that make git fail when a filter does. It would otherwise commit what that was meant to encrypt."""
-    names = _encoding_filters(command)
-    env = {"GIT_CONFIG_COUNT": str(len(names))} if names else {}
-    for index, name in enumerate(names):
-        env |= {f"GIT_CONFIG_KEY_{index}": f"{name}.required", f"GIT_CONFIG_VALUE_{index}": "true"}
-    return env
+    """Settings that make git fail when a filter does. It would otherwise commit what that was meant to encrypt."""
+    return {f"{name}.required": "true" for name in _encoding_filters(command)}
 
 
 def _encoding_filters(command: Command) -> list[str]:
@@ -109,7 +106,16 @@ def _git_settings(command: Command) -> list[tuple[str, str, str]]:
 def _ask_git(root: str, home: str, config: str, *_versions: object) -> list[tuple[str, str, str]]:
     """Asked from the workspace, so that an identity which depends on the folder is the right one."""
     listed = subprocess.run(
-        [runner.program(), "config", "--null", "--show-scope", "--get-regexp", _GIT_KEYS],
+        [
+            runner.program(git_folders(project_top(root) or root)[1]),
+            "-c",
+            "safe.directory=*",
+            "config",
+            "--null",
+            "--show-scope",
+            "--get-regexp",
+            _GIT_KEYS,
+        ],
         cwd=root,
         env={"HOME": home, "XDG_CONFIG_HOME": config},
         stdin=subprocess.DEVNULL,

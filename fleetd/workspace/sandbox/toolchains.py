@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from fleetd.protocol.toolchain import CERTIFICATE_VARIABLES
 from fleetd.workspace.paths.confine import Workspace, is_hidden
+from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import within
+from fleetd.workspace.ready.layers import supplies_of
 from fleetd.workspace.sandbox.command import Command
 
 # Version managers, whose shims lead to programs that are on no PATH: the variable that moves each, and its default.
@@ -22,7 +24,6 @@ _MANAGERS = (
 )
 _MANAGERS_IN_DATA = (("UV_PYTHON_INSTALL_DIR", "uv/python"), ("MISE_DATA_DIR", "mise"), ("FNM_DIR", "fnm"))
 _IN_HOME = (".tool-versions", ".python-version", "miniconda3", "miniforge3", "anaconda3")
-_IN_CACHE = ("pypoetry/virtualenvs", "ms-playwright")
 _PREFIX_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME", "MAVEN_HOME", "GEM_HOME", "CUDA_HOME")
 
 # One of these beside `bin` marks a folder that holds an installation and nothing else.
@@ -34,11 +35,10 @@ _PROGRAM_FOLDERS = ("bin", "sbin", "shims", ".bin")
 def toolchain_paths(command: Command) -> Iterator[str]:
     """Paths to show, some of which do not exist. Only parts of ~/.cargo and its like, which hold credentials."""
     home, env = os.path.expanduser("~"), command.env
-    data, cache = command.place("XDG_DATA_HOME", ".local/share"), command.place("XDG_CACHE_HOME", ".cache")
+    data = command.place("XDG_DATA_HOME", ".local/share")
     yield from (command.place(variable, default) for variable, default in _MANAGERS)
     yield from (command.place(variable, os.path.join(data, default)) for variable, default in _MANAGERS_IN_DATA)
     yield from (os.path.join(home, name) for name in _IN_HOME)
-    yield from (os.path.join(cache, name) for name in _IN_CACHE)
     for path in filter(os.path.isabs, (env.get(variable, "") for variable in CERTIFICATE_VARIABLES)):
         with suppress(OSError):
             if os.stat(path).st_mode & 0o004:
@@ -48,7 +48,10 @@ def toolchain_paths(command: Command) -> Iterator[str]:
     for folder in dict.fromkeys(map(os.path.normpath, filter(os.path.isabs, folders))):
         yield from _program_folder(folder, command.workspace)
     # A project's virtualenv is often used without being activated.
-    yield from _interpreter_of(os.path.join(command.workspace.root, ".venv"))
+    ws, supplies = command.workspace, supplies_of(command.workspace)
+    usual = (f"{folder}/{name}" for folder in (ws.root, project_top(ws.root) or ws.root) for name in (".venv", "venv"))
+    for folder in dict.fromkeys((*usual, *supplies.folders, *(layer.lower for layer in supplies.layers))):
+        yield from _interpreter_of(folder)
 
 
 def installation(folder: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from fleetd.workspace.snapshots.records import INDEX, STASH, Author, Change, Zon
 
 # A file's times come from a clock that lags the real one by up to a tick of the kernel's timer.
 _TICK = 10_000_000
-_FLEETD_BRANCHES = b"refs/heads/fleetd/"
+_FLEETD_BRANCHES = (b"refs/heads/fleetd/", b"refs/heads/fleetd-agents/")
 
 
 class _Candidate:

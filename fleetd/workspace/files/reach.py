@@ -1,0 +1,78 @@
+"""Letting the file tools reach what commands do: a worktree's shared dependencies, and the rest of a repository."""
+
+import os
+import re
+
+from msgspec.structs import replace
+
+from fleetd.protocol.errors import invalid
+from fleetd.workspace.files import reading
+from fleetd.workspace.git.surroundings import repository_of, withheld
+from fleetd.workspace.paths.confine import Shown, Workspace, added_folders, locate, place_of, resolve
+from fleetd.workspace.paths.hiding import is_among
+from fleetd.workspace.paths.names import printable, within
+from fleetd.workspace.ready.layers import Layer, supplies_of
+from fleetd.workspace.results import ToolResult
+from fleetd.workspace.secrets.masking import Secrets
+
+_MOST_NAMES = 1_000
+
+
+def read(ws: Workspace, path: str, offset: int, limit: int | None, secrets: Secrets) -> ToolResult:
+    """`reading.read`, for any file that a command could read."""
+    real, layer = _in_layer(ws, path)
+    if layer is None:
+        return reading.read(_widened(ws, real), real, offset, limit, secrets)
+    locate(_widened(ws, real), real)
+    holders = layer.holders(real)
+    if not holders:
+        raise invalid(f"{printable(path)} does not exist.")
+    if os.path.isdir(holders[0]):
+        return ToolResult(_listing(layer, real, holders))
+    root = layer.upper if within(holders[0], layer.upper) else layer.lower
+    found = reading.read(Workspace(root, ws.hidden), os.path.relpath(holders[0], root), offset, limit, secrets)
+    return replace(found, saw=found.saw and (printable(real), found.saw[1]))
+
+
+def opened_for(ws: Workspace, path: str | None, pattern: str = "") -> Workspace:
+    """The workspace in which to search or change a path. A shared folder that holds it becomes an ordinary one."""
+    plain = os.path.dirname(re.split(r"[*?\[{]", pattern)[0])
+    real, layer = _in_layer(ws, os.path.join(path or ".", plain))
+    ws = _widened(ws, real)
+    if layer is not None:
+        locate(ws, real)
+        supplies_of(ws).copy_out(layer)
+    return ws
+
+
+def _in_layer(ws: Workspace, path: str) -> tuple[str, Layer | None]:
+    """A path that does not pass through a shared folder is returned as it is."""
+    supplies = supplies_of(ws)
+    if not supplies.layers or "\0" in path or printable(path) != path:
+        return path, None
+    real, layer = supplies.resolve(absolute := os.path.join(ws.root, path))
+    return (real, layer) if layer or real != os.path.realpath(absolute) else (path, None)
+
+
+def _listing(layer: Layer, real: str, folders: list[str]) -> str:
+    names = sorted({name for folder in folders for name in os.listdir(folder)})
+    found = ((name, layer.holders(f"{real}/{name}")) for name in names[:_MOST_NAMES])
+    lines = [printable(name) + "/" * os.path.isdir(holders[0]) for name, holders in found if holders]
+    return "\n".join([*lines, *[f"[and {len(names) - _MOST_NAMES:,} more]"] * (len(names) > _MOST_NAMES)]) or "[empty]"
+
+
+def _widened(ws: Workspace, path: str) -> Workspace:
+    try:
+        real = resolve(ws, path)
+    except OSError:
+        return ws
+    top = None if place_of(ws, real) else repository_of(ws.root)
+    if top is None or not within(real, top):
+        return ws
+    untracked = withheld(top, [ws.root, *added_folders(ws), *supplies_of(ws).folders])
+    if is_among(real, untracked):
+        raise invalid(
+            f"{printable(path)} is outside the workspace, where you may read only what git tracks, and dependencies. "
+            "The owner can add a folder to read with --add-dir."
+        )
+    return replace(ws, shown=(*ws.shown, Shown(top, top)), hidden=(*ws.hidden, *untracked))

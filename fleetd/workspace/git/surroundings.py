@@ -1,0 +1,77 @@
+"""What an agent in a subfolder may read of the rest of its repository: tracked files and dependency folders."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from fleetd.protocol.errors import FleetError
+from fleetd.workspace.git import filters, submodules
+from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths.atomic import version
+from fleetd.workspace.paths.dependency_folders import holds_dependencies
+from fleetd.workspace.paths.gitpaths import belongs, git_folders, git_protected, project_top
+from fleetd.workspace.paths.ignore import is_ignored
+from fleetd.workspace.paths.names import within
+
+
+def repository_of(folder: str) -> str | None:
+    """The top of the working tree that a real folder belongs to.
+
+    None if that tracks nothing in the folder: the repository is then no business of an agent that works there.
+    """
+    top = project_top(folder)
+    if top is None or not belongs(top, *(folders := git_folders(top))):
+        return None
+    with suppress(FleetError, OSError):
+        if top == folder or _tracks(folders[0], top, folder, version(os.stat(f"{folders[0]}/index"))):
+            return top
+    return None
+
+
+@lru_cache(maxsize=256)
+def _tracks(own: str, top: str, folder: str, _index: object) -> bool:
+    return bool(Git(own, top)("ls-files", "-z", "--", folder))
+
+
+def withheld(top: str, allowed: Collection[str]) -> list[str]:
+    """The untracked files and folders of a working tree, other than dependencies, hooks and what is `allowed`.
+
+    Links are not among them, since a link gives away nothing of what it leads to.
+    """
+    needed = [path for path in git_protected([top]) if os.path.lexists(path)]
+    trees = list(submodules.working_trees(Git(git_folders(top)[0], top), top))
+    needed += (tree for _, tree in trees[1:])
+    return sorted({path for git, tree in trees for path in _withheld_in(git, tree, allowed, needed)})
+
+
+def _withheld_in(git: Git, top: str, allowed: Collection[str], needed: list[str]) -> Iterator[str]:
+    """An agent can put any name in the index. So an ignored file counts as tracked only if git has its very content."""
+    own, others = git_folders(top)[0], ("ls-files", "--others", "--directory", "-z")
+    with tempfile.TemporaryDirectory() as empty:
+        status = ("status", "--porcelain", "-z", "--ignored=matching", "--untracked-files=normal", "--no-renames")
+        lines = Git(own, top, index=f"{empty}/index")(*status).split("\0")
+    ignored = [line[3:] for line in lines if line.startswith("!! ")]
+    ahead = [f"{top}/{name.rstrip('/')}" for name in {*git(*others).split("\0"), *ignored} if name]
+    entries = git("ls-files", "--stage", "--ignored", "--exclude-standard", "--cached", "-z") if ignored else ""
+    blobs = {name: ("", about.split()[1]) for about, name in (x.split("\t", 1) for x in entries.split("\0") if x)}
+    kept = {*needed, *(f"{top}/{name}" for name in filters.still_stored(git, top, blobs))}
+    above_kept = {str(folder) for path in (*allowed, *kept) for folder in Path(path).parents}
+    while ahead:
+        path = ahead.pop()
+        if os.path.islink(path) or path in kept or any(within(path, folder) for folder in allowed):
+            continue
+        if os.path.basename(path).startswith(".pnp.") or _is_dependency(top, path):
+            continue
+        if path in above_kept:
+            ahead += (f"{path}/{name}" for name in os.listdir(path))
+        else:
+            yield path
+
+
+def _is_dependency(top: str, path: str) -> bool:
+    if not os.path.isdir(path) or not holds_dependencies(path, ignored=True):
+        return False
+    return holds_dependencies(path, ignored=is_ignored(top, path, is_folder=True))
