@@ -164,9 +164,8 @@ class ChatSession:
         agent = await self._fleet.get(id)
         if agent.between_turns:
             is_sleeping = agent.waiting_for is WaitingFor.WAKEUP
-            self._remark(
-                "Nothing is running. Ctrl-D leaves." + f" `fleetctl interrupt {id}` drops its wakeups." * is_sleeping
-            )
+            running = "Only jobs are running: ask the agent to stop them." if agent.jobs else "Nothing is running."
+            self._remark(f"{running} Ctrl-D leaves." + f" `fleetctl interrupt {id}` drops its wakeups." * is_sleeping)
         elif agent.kind is Kind.CHAT:
             await self._fleet.interrupt(id)
         else:

@@ -11,7 +11,7 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from fleetd.protocol.errors import over_limit
@@ -27,6 +27,7 @@ _CREDENTIALS = struct.Struct("iII")
 _ANSWER_BYTES = 1000
 _ANSWER_SECONDS = 120
 _KILL_AGAIN_SECONDS = 0.02
+_GONE_SECONDS = 10.0
 _PARENT_SECONDS = 0.05
 
 
@@ -36,8 +37,8 @@ class Processes:
     `exited` gives its shell's exit status, or None if there is none. `gone` is done when the last process is.
     """
 
-    def __init__(self, channel: socket.socket) -> None:
-        self._loop, self._channel = asyncio.get_running_loop(), channel
+    def __init__(self, channel: socket.socket, kill_server: Callable[[], None]) -> None:
+        self._loop, self._channel, self._kill_server = asyncio.get_running_loop(), channel, kill_server
         self.supervisor: int | None = None
         self.exited: asyncio.Future[int | None] = self._loop.create_future()
         self.gone: asyncio.Future[None] = self._loop.create_future()
@@ -60,6 +61,9 @@ class Processes:
     def kill(self, why: str) -> None:
         if not self.gone.done():
             self.why_stopped = self.why_stopped or why
+            if not self.is_killed:  # A server that has stopped working must not hold up a cancel.
+                last_resort = self._loop.call_later(_GONE_SECONDS, self._kill_server)
+                self.gone.add_done_callback(lambda _: last_resort.cancel())
             self.is_killed = True
             self._signal(signal.SIGSTOP)  # A process that has stopped cannot fork while the others are killed.
             self._signal(signal.SIGKILL)
@@ -123,7 +127,7 @@ class CommandServer:
         request = marshal.dumps((list(map(os.fsencode, argv)), encoded, os.fsencode(cwd)))
         if len(request) > REQUEST_BYTES:
             raise over_limit(f"the environment of the command takes more than {REQUEST_BYTES:,} bytes")
-        return Processes(self._request(request, output))
+        return Processes(self._request(request, output), self.kill)
 
     async def open_socket(self, address: str, port: int | None = None) -> socket.socket:
         """A socket in the server's network, for the address's family. With a port it listens, or raises OSError."""

@@ -135,11 +135,11 @@ class MachineLimits:
     async def _check_disk(self, running: list[_Running]) -> None:
         """Of two commands that have written equally much, the newer one is taken for the cause."""
         for space in {each.space for each in running}:
-            if space.may_be_over() and await asyncio.to_thread(space.is_over):
+            # One that is known to be too large has lost its writer already, and is about to be trimmed.
+            if not space.is_too_large and space.may_be_over() and await asyncio.to_thread(space.is_over):
                 own = [each for each in reversed(running) if each.space is space]
                 writer = max(own, key=lambda each: each.newly_written)
                 writer.processes.kill("killed, because it filled your /tmp and home")
-                return  # The files are trimmed once it is gone.
         before, self._free = self._free, scratch_space.free_bytes(running[0].space.folder)
         if before is not None and self._free < scratch_space.JOURNAL_BYTES // 2:
             writer = max(running, key=lambda each: each.newly_written)

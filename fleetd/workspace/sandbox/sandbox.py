@@ -37,7 +37,7 @@ class Sandbox:
         self.gateway: Gateway | None = None
         self._was_changed = False
         self.policy: Policy | None = None
-        self.commands: set[Processes] = set()  # those that have a process left
+        self._commands: list[Processes] = []
         self.problem: str | None = None  # why fleetd had to end it
 
     async def start(self, policy: Policy | None, layout: Layout) -> None:
@@ -58,6 +58,11 @@ class Sandbox:
             raise StartSpoiledError(error) if is_spoiled else error from None
         if watch:
             watch.follow()
+
+    @property
+    def commands(self) -> list[Processes]:
+        """Those that have a process left."""
+        return [processes for processes in self._commands if not processes.gone.done()]
 
     @property
     def is_running(self) -> bool:
@@ -101,8 +106,7 @@ class Sandbox:
 
     def spawn(self, argv: list[str], env: dict[str, str], cwd: str, output: int) -> Processes:
         processes = self.server.spawn(argv, env, cwd, output)
-        self.commands.add(processes)
-        processes.gone.add_done_callback(lambda _: self.commands.discard(processes))
+        self._commands = [*self.commands, processes]
         return processes
 
     async def connect(self, hosts: AllowList) -> None:
@@ -133,7 +137,7 @@ class Sandbox:
 
     async def close(self) -> list[str]:
         """End every process. The caller must not cancel this."""
-        await asyncio.gather(*(processes.stop("killed") for processes in list(self.commands)))
+        await asyncio.gather(*(processes.stop("killed") for processes in self.commands))
         if self.gateway:
             await self.gateway.close()
         if self._watch:

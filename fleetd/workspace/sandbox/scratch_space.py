@@ -36,12 +36,13 @@ class ScratchSpace:
         self._free, self._room = free_bytes(os.path.dirname(os.path.dirname(self.folder))), ALWAYS_ALLOWED
         self._due = time.monotonic() + _MEASURE_SECONDS
         self.allowed = SCRATCH_BYTES
+        self.is_too_large = False  # as last measured
 
     def may_be_over(self) -> bool:
         free = free_bytes(self.folder)
         self._free = max(self._free, free)
         # What others delete can hide what this agent writes, so it is also measured from time to time.
-        return self._free - free > self._room or time.monotonic() > self._due
+        return self.is_too_large or self._free - free > self._room or time.monotonic() > self._due
 
     def is_over(self) -> bool:
         """This blocks."""
@@ -50,8 +51,8 @@ class ScratchSpace:
         self.allowed = min(SCRATCH_BYTES, max(size + free_bytes(self.folder) - JOURNAL_BYTES, ALWAYS_ALLOWED))
         self._room = max(self.allowed - size, 0)
         self._due = time.monotonic() + max(_MEASURE_SECONDS, 100 * (time.monotonic() - started))
-        self._due = 0 if size > self.allowed else self._due
-        return size > self.allowed
+        self.is_too_large = size > self.allowed
+        return self.is_too_large
 
     def trim(self) -> str:
         """Delete the largest files until half of the bound is free, and return what to tell the model. This blocks."""

@@ -210,9 +210,15 @@ class Shell:
 
     async def _renew(self, sandbox: Sandbox, command: Command, cancelled: threading.Event) -> list[str]:
         """Bring the policy of a sandbox in which processes live up to date."""
-        with sandbox.server.paused() if sandbox.has_hooks else nullcontext():
+        had_hooks = sandbox.has_hooks
+        with sandbox.server.paused() if had_hooks else nullcontext():
             notes = await sandbox.settle()
-            await sandbox.follow(*await self._policy(command, sandbox, cancelled))
+            try:
+                await sandbox.follow(*await self._policy(command, sandbox, cancelled))
+            except (FleetError, OSError) as error:
+                if had_hooks:  # Their copies are gone, so to git the hooks would look deleted.
+                    sandbox.fail(str(error))
+                raise
         return notes
 
     def _spawn(self, sandbox: Sandbox, command: Command, script: bytes, log: OutputLog | None) -> Execution:
@@ -256,8 +262,7 @@ class Shell:
             return sandbox.restore()
         try:
             return await self._renew(sandbox, command, threading.Event())
-        except (FleetError, OSError) as error:
-            sandbox.fail(str(error))
+        except (FleetError, OSError):
             return await self._close(sandbox)
 
     def _close_if_idle(self) -> None:

@@ -4,9 +4,11 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 
 import pytest
 
+from fleetd.workspace.process import server_client
 from fleetd.workspace.sandbox import output_log, shell
 from tests.support.commands import is_locked, listening, need_sandbox, open_bench
 from tests.support.daemon import eventually
@@ -143,3 +145,11 @@ async def test_a_workspace_that_is_replaced_ends_the_processes_and_says_so(bench
     bench.write("work/new", "")
     said = await bench.output("ls") + await bench.output("true")
     assert (said[:3], "was replaced" in said, is_locked(lock(bench))) == ("new", True, False)
+
+
+async def test_a_server_that_no_longer_works_does_not_hold_up_a_timeout(bench, monkeypatch):
+    monkeypatch.setattr(server_client, "_GONE_SECONDS", 0.05)
+    await bench.output(SERVER)
+    os.kill(bench.shells["a1"].server.pid, signal.SIGSTOP)
+    assert "timed out" in (await bench.run("true", timeout=0.05)).text
+    assert (await bench.output("echo fine")).startswith("fine")
