@@ -52,8 +52,11 @@ async def sandbox_problem() -> str | None:
     return None if _working else await asyncio.to_thread(_diagnose)
 
 
-def arguments(policy: Policy, argv: list[str], env: dict[str, str]) -> list[str]:
-    """The command line that runs `argv` under a policy, with the bubblewrap that `sandbox_problem` found."""
+def arguments(policy: Policy, argv: list[str], env: dict[str, str], layers: str) -> list[str]:
+    """The command line that runs `argv` under a policy, with the bubblewrap that `sandbox_problem` found.
+
+    An overlay with no layer of its own gets one in the folder `layers`. bubblewrap's own would be unbounded memory.
+    """
     options = [*_ISOLATION, *(["--share-net"] if policy.network else [])]
     can_size = not os.stat(_working[0]).st_mode & stat.S_ISUID
     for path, mount in policy.mounts.in_order():
@@ -62,7 +65,7 @@ def arguments(policy: Policy, argv: list[str], env: dict[str, str]) -> list[str]
         options += filter(None, (_FLAGS[mount.kind], mount.source))
         if mount.kind is MountKind.OVERLAY:
             options += ("--overlay-src", mount.above) if mount.above else ()
-            options += ("--overlay", *mount.layer) if mount.layer else ("--tmp-overlay",)
+            options += ("--overlay", *(mount.layer or (tempfile.mkdtemp(dir=layers) for _ in range(2))))
         options.append(path)
     if os.geteuid() == 0:
         options += ("--remount-ro", "/proc")  # The kernel's settings ask only for uid 0, not for a capability.

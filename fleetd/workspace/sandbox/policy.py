@@ -15,7 +15,6 @@ from fleetd.protocol.errors import over_limit
 from fleetd.workspace.network.variables import offline_mode
 from fleetd.workspace.paths.confine import hidden_within
 from fleetd.workspace.paths.names import within
-from fleetd.workspace.process.programs import PYTHON
 from fleetd.workspace.sandbox import hard_links
 from fleetd.workspace.sandbox.caches import mount_caches
 from fleetd.workspace.sandbox.command import Command
@@ -23,9 +22,9 @@ from fleetd.workspace.sandbox.dependencies import mount_dependencies
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 from fleetd.workspace.sandbox.protected import Protection, protect, reserve_config
 from fleetd.workspace.sandbox.repository import mount_repository
-from fleetd.workspace.sandbox.scratch import FLEETCTL_NEEDS, shared_folder
+from fleetd.workspace.sandbox.scratch import shared_folder
 from fleetd.workspace.sandbox.tool_settings import settings_places
-from fleetd.workspace.sandbox.toolchains import installation, toolchain_paths
+from fleetd.workspace.sandbox.toolchain_mounts import mount_toolchains
 
 SHARED = "/.fleetd"
 MOST_MOUNTS = 1500
@@ -59,7 +58,7 @@ def build_policy(
     for path in hidden_within(command.workspace):
         mounts.hide(path)
     hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
-    _mount_toolchains(mounts, command, private, hidden)
+    mount_toolchains(mounts, command, private, hidden)
     moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
     for_git, of_repository = mount_repository(mounts, command, hidden, SHARED)
@@ -103,13 +102,6 @@ def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
         if (real := mounts.trace(folder)) != "/":
             mounts.put(real, MountKind.OWN_WRITE, os.path.join(command.scratch, name))
     return [*private, "/proc", "/dev"]
-
-
-def _mount_toolchains(mounts: Mounts, command: Command, private: list[str], hidden: list[str]) -> None:
-    wanted = {*toolchain_paths(command), *FLEETCTL_NEEDS, *installation(os.path.dirname(PYTHON))}
-    for real, path in sorted((os.path.realpath(path), path) for path in wanted if os.path.exists(path)):
-        if not any(within(folder, real) for folder in private) and not any(within(real, other) for other in hidden):
-            mounts.show(path)
 
 
 def _mount_own(mounts: Mounts, command: Command) -> None:

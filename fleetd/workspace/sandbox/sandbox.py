@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import tempfile
 from contextlib import nullcontext, suppress
 from functools import partial
 
 from fleetd.workspace.network.gateway import Gateway
 from fleetd.workspace.network.listeners import listen
 from fleetd.workspace.network.routes import AllowList
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import PYTHON, finish_in_thread, python_env
 from fleetd.workspace.process.protected_paths import restore_protected_paths
@@ -17,6 +19,7 @@ from fleetd.workspace.sandbox.live_mounts import Layout
 from fleetd.workspace.sandbox.mount_watch import MountWatch
 from fleetd.workspace.sandbox.policy import SHARED, Policy
 from fleetd.workspace.sandbox.scratch import INIT, STOPPED, new_watched, note_watched
+from fleetd.workspace.sandbox.scratch_space import LAYERS
 
 
 class StartSpoiledError(OSError):
@@ -31,6 +34,7 @@ class Sandbox:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._watched: bytes | None = None
+        self._layers: str | None = None
         self._layout: Layout = {}
         self._watch: MountWatch | None = None
         self._hooks: list[str] = []
@@ -44,9 +48,10 @@ class Sandbox:
         argv = [PYTHON, *PYTHON_ARGUMENTS]
         if policy is not None:
             self._watched = new_watched(self._scratch)
+            self._layers = tempfile.mkdtemp(dir=os.path.join(self._scratch, LAYERS))
             self.policy, self._layout = policy, layout
             await finish_in_thread(policy.mounts.make_way)
-            argv = bubblewrap.arguments(policy, [f"{SHARED}/{INIT}", *PYTHON_ARGUMENTS], python_env())
+            argv = bubblewrap.arguments(policy, [f"{SHARED}/{INIT}", *PYTHON_ARGUMENTS], python_env(), self._layers)
         # bubblewrap itself gets no environment: it runs outside, where a variable could make it load an agent's code.
         self.server = CommandServer(argv, self._watched, os.path.join(self._scratch, STOPPED))
         watch = self._watch = self._watch_for(policy) if policy else None
@@ -147,4 +152,6 @@ class Sandbox:
         if self._watched:
             with suppress(OSError):
                 os.unlink(self._watched)
+        if self._layers:
+            await finish_in_thread(remove_tree, self._layers)
         return notes

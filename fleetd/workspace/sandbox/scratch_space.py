@@ -11,7 +11,8 @@ from fleetd.protocol.figures import format_bytes, plural
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import open_folder
 
-WRITABLE = ("tmp", "var-tmp", "home")
+LAYERS = "layers"
+WRITABLE = ("tmp", "var-tmp", "home", LAYERS)
 """The folders in an agent's scratch folder that its commands can write to."""
 SCRATCH_BYTES = 8 << 30
 JOURNAL_BYTES = 512 << 20

@@ -122,7 +122,8 @@ class Shell:
         if sandbox.gateway and (advised := advice.about(finished, problems.values(), sandbox.gateway.ports)):
             secrets = execution.command.secrets  # A command may have put one in a host's name.
             self._notes += map((await secrets("") if secrets else NO_SECRETS).mask, advised)
-        notes, self._notes = [*self._notes, *(sandbox.policy.notes if sandbox.policy else ()), *refused], []
+        notes = [*self._notes, *(sandbox.policy.notes if sandbox.policy else ()), *refused]
+        self._notes.clear()
         text = finished.text + "".join(f"\n[{printable(note)}]" for note in notes)
         return ToolResult(text, finished.is_error or bool(refused), masked=True)
 
@@ -153,15 +154,29 @@ class Shell:
             return await self._open(command, None, {})
         command.online_tools = await online_tools(command.hosts)
         is_shared = self._lasting and not command.network
-        if (shared := self._shared) and is_shared and shared.commands and shared.is_running:
+        if is_shared and (shared := self._shared) and self.server:
             self._notes += await self._renew(shared, command, cancelled)
-        if shared and not (shared.is_running and (is_shared or shared.commands)):
-            self._notes += await self._close(shared)
-        sandbox = self._shared if is_shared else None
-        for starts_left in reversed(range(_STARTS)):
-            if sandbox and sandbox.commands and sandbox.is_running:
-                break
-            self._notes += await sandbox.settle() if sandbox else []
+        if self._shared and self.server and is_shared:
+            sandbox = self._shared
+        else:
+            if self._shared and not self.server and not is_shared:  # Closing it frees the caches' writable layers.
+                self._notes += await self._close(self._shared)
+            sandbox = await self._fresh(command, self._shared if is_shared else None, cancelled)
+            self._shared = sandbox if is_shared else self._shared
+        if sandbox.is_running and not command.network:
+            try:
+                await sandbox.connect(command.hosts)
+            except OSError as error:
+                sandbox.fail(f"its proxy could not be started ({error})")
+        return sandbox
+
+    async def _fresh(self, command: Command, sandbox: Sandbox | None, cancelled: threading.Event) -> Sandbox:
+        """The given idle sandbox if the policy still holds in it, and otherwise a new one."""
+        starts_left = _STARTS
+        while True:
+            starts_left -= 1
+            if sandbox:
+                self._notes += await (sandbox.settle() if sandbox.is_running else self._close(sandbox))
             policy, layout = await self._policy(command, sandbox, cancelled)
             if sandbox is None or not sandbox.fits(layout):
                 self._notes += await self._close(sandbox) if sandbox else []
@@ -170,19 +185,10 @@ class Shell:
                 except StartSpoiledError:
                     if not starts_left:
                         raise
-                    sandbox = None
                     continue
             await sandbox.follow(policy, layout)
-            if sandbox.is_running:
-                break
-        assert sandbox is not None
-        self._shared = sandbox if is_shared else self._shared
-        if sandbox.is_running and not command.network:
-            try:
-                await sandbox.connect(command.hosts)
-            except OSError as error:
-                sandbox.fail(f"its proxy could not be started ({error})")
-        return sandbox
+            if sandbox.is_running or not starts_left:
+                return sandbox
 
     async def _policy(
         self, command: Command, sandbox: Sandbox | None, cancelled: threading.Event

@@ -153,3 +153,10 @@ async def test_a_server_that_no_longer_works_does_not_hold_up_a_timeout(bench, m
     os.kill(bench.shells["a1"].server.pid, signal.SIGSTOP)
     assert "timed out" in (await bench.run("true", timeout=0.05)).text
     assert (await bench.output("echo fine")).startswith("fine")
+
+
+async def test_what_a_second_sandbox_adds_to_a_cache_takes_no_memory_and_goes_with_it(bench):
+    bench.write("home/.cache/uv/old", "")
+    await bench.output(SERVER)
+    assert "tmp-overlay" not in await bench.output("touch ~/.cache/uv/new; cat /proc/mounts", network=True)
+    assert list((bench.state / "scratch/a1/layers").rglob("new")) == []

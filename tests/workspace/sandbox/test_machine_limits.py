@@ -72,7 +72,7 @@ async def test_the_command_with_the_most_processes_is_killed_and_told_why(bench)
 @pytest.mark.parametrize("sandboxed", [True, False])
 async def test_commands_yield_to_the_persons_programs(bench, sandboxed):
     said = await bench.output("nice; cat /proc/self/oom_score_adj", sandboxed=sandboxed)
-    assert said.split() == [str(min(os.nice(0) + 10, 19)), "800"]
+    assert said.split() == [str(min(os.nice(0) + 5, 19)), "800"]
 
 
 @pytest.fixture
