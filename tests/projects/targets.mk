@@ -1,4 +1,5 @@
 PROJECTS := .cache/projects
+REAL ?= tests/projects/real_*.py
 
 .PHONY: projects
 
@@ -6,10 +7,10 @@ PROJECTS := .cache/projects
 # Other files there try more real programs. For root, all of it runs as an ordinary user.
 ifeq ($(shell id -u),0)
 projects:
-	tests/projects/as_user.sh projects
+	tests/projects/as_user.sh projects 'REAL=$(REAL)'
 else
 projects: $(READY) $(PROJECTS)/.fetched
-	PROJECTS="$(abspath $(PROJECTS))" $(BIN)/pytest tests/projects/real_*.py
+	PROJECTS="$(abspath $(PROJECTS))" $(BIN)/pytest $(REAL)
 endif
 
 $(PROJECTS)/.fetched: tests/projects/targets.mk
@@ -19,4 +20,6 @@ $(PROJECTS)/.fetched: tests/projects/targets.mk
 	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --no-binary six --dest $(PROJECTS) six==1.17.0
 	cd $(PROJECTS) && npm pack --silent minimist@1.2.8 && npm install --silent --prefix node tape@5
 	cd $(PROJECTS) && npm install --silent --prefix vite vite@5
+	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --no-binary itsdangerous --dest $(PROJECTS) itsdangerous==2.2.0
+	npm install --silent --global --prefix $(abspath $(PROJECTS))/pnpm pnpm@10
 	@touch $@
