@@ -4,10 +4,11 @@ import os
 
 import pytest
 
+from fleetd.workspace.git import runner
 from fleetd.workspace.sandbox import repository, shell
 from fleetd_scripted import calls
 from tests.support.commands import need_sandbox
-from tests.support.folders import commit, git, lay_out, picture
+from tests.support.folders import commit, git, lay_out, picture, refused
 from tests.support.playing import bash, cast, play, results
 
 OK = "[exit status 0]"
@@ -31,7 +32,7 @@ def surroundings(fleet):
 
 @pytest.mark.parametrize("worktree", [False, True])
 async def test_a_package_reads_tracked_files_and_dependencies_and_nothing_else(fleet, package, surroundings, worktree):
-    shown, *read, refused, searched, written = await play(
+    shown, *read, denied, searched, written = await play(
         fleet,
         bash("cat ../lib/b ../kept.log ../node_modules/c .env; grep -rs hush ..; touch ../lib/b 2>&- || echo fixed"),
         calls("read", file_path="../lib/b"),
@@ -44,7 +45,7 @@ async def test_a_package_reads_tracked_files_and_dependencies_and_nothing_else(f
     )
     assert shown == f"TRACKED\nTRACKED\nDEPENDENCY\nOWN\nfixed\n{OK}"
     assert ("TRACKED" in read[0], "DEPENDENCY" in read[1], "TRACKED" in searched) == (True, True, True)
-    assert ("hush" in refused + searched, "only read" in written) == (False, True)
+    assert ("hush" in denied + searched, "only read" in written) == (False, True)
 
 
 async def test_an_ignored_file_does_not_become_readable_by_being_named_in_the_index(fleet, package, surroundings):
@@ -122,3 +123,14 @@ async def test_tools_find_their_downloads_and_no_credentials(fleet, monkeypatch,
 async def test_the_config_cannot_add_a_folder_of_credentials_to_the_caches(fleet, folder):
     fleet.config.write_text(f'caches = ["{folder}"]\n')
     assert "caches:" in str(await fleet.refusal("spawn", prompt="go", cwd=os.fspath(fleet.work)))
+
+
+async def test_a_repository_with_reftable_gets_a_newer_git_that_no_agent_can_have_planted(fleet, monkeypatch):
+    for name, version in (("home/old", "2.39.5"), ("work/planted", "2.50.0"), ("home/new", "2.45.0")):
+        lay_out(fleet.root, {f"{name}/git": f"#!/bin/sh\necho git version {version}\n"})
+        (fleet.root / name / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{fleet.home}/old:{fleet.work}/planted:{fleet.home}/new")
+    with refused("needs git 2.45"):
+        runner._newer_program()
+    monkeypatch.setattr(runner, "STARTED", float("inf"))
+    assert runner._newer_program() == f"{fleet.home}/new/git"

@@ -4,18 +4,17 @@ import os
 import re
 import shutil
 import subprocess
-import time
 from functools import cache
 
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import printable
+from fleetd.workspace.process.started import STARTED
 
 CHECKOUT_SECONDS = 600
 _QUERY_SECONDS = 60
 _FIRST_WITH_REFTABLE = (2, 45)
-_STARTED = time.time()
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -123,7 +122,7 @@ def _newer_program() -> str:
     for folder in filter(os.path.isabs, os.get_exec_path()):
         if found := shutil.which("git", path=folder):
             real = os.path.realpath(found)
-            is_old = max(os.lstat(found).st_ctime, os.stat(real).st_ctime) < _STARTED
+            is_old = max(os.lstat(found).st_ctime, os.stat(real).st_ctime) < STARTED
             if is_old and not project_top(os.path.dirname(real)) and _version(real) >= _FIRST_WITH_REFTABLE:
                 return real
     raise wrong_state("This repository uses reftable, which needs git 2.45. Restart fleetd with one on its PATH.")

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import fleetd
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.process.pool_helper import LENGTH, TAKEN
+from fleetd.workspace.process.started import STARTED, STARTED_VARIABLE
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ MOST_HELPERS = 16
 # No one function can take every helper, so runaway searches never hold up a snapshot or a validation.
 MOST_PER_FUNCTION = 6
 IDLE_SECONDS = 30.0
-_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
+_VARIABLES = ("HOME", "PATH", "XDG_CONFIG_HOME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
 _START = "import sys; sys.path[:] = sys.argv[3:]; from fleetd.workspace.process.pool_helper import serve; serve()"
 
 
@@ -73,7 +74,8 @@ class Pool:
                 stdin=PIPE,
                 stdout=PIPE,
                 cwd="/",
-                env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+                env={name: os.environ[name] for name in _VARIABLES if name in os.environ}
+                | {STARTED_VARIABLE: str(STARTED)},
                 pass_fds=self.shared,
                 start_new_session=True,
                 limit=1 << 20,

@@ -33,8 +33,8 @@ def copy_if_busy(command: Command, output: str) -> list[str]:
     return [_BUSY.format(name=name) for name in sorted(names)]
 
 
-def mount_dependencies(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> None:
-    """Where the workspace is read-only, changes to these folders go with the sandbox.
+def mount_dependencies(mounts: Mounts, command: Command, *, overlays: bool, alone: bool) -> dict[str, str]:
+    """Returns variables for the command. Where the workspace is read-only, changes go with the sandbox.
 
     Two overlays would not see each other's changes, so an agent's second sandbox makes the folders ordinary ones.
     """
@@ -48,3 +48,6 @@ def mount_dependencies(mounts: Mounts, command: Command, *, overlays: bool, alon
             mounts.put(layer.place, MountKind.OVERLAY, layer.lower, (layer.upper, work))
         elif mounts.shows(layer.place):
             mounts.put(layer.place, MountKind.OVERLAY, layer.lower, above=layer.upper)
+    # uv builds a project again when its files are newer than its install. With no overlays, it has no cache for that.
+    has_virtualenv = any(os.path.exists(f"{folder}/pyvenv.cfg") for folder in supplies.folders)
+    return {"UV_NO_SYNC": "1"} if has_virtualenv and not overlays and not command.may_download else {}

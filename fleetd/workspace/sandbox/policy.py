@@ -65,7 +65,7 @@ def build_policy(
     for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
         mounts.hide(path)
     protection = protect(mounts, command) if command.writable else Protection()
-    mount_dependencies(mounts, command, overlays=overlays, alone=alone)
+    for_dependencies = mount_dependencies(mounts, command, overlays=overlays, alone=alone)
     if len(mounts) > MOST_MOUNTS:
         raise over_limit(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
@@ -76,6 +76,7 @@ def build_policy(
     env = {
         **({} if command.network else offline_mode(command.online_tools)),
         "UV_LINK_MODE": "copy",
+        **for_dependencies,
         **_user(),
         **env,
         **moved,

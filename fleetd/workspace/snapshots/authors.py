@@ -133,6 +133,8 @@ def _time_of(change: Change, since: int) -> int:
     """
     file = b"refs/stash" if change.name.startswith(STASH) else change.name
     file = b"index" if file.startswith(INDEX) else file
+    if file and file != b"index" and os.path.isdir(change.path + b"/reftable"):
+        file = b"reftable/tables.list"
     path = os.path.join(change.path, file) if file else change.path
     is_gone = not os.path.lexists(path)
     while path != b"/":
