@@ -1,5 +1,7 @@
 """A worktree has what its checkout has, runs its own code, and changes nothing in the checkout."""
 
+import base64
+import hashlib
 import os
 import subprocess
 import sys
@@ -191,3 +193,31 @@ async def test_work_in_a_submodule_keeps_the_worktree(fleet, model, submodule, w
     trunk = await fleet.run(worktree=True)
     assert (results(model), Path(trunk["cwd"], "outer/lib").exists()) == ([OK], True)
     assert (git(fleet.work, "status", "-s"), git(fleet.work / "outer", "reflog")) == ("", before)
+
+
+async def test_a_submodules_filtered_files_read_as_in_the_checkout(fleet, submodule):
+    outer = fleet.work / "outer"
+    for way in ("clean", "smudge"):
+        git(outer, "config", f"filter.rot.{way}", "tr a-z n-za-m")
+    commit(outer, {".gitattributes": "coded filter=rot\n", "coded": "plain\n"})
+    commit(fleet.work, {})
+    found = await play(fleet, bash("cd outer; cat coded; git show HEAD:coded; git status -s"), worktree=True)
+    assert (found, left(fleet)) == ([f"plain\ncynva\n{OK}"], [])
+
+
+async def test_a_childs_worktree_gets_the_checkouts_dependencies_when_its_parents_have_gone(fleet, model):
+    copy = calls("glob", pattern="*.cfg", path=".venv")
+    cast(model, trunk=[copy, hire("kid", worktree=True)], kid=[bash(EDIT)])
+    trunk = await fleet.run(worktree=True)
+    assert not os.path.exists(trunk["cwd"])
+    replies = iter([bash(".venv/bin/price"), says("done")])
+    model.script = lambda _: next(replies)
+    await fleet.wait((await fleet.call("branch", id="kid", prompt="again"))["id"])
+    assert model.requests[-1].results[-1] == f"2\n{OK}"
+
+
+async def test_poetrys_environment_for_the_checkout_serves_the_worktree(fleet):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(bytes(fleet.work)).digest()).decode()[:8]
+    os.renames(fleet.work / ".venv", fleet.home / f".cache/pypoetry/virtualenvs/shop-{digest}-py3.11")
+    run = bash(f"{EDIT}; \"$VIRTUAL_ENV\"/bin/python -c 'import shop; print(shop.PRICE)'")
+    assert await play(fleet, run, worktree=True) == [f"2\n{OK}"]

@@ -41,7 +41,7 @@ async def smudge(git: Git, top: str, progress: Path, in_sandbox: InSandbox) -> N
     """
     by_filter = await finish_in_thread(_begin, git, top, progress)
     for paths in by_filter.values():
-        if not await in_sandbox(top, f"files=({' '.join(map(_for_bash, paths))})\n{_SMUDGE}"):
+        if not await in_sandbox(top, f"files=({' '.join(map(for_bash, paths))})\n{_SMUDGE}"):
             await finish_in_thread(_keep_stored, git, top, paths)
     await finish_in_thread(_record, progress, [])
 
@@ -125,6 +125,6 @@ def _listed(paths: list[str]) -> str:
     return "".join(f"{path}\0" for path in paths)
 
 
-def _for_bash(path: str) -> str:
+def for_bash(path: str) -> str:
     """A script is Unicode text, and a file's name may be any bytes."""
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(path)) + "'"

@@ -23,5 +23,5 @@ def is_leftover(root: str, path: str, *, ignored: bool) -> bool:
         return False
     above = [os.path.join(root, *folders[: depth + 1]) for depth in range(len(folders))]
     return not _IGNORED_FOLDERS.isdisjoint(folders) or any(
-        has_cache_tag(folder) or holds_dependencies(folder, ignored=False) for folder in above
+        has_cache_tag(folder) or holds_dependencies(folder, ignored=True) for folder in above
     )

@@ -55,7 +55,11 @@ def check_out(git: Git, top: str, source: str, shared: str) -> None:
         with suppress(FleetError):
             ours("config", "remote.origin.url", without_credentials(theirs("config", "remote.origin.url")))
             ours("config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
+        with suppress(FleetError):
+            for setting in filter(None, theirs("config", "--local", "-z", "--get-regexp", r"^filter\.").split("\0")):
+                ours("config", "--", *setting.split("\n", 1))
         Path(place, ".git").write_bytes(os.fsencode(f"gitdir: {own}\n"))
+        ours = Git(own, place)  # Only a new one knows of the filters, and so switches them off.
         ours("update-ref", "--no-deref", "HEAD", commit)
         ours("reset", "--hard", "--quiet", timeout=CHECKOUT_SECONDS)
         check_out(ours, place, f"{source}/{path}", shared)
@@ -63,7 +67,7 @@ def check_out(git: Git, top: str, source: str, shared: str) -> None:
 
 def _borrow(theirs: str, own: str, shared: str) -> None:
     """Objects that a sandbox cannot see, or that may go with another worktree, are copied instead."""
-    for name in ("objects", "lfs"):
+    for name in ("objects", "lfs", "git-crypt"):
         if name == "objects" and within(theirs, f"{shared}/modules"):
             Path(own, "objects/info/alternates").write_bytes(os.fsencode(f"{theirs}/objects\n"))
         elif os.path.isdir(folder := f"{theirs}/{name}") and not os.path.islink(folder):

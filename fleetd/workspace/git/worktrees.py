@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -75,6 +76,7 @@ async def ensure(
     if not exists or note(worktree, PARTIAL).exists():
         await _one_at_a_time(_add, worktree)
         await _smudge(worktree, in_sandbox)
+        await _smudge_submodules(worktree, in_sandbox)
         if prepare:
             await prepare()
         await finish_in_thread(_record_baseline, worktree)
@@ -110,6 +112,18 @@ def agent_of(path: str) -> str:
 
 async def _smudge(worktree: Worktree, in_sandbox: InSandbox) -> None:
     await filters.smudge(_checkout(worktree), worktree.path, note(worktree, FILTERS), in_sandbox)
+
+
+async def _smudge_submodules(worktree: Worktree, in_sandbox: InSandbox) -> None:
+    """Their objects can be seen only from the whole worktree's sandbox."""
+
+    async def from_the_top(folder: str, script: str) -> bool:
+        return await in_sandbox(worktree.path, f"cd {filters.for_bash(folder)} || exit\n{script}")
+
+    _, *inner = await finish_in_thread(lambda: list(submodules.working_trees(_checkout(worktree), worktree.path)))
+    for git, top in inner:
+        with tempfile.TemporaryDirectory() as folder:
+            await filters.smudge(git, top, Path(folder, "progress"), from_the_top)
 
 
 async def _one_at_a_time(work: Callable[[Worktree], T], worktree: Worktree) -> T:

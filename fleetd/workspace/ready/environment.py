@@ -18,13 +18,8 @@ def variables_for(env: dict[str, str], ws: Workspace, supplies: Supplies) -> dic
     """Those that differ from the tree's `env`."""
     relocation, top = Relocation(supplies.checkouts, supplies.worktree), supplies.worktree
 
-    def in_worktree(path: str) -> str:
-        """Programs in an ignored folder that the worktree lacks are still found where they are."""
-        new = relocation.path(path)
-        return new if os.path.exists(new) or any(within(new, folder) for folder in supplies.folders) else path
-
     new = {name: relocation.path(value) for name, value in env.items()}
-    folders = list(map(in_worktree, env.get("PATH", os.defpath).split(":")))
+    folders = new.get("PATH", os.defpath).split(":")
     # pre-commit's hook names the checkout's interpreter, and looks on PATH when it cannot find that.
     folders += (f"{each}/bin" for each in supplies.folders if _has(supplies, f"{each}/bin/pre-commit"))
     new["PATH"] = ":".join(dict.fromkeys(folders))

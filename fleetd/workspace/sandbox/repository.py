@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.surroundings import repository_of, withheld
 from fleetd.workspace.paths.confine import added_folders, hidden_within
 from fleetd.workspace.paths.gitconfig import small_text
@@ -39,11 +40,7 @@ def mount_repository(
     own, common = git_folders(top or ws.root)
     if top and not within(common, ws.root) and not any(within(common, path) for path in hidden):
         if top != ws.root:
-            untracked = withheld(top, [ws.root, *added_folders(ws), *supplies_of(ws).folders])
-            notes = _show_all_but(mounts, top, ws.root, [*hidden_within(ws, top), *untracked])
-            # Git would otherwise try to add the covers of the files that are not ignored.
-            listed = "".join(f"/{_literal(os.path.relpath(path, top))}\n" for path in untracked)
-            write_shared(command, "withheld", f"{small_text(f'{shared_folder(command)}/gitignore')}\n{listed}")
+            notes = _show_surroundings(mounts, command, top)
             settings += f"[core]\nexcludesFile = {shared}/withheld\n"
         if (pointer := small_text(f"{top}/.git")).startswith("gitdir:"):
             mounts.trace(os.path.join(top, pointer.removeprefix("gitdir:").strip()))
@@ -66,6 +63,19 @@ def mount_repository(
 def notes_on(output: str) -> list[str]:
     """When it is told to track a branch, git says that it has, even after it failed to."""
     return [_NO_UPSTREAM] * ("set up to track" in output and "could not write config file" in output)
+
+
+def _show_surroundings(mounts: Mounts, command: Command, top: str) -> list[str]:
+    ws, ignored = command.workspace, small_text(f"{shared_folder(command)}/gitignore")
+    try:
+        untracked = withheld(top, [ws.root, *added_folders(ws), *supplies_of(ws).folders])
+    except (FleetError, OSError) as error:
+        write_shared(command, "withheld", ignored)
+        return [f"the rest of the repository is not shown, because git cannot list it: {error}"]
+    # Git would otherwise try to add the covers of the files that are not ignored.
+    listed = "".join(f"/{_literal(os.path.relpath(path, top))}\n" for path in untracked)
+    write_shared(command, "withheld", f"{ignored}\n{listed}")
+    return _show_all_but(mounts, top, ws.root, [*hidden_within(ws, top), *untracked])
 
 
 def _show_all_but(mounts: Mounts, top: str, root: str, paths: list[str]) -> list[str]:
