@@ -3,7 +3,6 @@ import os
 import re
 import sys
 
-import msgspec
 import pytest
 
 from fleetd.protocol.errors import FleetError
@@ -122,8 +121,8 @@ async def test_a_cancelled_command_may_clean_up_first(bench, sandboxed):
 
 async def test_no_process_survives_the_daemons_death(bench, sandboxed):
     command = bench.command(HIDE + "sleep 100", sandboxed=sandboxed)
-    fields = msgspec.structs.asdict(command) | {"workspace": None}
-    del fields["limits"]
+    names = ("text", "env", "scratch", "caches", "agent", "socket", "timeout", "config", "sandboxed")
+    fields = {name: getattr(command, name) for name in names}
     program = f"""
 import uvloop
 from fleetd.workspace.paths.confine import Workspace
