@@ -62,6 +62,7 @@ async def test_scripts_links_and_variables_lead_to_the_worktrees_code(fleet, eit
     lay_out(work, {".env": f"DATA={work}/data\n"})
     before, env = checkout(fleet), {"PATH": f"{work}/.venv/bin:{os.defpath}", "VIRTUAL_ENV": f"{work}/.venv"}
     text = (
+        f"ls -A {work} | grep -vx .git; "
         f"git status -s; {EDIT}; echo two > web/a/index.js; price; cat web/b/node_modules/*/index.js; . ./.env; "
         'echo "${DATA#$PWD} ${VIRTUAL_ENV#$PWD}"; echo x | tee -a .venv/pyvenv.cfg .venv/added'
     )

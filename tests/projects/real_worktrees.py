@@ -63,12 +63,11 @@ async def test_three_workers_run_a_uv_projects_tests(daemon, model, terminal):
     unpack = f"tar -xf {FETCHED}/itsdangerous-2.2.0.tar.gz --strip-components=1"
     by_hand(daemon, terminal, f"{unpack} && uv add --dev pytest freezegun")
     commit(daemon.work, {".gitignore": "__pycache__/\n"})
+    chosen = "-q --tb=no tests/test_itsdangerous/test_encoding.py tests/test_itsdangerous/test_signer.py"
+    tests = f".venv/bin/pytest {chosen} | tail -1; uv run pytest {chosen}"
     plant = "sed -i 's/rstrip(b\"=\")/upper()/' src/itsdangerous/encoding.py"
-    found = await three_workers(
-        daemon, model, terminal, "uv run pytest -q --tb=no | tail -1; .venv/bin/pytest -qx", plant
-    )
-    assert [(" passed" in text, " failed" in text) for text in found[::2]] == [(True, False)] * 2, found
-    assert " failed" in found[1].splitlines()[0] + found[1].partition(" in ")[0], found[1]
+    found = await three_workers(daemon, model, terminal, tests, plant)
+    assert [(text.count(" passed"), text.count(" failed")) for text in found] == [(2, 0), (2, 2), (2, 0)], found
 
 
 async def test_three_workers_run_a_pnpm_workspaces_tests(daemon, model, terminal):

@@ -50,8 +50,11 @@ def toolchain_paths(command: Command) -> Iterator[str]:
     # A project's virtualenv is often used without being activated.
     ws, supplies = command.workspace, supplies_of(command.workspace)
     usual = (f"{folder}/{name}" for folder in (ws.root, project_top(ws.root) or ws.root) for name in (".venv", "venv"))
-    for folder in dict.fromkeys((*usual, *supplies.folders, *(layer.lower for layer in supplies.layers))):
+    for folder in dict.fromkeys((*usual, *supplies.folders)):
         yield from _interpreter_of(folder)
+    for layer in supplies.layers:
+        # Nothing may be shown at the checkout's own path: a hook that names its interpreter would take it to work.
+        yield from (_leaving(path, layer.lower) for path in _interpreter_of(layer.lower))
 
 
 def installation(folder: str) -> Iterator[str]:
@@ -104,6 +107,14 @@ def _interpreter_of(virtualenv: str) -> Iterator[str]:
         if name.startswith(("python", "pypy")) and not _is_virtualenv(os.path.dirname(folder)):
             yield python
             yield from installation(folder)
+
+
+def _leaving(path: str, folder: str) -> str:
+    """Where a chain of links first leads outside a folder."""
+    for _ in range(40):
+        if within(path, folder) and os.path.islink(path):
+            path = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
+    return "" if within(path, folder) else path
 
 
 def _is_virtualenv(folder: str) -> bool:
