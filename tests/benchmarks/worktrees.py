@@ -37,6 +37,6 @@ def run(api):
         assert all(os.path.exists(f"{agent.cwd}/result") for agent in agents)
         disk = megabytes(rig.state / "worktrees", rig.state / "worktrees-notes", rig.work / ".git/worktrees") / RUNS
         ready = statistics.median(timed(only_ready) for _ in range(RUNS))
-    header = ["Dependencies (MB)", "Ready (s)", "A run of one command (s)", "Disk (MB)", "Of the dependencies"]
-    row = [f"{size:.0f}", f"{ready:.2f}", f"{whole:.2f}", f"{disk:.2f}", f"{disk / size:.2%}"]
-    table(f"A worktree with {SOURCES} tracked files and {FILES:,} dependency files", header, [row])
+        header = ["Dependencies (MB)", "Ready (s)", "A run of one command (s)", "Disk (MB)", "Of the dependencies"]
+        row = [f"{size:.0f}", f"{ready:.2f}", f"{whole:.2f}", f"{disk:.2f}", f"{disk / size:.2%}"]
+        table(f"A worktree with {SOURCES} tracked files and {FILES:,} dependency files", header, [row])
