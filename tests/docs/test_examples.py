@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import sys
 from itertools import chain
@@ -153,14 +154,20 @@ def test_each_path_on_the_architecture_page_exists():
     assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
 
 
+def with_this_ram(default):
+    return default.replace("Half of the RAM", str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2))
+
+
 @pytest.mark.parametrize(("page", "heading", "column"), [("README.md", "Flag", 0), ("docs/limits.md", "Key", 1)])
 def test_a_table_of_seatbelts_has_each_flag_with_its_default(page, heading, column):
     rows = [row[column : column + 2] for row in manual.table(page, heading) if row[column].startswith("--")]
-    assert chosen_limits(parser_of("limits").read(list(chain(*rows)))) == asdict(Limits())
+    assert chosen_limits(parser_of("limits").read(list(map(with_this_ram, chain(*rows))))) == asdict(Limits())
 
 
 def test_the_defaults_of_the_config_files_limits_are_those_of_the_code(tmp_path):
     defaults, config = asdict(Limits()), tmp_path / "config.toml"
     rows = [row for row in manual.table("docs/configuration.md", "Key") if row[0] in defaults]
-    config.write_text("\n".join(["[limits]", *(f"{key} = {default.partition('`')[0]}" for key, default, _ in rows)]))
+    config.write_text(
+        "\n".join(["[limits]", *(f"{key} = {with_this_ram(default.partition('`')[0])}" for key, default, _ in rows)])
+    )
     assert asdict(read_settings(str(config), {}).limits) == defaults
