@@ -47,7 +47,7 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
         """Any method by its name on the socket."""
         sent = plain(params)
         if method in OPENS_A_TREE:
-            sent = with_local_defaults(sent, owner=await self.is_owner())
+            sent = with_local_defaults(sent, await self._call("status", {}))
         try:
             return msgspec.convert(await self._call(method, sent), result)
         except FleetError as error:

@@ -33,7 +33,7 @@ class Client(ClientMethods["BlockingEvents"]):
         """Any method by its name on the socket."""
         sent = plain(params)
         if method in OPENS_A_TREE:
-            sent = with_local_defaults(sent, owner=self._link.is_owner)
+            sent = with_local_defaults(sent, self._link.call("status"))
         return msgspec.convert(self._link.call(method, **sent), result)
 
     def all_agents(self, id: str | None = None, *, ended: bool = False, trunks: bool = False) -> list[Agent]:

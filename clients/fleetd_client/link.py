@@ -97,9 +97,9 @@ class Link:
         return self.status.get("caller") is None
 
 
-def with_local_defaults(params: Json, *, owner: bool) -> Json:
+def with_local_defaults(params: Json, status: Json) -> Json:
     """Fill in this process's folder and toolchain for the owner. A child inherits both, so nothing is filled in."""
-    filled = dict(params)
+    filled, owner = dict(params), status.get("caller") is None
     if owner or params.get("cwd"):
         try:
             filled["cwd"] = os.path.abspath(params.get("cwd") or os.curdir)
@@ -107,8 +107,16 @@ def with_local_defaults(params: Json, *, owner: bool) -> Json:
             raise invalid("the current folder has been deleted: change to one that exists") from None
     if owner and params.get("env") is None:
         # A value that is not UTF-8 cannot be sent, and is no reason to refuse the whole spawn.
-        filled["env"] = {name: value for name, value in toolchain_env(os.environ).items() if _is_utf8(value)}
+        wanted = toolchain_env(os.environ) | _of_projects(filled["cwd"], status.get("project_variables") or {})
+        filled["env"] = {name: value for name, value in wanted.items() if _is_utf8(value)}
     return filled
+
+
+def _of_projects(cwd: str, named: dict[str, list[str]]) -> dict[str, str]:
+    """The variables that the config file asks for in this folder."""
+    real = os.path.join(os.path.realpath(cwd), "") if named and "\0" not in cwd else ""
+    names = (name for folder in named if real.startswith(os.path.join(folder, "")) for name in named[folder])
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _is_utf8(text: str) -> bool:

@@ -4,10 +4,11 @@ from importlib.resources import files
 
 from fleetd.fleet import hosts
 from fleetd.fleet.findings import as_text
-from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access, Kind
 from fleetd.protocol.figures import dollars, format_duration
+from fleetd.workspace.paths.names import some
 
 SYSTEM_PROMPT = files(__package__).joinpath("system_prompt.txt").read_text(encoding="utf-8")
 
@@ -60,6 +61,10 @@ _WORKTREE = (
     "and name the branch in your result."
 )
 _HOSTS = "Your commands and `web_fetch` can reach {hosts}."
+_ADDED = "You may also read these folders: {names}."
+_PASSED = "Your commands have these variables: {names}."
+_HIDDEN = "The owner has hidden these from you: {names}."
+_PROTECTED = "No agent can change these: {names}."
 _SCHEMA = "Return your result by calling `reply`. It must satisfy this JSON Schema: {schema}"
 _WORKERS = "Your live workers, whose results will come as mail: {workers}."
 _JOBS = "Your running jobs: {jobs}."
@@ -68,6 +73,21 @@ _WAKEUPS = "Your pending wakeups: {wakeups}."
 
 def listed_jobs(agent: AgentRecord) -> str:
     return ", ".join(f"{job.id} (`{job.command}`)" for job in agent.jobs)
+
+
+def _granted(grants: Grants) -> list[str]:
+    """Paths are given from the project's top, so that they hold in a worktree too."""
+
+    def short(paths: list[str]) -> list[str]:
+        return list(dict.fromkeys(path.removeprefix(f"{grants.project}/").removeprefix("**/") for path in paths))
+
+    lists = {
+        _ADDED: grants.add_dirs,
+        _PASSED: grants.passed,
+        _HIDDEN: short([glob.replace("\\", "") for glob in grants.hide]),
+        _PROTECTED: short(grants.protect),
+    }
+    return [line.format(names=some(names, 20)) for line, names in lists.items() if names]
 
 
 def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) -> str:
@@ -91,6 +111,7 @@ def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) 
         lines.append(_WORKTREE.format(branch=agent.worktree.branch))
     if allowed := hosts.of_tree(tree):
         lines.append(_HOSTS.format(hosts=", ".join(allowed)))
+    lines += _granted(tree.record.grants)
     if agent.schema is not None:
         lines.append(_SCHEMA.format(schema=as_text(agent.schema)))
     if workers := tree.workers_of(agent):

@@ -129,6 +129,7 @@ class Conversation:
             self.results_bound += bound
         if entry.saw is not None:
             self.seen[entry.saw[0]] = entry.saw[1]
+        self.seen.update(entry.changed or ())
 
     def inherited_prefix(self) -> bytes | None:
         """A hash of the history that a fork shares with its siblings. None once the fork has had a response."""

@@ -45,6 +45,7 @@ class Entry(Struct, omit_defaults=True):
     cost: Cost | None = None
     answers: str | None = None  # the call that this is the result of
     saw: tuple[str, str] | None = None  # a file that the result showed or wrote, and its stamp
+    changed: dict[str, str] | None = None  # new stamps for the seen files that a command changed
     source: Source | None = None
     sender: str | None = None
     keep: bool = False  # an instruction, which compaction carries over word for word

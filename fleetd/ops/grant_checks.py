@@ -29,7 +29,7 @@ def with_project(
     grants: Grants, params: OpenTree, project: Project, cwd: str, hidden: tuple[str, ...], scrub: Scrub
 ) -> Grants:
     """The grants, with what the params and the project's tables say about the real folder `cwd`. This blocks."""
-    passed = _passed(project.env, params.pass_env, scrub)
+    passed = _passed(project.env, params, scrub)
     hide = [*project.hide, *(each for pattern in params.hide for each in globs.anchored(pattern, cwd))]
     _check_globs(hide, cwd)
     protect = [path for given in params.protect for path in _protected(given, cwd, params.cwd, must_be_inside=True)]
@@ -48,10 +48,11 @@ def with_project(
     )
 
 
-def _passed(of_project: Mapping[str, str | None], given: Mapping[str, str], scrub: Scrub) -> dict[str, str]:
-    """A variable that the config file only names, and that the client did not send, comes from the daemon."""
-    named = {name: os.environ.get(name) if value is None else value for name, value in of_project.items()}
-    passed = {name: value for name, value in named.items() if value is not None} | dict(given)
+def _passed(of_project: Mapping[str, str | None], params: OpenTree, scrub: Scrub) -> dict[str, str]:
+    """A variable that the config file only names comes from the client's `env`, or else from the daemon's own."""
+    known = {**os.environ, **(params.env or {})}
+    named = {name: known.get(name) if value is None else value for name, value in of_project.items()}
+    passed = {name: value for name, value in named.items() if value is not None} | params.pass_env
     if name := next((name for name, value in passed.items() if scrub(value) != value), None):
         raise invalid(f"env: {name[:100]} holds fleetd's own API key, which no command may have. Pass another key")
     if name := next((name for name in passed if name in ("HOME", "TMPDIR", "FLEETD_SOCKET", "FLEETD_AGENT")), None):

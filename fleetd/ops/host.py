@@ -12,6 +12,7 @@ from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import AskLimits, Params, Prune, TryKey
 from fleetd.protocol.results import Empty, KeyTrial, ProviderStatus, Pruned, Status, WorstCase
 from fleetd.runtime.parts import Runtime
+from fleetd.runtime.projects import named_variables
 from fleetd.runtime.pruning import DEFAULT_AGE
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 
@@ -39,6 +40,7 @@ async def status(request: Request, params: Params) -> Status:
         config_problem=config_problem,
         config_file=runtime.places.config,
         state_dir=runtime.places.state,
+        project_variables=named_variables(runtime.settings.now.projects),
         live_agents=sum(agent.live for agent in request.committer.registry.agents.values()),
     )
 

@@ -4,12 +4,14 @@ import re
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from fleetd.fleet import hosts, processes
 from fleetd.fleet.gates import Gate
 from fleetd.ops import asking, jobs
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
+from fleetd.ops.own_changes import own_changes
 from fleetd.protocol.agents import Need
 from fleetd.protocol.params import Params
 from fleetd.workspace.results import ToolResult
@@ -18,25 +20,27 @@ from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.secrets.masking import Secrets
 from fleetd.workspace.secrets.values import in_printed_env_file
 
+_MOST_SECONDS = 3_600
 _HOSTS = (
-    "Hosts to ask the owner for, once for the tree: `packages` (their registries), api.example.com, *.example.org, "
-    "or localhost:5432 (their own server)."
+    "More hosts, once for the tree: `packages` (the owner's registries), api.example.com, *.example.org, "
+    "or localhost:5432 (their own server). {network_approval}"
 )
 
 
 class Bash(Params, kw_only=True):
     command: Annotated[str, Meta(pattern=r"\S")]
-    timeout: Annotated[float, Meta(gt=0, description="Seconds. Default: 300.")] = 300.0
+    description: Annotated[str, Meta(description="What it does, in a few words, for the owner.")] | None = None
+    timeout: Annotated[float, Meta(gt=0, description="Seconds, or milliseconds if over 3600. Default: 300.")] = 300.0
     run_in_background: Annotated[bool, Meta(description="Start a job, with no timeout. It reports by mail.")] = False
     hosts: Annotated[tuple[str, ...], Meta(max_length=20, description=_HOSTS)] = ()
-    network: Annotated[bool, Meta(description="All of it, if `hosts` fails. The owner must approve.")] = False
-    unsandboxed: Annotated[bool, Meta(description="A last resort: no sandbox. The owner must approve.")] = False
+    network: Annotated[bool, Meta(description="All of it, if `hosts` fails. {network_approval}")] = False
+    unsandboxed: Annotated[bool, Meta(description="A last resort: no sandbox. {approval}")] = False
     reason: Annotated[str, Meta(max_length=2_000, description="Why it needs that, for the owner.")] | None = None
 
 
 async def bash(request: Request, params: Bash) -> ToolResult:
     runtime, session = request.runtime, request.session
-    agent, reason, note = session.agent, params.reason or "No reason was given.", None
+    agent, reason, note = session.agent, params.reason or params.description or "No reason was given.", None
     session.secrets.now.refuse_placeholders(params.command)
     if params.run_in_background:
         processes.check_room(agent)
@@ -60,11 +64,11 @@ async def bash(request: Request, params: Bash) -> ToolResult:
 
     sandboxed = not params.unsandboxed
     tree = session.tree
-    command = runtime.commands.of_agent(tree, agent, params.command, min(params.timeout, 86_400))
+    command = runtime.commands.of_agent(tree, agent, params.command, _seconds(params.timeout))
     command.network, command.sandboxed, command.secrets = params.network, sandboxed, secrets_in
     finished = await (jobs.start if params.run_in_background else _run)(request, command)
     said = f"[The owner allowed this, and said: {session.secrets.now.mask_known(note)}]\n" if note else ""
-    return ToolResult(said + finished.text, is_error=finished.is_error, masked=True)
+    return ToolResult(said + finished.text, is_error=finished.is_error, masked=True, changed=finished.changed)
 
 
 async def _run(request: Request, command: Command) -> ToolResult:
@@ -72,14 +76,22 @@ async def _run(request: Request, command: Command) -> ToolResult:
     assert request.sockets is not None
     await begin_effects(request, writes=writes, command=command.text, sandboxed=command.sandboxed)
     try:
-        return await held.shell(session.tree, session.agent, request.sockets).run(command, session.time_on_hold)
+        async with own_changes(request) as changed:
+            shell = held.shell(session.tree, session.agent, request.sockets)
+            finished = await shell.run(command, session.time_on_hold)
+        return replace(finished, changed=changed)
     finally:
         held.note_activity(session.tree, session.agent)
 
 
+def _seconds(timeout: float) -> float:
+    """Claude is used to milliseconds, and seldom means more than an hour."""
+    return min(timeout / 1000 if timeout > _MOST_SECONDS else timeout, 86_400)
+
+
 _BASH = (
-    "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to a private "
-    "/tmp and home and, if you may change it, the workspace. It reaches only allowed hosts. Each command is a "
+    "Run a bash command in the workspace, in a sandbox with the owner's toolchains. It can write only to "
+    "{writable}. It reaches only allowed hosts. Each command is a "
     "new shell with no stdin, but processes last between commands and share a loopback. Long output keeps "
     "its head and tail. "
     "Prefer `read`, `glob`, `grep` and `edit` for files."

@@ -16,6 +16,7 @@ from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Preamble, ToolSpec
 from fleetd.model.entries import Call
 from fleetd.ops import mcp_tools
+from fleetd.ops.descriptions import Powers, fitted
 from fleetd.ops.effects import end_effects
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.ops.table import view_of
@@ -48,7 +49,8 @@ class Tools:
     @staticmethod
     def preamble(tree: Tree, agent: AgentRecord) -> Preamble:
         gates = caller_for(tree, agent).gates
-        return _preamble_of(_view(tree, gates)) if tree.record.mcp_tools else _usual_preamble(gates)
+        powers = Powers.of(gates, tree.record.grants)
+        return _preamble_of(_view(tree, gates), powers) if tree.record.mcp_tools else _usual_preamble(gates, powers)
 
     async def run(self, session: Session, call: Call) -> ToolResult:
         try:
@@ -79,14 +81,19 @@ def _view(tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:
     return view | {op.name: op for op in map(mcp_tools.operation, tree.record.mcp_tools) if op.gate in gates}
 
 
-def _preamble_of(view: dict[str, Operation]) -> Preamble:
-    specs = [ToolSpec(op.name, op.description, op.input_schema or tool_schema(op.params)) for op in view.values()]
+def _preamble_of(view: dict[str, Operation], powers: Powers) -> Preamble:
+    specs = [
+        ToolSpec(op.name, op.description, op.input_schema)
+        if op.input_schema
+        else fitted(ToolSpec(op.name, op.description, tool_schema(op.params)), powers)
+        for op in view.values()
+    ]
     return Preamble.of(SYSTEM_PROMPT, specs)
 
 
 @cache
-def _usual_preamble(gates: frozenset[Gate]) -> Preamble:
-    return _preamble_of(view_of(gates, Via.TOOL))
+def _usual_preamble(gates: frozenset[Gate], powers: Powers) -> Preamble:
+    return _preamble_of(view_of(gates, Via.TOOL), powers)
 
 
 @cache

@@ -68,5 +68,5 @@ async def _text_of(request: Request, page: Page) -> str:
     return decoded.text.removeprefix("\ufeff")
 
 
-_WEB_FETCH = "Get a web page as Markdown. The owner is asked first if its host is not allowed yet."
+_WEB_FETCH = "Get a web page as Markdown. It reaches the hosts that commands do. {other_hosts}"
 OPERATIONS = [Operation("web_fetch", Gate.ALWAYS, Via.TOOL, WebFetch, web_fetch, _WEB_FETCH)]

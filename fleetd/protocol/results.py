@@ -81,6 +81,7 @@ class Status(Struct):
 
     `key_source` is of the key that goes to `base_url`. If requests go there with no key, `key_note` says why.
     `default_server_used` is false when every model that the config file chooses goes to one of `providers`.
+    `project_variables` has, for each project's folder, the names whose values a client should add to a spawn's `env`.
     """
 
     version: str
@@ -96,6 +97,7 @@ class Status(Struct):
     key_note: str | None = None
     default_server_used: bool | None = None
     providers: list[ProviderStatus] | None = None
+    project_variables: dict[str, list[str]] | None = None
 
 
 class Source(StrEnum):

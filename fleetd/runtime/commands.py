@@ -31,6 +31,7 @@ class Commands:
     def of_agent(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> Command:
         """A sandboxed command in the agent's workspace, with its /tmp, its home and its socket."""
         command = self._places.command(agent.id, agent.cwd, text, tree.record.grants.env, timeout)
+        command.passed = tree.record.grants.passed
         command.scratch, command.turn = self._folders.of_agent(agent), self._folders.of_turn(tree)
         command.writable = agent.access is Access.WRITE
         command.workspace = workspace_of(self._places, tree, agent)

@@ -14,14 +14,14 @@ from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Job, Kind, 
 from fleetd.protocol.results import LineType, LogLine, Mail, Source
 from fleetd.runtime.places import Places
 
-_SUBJECTS = ("command", "pattern", "file_path", "url", "name", "id", "prompt", "note")
+_SUBJECTS = ("description", "command", "pattern", "file_path", "url", "name", "id", "prompt", "note")
 _CHARS = 200
 _CAUSES = ((REFUSED, Cause.REFUSED), (TRUNCATED, Cause.TRUNCATED))
 
 
 def title(call: Call) -> str:
     """A tool call in one line, for people."""
-    subject = next((value for key in _SUBJECTS if isinstance(value := call.input.get(key), str)), "")
+    subject = next((value for key in _SUBJECTS if isinstance(value := call.input.get(key), str) and value), "")
     line = " ".join(f"{call.name} {subject[: 2 * _CHARS]}".split())
     return line if len(line) <= _CHARS else f"{line[: _CHARS - 1]}…"
 

@@ -64,6 +64,15 @@ def combined(tables: Mapping[str, ProjectTable], cwd: str) -> Project:
     return project
 
 
+def named_variables(tables: Mapping[str, ProjectTable]) -> dict[str, list[str]]:
+    """For each real folder, the variables whose values are to come from the terminal that spawns a tree there."""
+    named: dict[str, list[str]] = {}
+    for folder, table in tables.items():
+        if isinstance(table.env, list) and (names := [text for text in table.env if "=" not in text]):
+            named.setdefault(os.path.realpath(os.path.expanduser(folder)), []).extend(names)
+    return named
+
+
 def _variable(text: str) -> tuple[str, str | None]:
     name, equals, value = text.partition("=")
     return name, value if equals else None

@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
@@ -38,6 +39,7 @@ class Recorder:
         self._store = self._places.state_path("snapshots")
         self._watcher = FolderWatcher()
         self._pending: dict[int, _Pending] = {}
+        self._companies: dict[str, list[Activity]] = {}
         if self._watcher.queue is not None:
             self._pool.shared.append(self._watcher.queue)
 
@@ -83,8 +85,21 @@ class Recorder:
             holdings.begin_activity(tree, activity, time.time_ns())
             self._note_overlapping(tree, activity)
 
+    @contextmanager
+    def company_of(self, agent: str) -> Iterator[tuple[Activity | None, list[Activity]]]:
+        """The agent's running command, and a list that gathers the commands and writes of other agents meanwhile."""
+        running = [each.activity for each in self._pending.values() if each.activity.end is None]
+        running = [each for each in running if not each.is_background]
+        self._companies[agent] = [each for each in running if each.agent != agent]
+        try:
+            yield next((each for each in running if each.agent == agent), None), self._companies[agent]
+        finally:
+            del self._companies[agent]
+
     def _note_overlapping(self, tree: Tree, activity: Activity) -> None:
         ours = _Pending(tree.id, activity)
+        for agent, others in self._companies.items():
+            others += [activity] * (activity.agent != agent and not activity.is_background)
         for theirs in self._pending.values():
             if (theirs.tree, theirs.activity.root) != (tree.id, activity.root) and _overlap(activity, theirs.activity):
                 ours.overlapping += [] if theirs.activity.is_background else [theirs.activity]

@@ -11,3 +11,4 @@ class ToolResult(Struct):
     image: tuple[str, str] | None = None  # a media type, and base64 data
     saw: tuple[str, str] | None = None  # a file that the tool showed or wrote, and its stamp
     masked: bool = False
+    changed: dict[str, str] = {}  # new stamps for the seen files that a command changed

@@ -90,11 +90,11 @@ def tree_params(args: Args, link: Link, *, will_follow: bool = True) -> Json:
             raise CommandError(advice)
         screen.complain(advice)
     if link.is_owner:
-        return with_local_defaults(given | {"limits": limits}, owner=True)
+        return with_local_defaults(given | {"limits": limits}, link.status)
     flags = [LIMIT_FLAGS[key][0] for key in limits] + [_flag(key) for key in _FOR_THE_OWNER if key in given]
     if flags:
         raise UsageError(f"only the owner can set {', '.join(flags)}: a child has its tree's limits and grants")
-    return with_local_defaults(given, owner=False)
+    return with_local_defaults(given, link.status)
 
 
 def _flag(key: str) -> str:

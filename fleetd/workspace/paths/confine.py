@@ -128,6 +128,10 @@ def hidden_by_owner(ws: Workspace) -> frozenset[str]:
     return hiding_of(ws).find(folders, skipped)
 
 
+def is_protected(ws: Workspace, path: str) -> bool:
+    return any(within(path, form) for each in ws.protected for form in (each, os.path.realpath(each)))
+
+
 def place_of(ws: Workspace, real: str) -> Shown | None:
     """The innermost of the folders that the agent sees which holds this path of the host's."""
     holders = [place for place in _places(ws) if within(real, place.real)]
@@ -158,16 +162,19 @@ def _places(ws: Workspace) -> tuple[Shown, ...]:
 def _on_host(ws: Workspace, seen: str) -> str:
     holders = [place for place in _places(ws) if within(seen, place.path)]
     place = max(holders, key=lambda place: len(place.path), default=None)
-    if place is None or (place.path == "/tmp" != ws.root and _is_near_a_mount(ws, seen)):
+    if place is None:
         return seen
-    return moved(seen, place.path, place.real)
+    real = moved(seen, place.path, place.real)
+    return seen if place.path == "/tmp" != ws.root and _means_the_hosts(ws, seen, real) else real
 
 
-def _is_near_a_mount(ws: Workspace, seen: str) -> bool:
-    """With a workspace at /tmp/a/b, all else in /tmp/a is no part of the agent's own /tmp, for commands either."""
+def _means_the_hosts(ws: Workspace, seen: str, own: str) -> bool:
+    """With a workspace at /tmp/a/b, `../c` is outside it and no part of the agent's /tmp, unless a command made it."""
     top = "/".join(seen.split("/")[:3])
     mounted = (*(place.path for place in _places(ws)), *ws.hidden, os.path.expanduser("~"))
-    return top != "/tmp" and any(within(path, top) for path in mounted)
+    if top == "/tmp" or not any(within(path, top) for path in mounted):
+        return False
+    return not os.path.lexists(own) or any(within(path, seen) for path in mounted)
 
 
 def resolve(ws: Workspace, path: str) -> str:
@@ -213,7 +220,7 @@ def locate_writable(ws: Workspace, path: str) -> str:
         raise invalid(f"{printable(path)} is outside the workspace, in a folder that you may only read.")
     if place.real != ws.root:
         return real
-    if any(within(real, form) for each in ws.protected for form in (each, os.path.realpath(each))):
+    if is_protected(ws, real):
         raise invalid(f"{printable(path)} is {PROTECTED}.")
     if in_dot_git(real) or in_dot_git(os.path.normpath(path)):
         raise invalid(f"{printable(path)} is part of .git, which the file tools never change. Use git commands.")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from wcmatch import glob
 
 from fleetd.protocol.errors import invalid
+from fleetd.workspace.paths.names import within
 
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.BRACE
 _ANYWHERE = "**/"
@@ -16,7 +17,8 @@ _MOST_FORMS = 10_000
 def anchored(pattern: str, folder: str) -> list[str]:
     """A pattern that was given in a real folder, as globs that are absolute or begin with `**/`.
 
-    A bare name matches at any depth. `/a/b` could be meant from the folder or from the root, so it is both.
+    A bare name matches at any depth.
+    `/a/b` could be meant from the folder or from the root, so it is both unless the folder has it.
     """
     if pattern.startswith("!"):
         raise invalid(f"hide: {pattern!r} cannot make an exception. Name only what is to be hidden")
@@ -27,7 +29,8 @@ def anchored(pattern: str, folder: str) -> list[str]:
         return [pattern.rstrip("/")]
     if pattern.strip(".") and "/" not in pattern:
         return [_ANYWHERE + pattern, *_from(folder, pattern)]
-    return [*_from(folder, pattern), *(_from("/", pattern) if pattern.startswith("/") else ())]
+    from_root = pattern.startswith("/") and not os.path.lexists(folder + pattern)
+    return [*_from(folder, pattern), *(_from("/", pattern) if from_root else ())]
 
 
 def _from(folder: str, pattern: str) -> list[str]:
@@ -44,6 +47,13 @@ def _from(folder: str, pattern: str) -> list[str]:
             for form in (os.path.normpath, os.path.realpath)
         )
     )
+
+
+def existing_in(folder: str, globs: tuple[str, ...]) -> list[str]:
+    """The real paths in a folder that the absolute globs match, except for globs that would need a deep search."""
+    start = f"{glob.escape(folder)}/"
+    shallow = [each for each in globs if each.startswith(start) and "**" not in each]
+    return [real for real in map(os.path.realpath, glob.glob(shallow, flags=_FLAGS)) if within(real, folder)]
 
 
 @lru_cache(maxsize=256)

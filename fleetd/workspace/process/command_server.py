@@ -20,11 +20,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-REQUEST_BYTES = 180_000
 STARTED, EXITED, LEFT_PROCESSES, FAILED = b"s", b"x", b"l", b"f"
 """The first byte of each answer. An exit status or an error's text follows it."""
 
 _SET_DUMPABLE, _SET_NAME, _SET_SUBREAPER = 4, 15, 36
+_REQUEST_BYTES = 1000
 _BACKLOG = 1024
 
 
@@ -45,20 +45,21 @@ def serve(children: "Callable[[int], list[int]]") -> None:
             os.read(signals, 4096)
             _reap(channels, children)
             continue
-        request, extra, _, _ = control.recvmsg(REQUEST_BYTES, _socket.CMSG_SPACE(8))
+        request, extra, _, _ = control.recvmsg(_REQUEST_BYTES, _socket.CMSG_SPACE(12))
         if not request:
             return
-        channel, *output = memoryview(extra[0][2]).cast("i")
+        channel, *files = memoryview(extra[0][2]).cast("i")
         try:
-            if not output:
+            if not files:
                 _send_socket(channel, *marshal.loads(request))
             elif supervisor := os.fork():
                 channels[supervisor] = os.dup(channel)
             else:
-                _supervise(libc, channel, output[0], *marshal.loads(request))
+                output, command = files
+                _supervise(libc, channel, output, *marshal.loads(os.pread(command, int(request), 0)))
         except OSError as error:
             _answer(channel, FAILED + str(error.strerror).encode())
-        for descriptor in (channel, *output):
+        for descriptor in (channel, *files):
             os.close(descriptor)
 
 

@@ -14,9 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from fleetd.protocol.errors import over_limit
 from fleetd.workspace.process import command_server, subreaper
-from fleetd.workspace.process.command_server import EXITED, FAILED, LEFT_PROCESSES, REQUEST_BYTES, STARTED
+from fleetd.workspace.process.command_server import EXITED, FAILED, LEFT_PROCESSES, STARTED
 from fleetd.workspace.process.programs import Program, despite_cancellation, readable
 from fleetd.workspace.process.subreaper import GRACE, descendants, process_status, send_signal
 
@@ -125,9 +124,11 @@ class CommandServer:
     def spawn(self, argv: list[str], env: dict[str, str], cwd: str, output: int) -> Processes:
         encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
         request = marshal.dumps((list(map(os.fsencode, argv)), encoded, os.fsencode(cwd)))
-        if len(request) > REQUEST_BYTES:
-            raise over_limit(f"the environment of the command takes more than {REQUEST_BYTES:,} bytes")
-        return Processes(self._request(request, output), self.kill)
+        # An environment can be larger than a socket's largest message.
+        with open(os.memfd_create("command"), "wb") as file:
+            file.write(request)
+            file.flush()
+            return Processes(self._request(b"%d" % len(request), output, file.fileno()), self.kill)
 
     async def open_socket(self, address: str, port: int | None = None) -> socket.socket:
         """A socket in the server's network, for the address's family. With a port it listens, or raises OSError."""

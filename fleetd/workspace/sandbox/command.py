@@ -1,7 +1,7 @@
 """A shell command with all that is needed to run it."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 from msgspec import Struct, field
 
@@ -33,6 +33,7 @@ class Command(Struct):
     more_caches: tuple[str, ...] = ()  # the folders that the config file adds to the table of caches
     turn: str | None = None
     limits: MachineLimits = field(default_factory=MachineLimits)  # shared by all of a tree's commands
+    passed: Collection[str] = ()  # the names in `env` that keep their values even if those are secrets
     hosts: AllowList = field(default_factory=lambda: AllowList(list, {}, []))
     online_tools: frozenset[str] = frozenset()  # the package managers that `hosts` lets download; the shell sets it
     # Given the output of the ended command, it returns what to mask there.

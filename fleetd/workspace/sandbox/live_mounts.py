@@ -51,10 +51,11 @@ def change(pid: int, old: Mounts, new: Mounts, paths: set[str]) -> None:
         if path not in paths and not any(within(path, above) for above in redone):
             continue
         is_cover = path in covers
-        source = b"" if mount.hides or (is_cover and mount.source == path) else os.fsencode(_real(mount))
+        is_blank = mount.hides and mount.source in ("", os.devnull)
+        source = b"" if is_blank or (is_cover and mount.source == path) else os.fsencode(_real(mount))
         if path in paths and path in roots:
             raise OSError(f"{some([path])} was replaced or moved")
-        if mount.hides:
+        if is_blank:
             steps.append((os.fsencode(path), "HIDDEN", b"", True))
         elif is_cover and mount.kind is MountKind.HOST_WRITE and not source:
             pins.append((os.fsencode(path), "WRITABLE", b"", True))

@@ -108,12 +108,17 @@ class Mounts:
                     if entry.is_dir(follow_symlinks=False) and entry.path not in self._table:
                         self.bind(entry.path, writable=True)
 
-    def hide(self, real: str) -> None:
+    def hide(self, real: str, stand_in: str | None = None) -> None:
         if not self.shows(real) or not os.path.exists(real):
             return
         self.pin_folders_above(real)
         kind, source = (MountKind.EMPTY, "") if os.path.isdir(real) else (MountKind.OWN_READ, os.devnull)
-        self._table[real] = Mount(kind, source, hides=True)
+        self._table[real] = Mount(MountKind.OWN_READ if stand_in else kind, stand_in or source, hides=True)
+
+    def drop_below(self, real: str) -> None:
+        """Take away the mounts that would show a part of this path even when it is hidden."""
+        for path in [path for path in self._table if path.startswith(f"{real}/")]:
+            del self._table[path]
 
     def pin_folders_above(self, real: str) -> None:
         """A mount point cannot be renamed. Without this, a command could move a protected path along with a parent."""

@@ -19,6 +19,8 @@ from fleetd.workspace.sandbox import hard_links
 from fleetd.workspace.sandbox.caches import mount_caches
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.dependencies import mount_dependencies
+from fleetd.workspace.sandbox.granted_paths import mount_added, mount_hidden
+from fleetd.workspace.sandbox.hidden_in_git import with_filter
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 from fleetd.workspace.sandbox.protected import Protection, protect, reserve_config
 from fleetd.workspace.sandbox.repository import mount_repository
@@ -43,6 +45,7 @@ class Policy(Struct, frozen=True):
     network: bool
     protection: Protection  # the paths to look after while the command runs, and when it has ended
     notes: list[str]  # what the model should know about this sandbox
+    hidden: frozenset[str] = frozenset()  # what the owner's `hide` covers
 
 
 def build_policy(
@@ -58,18 +61,20 @@ def build_policy(
     for path in hidden_within(command.workspace):
         mounts.hide(path)
     hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
+    mount_added(mounts, command.workspace)
     mount_toolchains(mounts, command, private, hidden)
     moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
     for_git, of_repository = mount_repository(mounts, command, hidden, SHARED)
     for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
         mounts.hide(path)
+    by_owner = frozenset(mount_hidden(mounts, command))
     protection = protect(mounts, command) if command.writable else Protection()
     for_dependencies = mount_dependencies(mounts, command, overlays=overlays, alone=alone)
     if len(mounts) > MOST_MOUNTS:
         raise over_limit(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
-            "repositories to protect. Work in a smaller folder."
+            "repositories or other paths to protect. Work in a smaller folder."
         )
     notes = of_repository + hard_links.separate(mounts, command, stop)
 
@@ -85,7 +90,7 @@ def build_policy(
         "TMPDIR": "/tmp",
         "FLEETD_SOCKET": f"{SHARED}/socket",
     }
-    return Policy(mounts, env, root, command.network, protection, notes)
+    return Policy(mounts, with_filter(env) if by_owner else env, root, command.network, protection, notes, by_owner)
 
 
 def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:

@@ -36,7 +36,7 @@ class Protection(Struct, frozen=True):
 
 
 def protect(mounts: Mounts, command: Command) -> Protection:
-    """Make git's hooks and config, and the links to fleetd's own files, read-only in the sandbox."""
+    """Make git's hooks and config, the owner's `protect` and the links to fleetd's own files read-only."""
     root = command.workspace.root
     tops = repositories(root)
     watched = _seal_all_but_a_few(mounts, [top for top in tops if not within(root, top)], command.text)
@@ -47,14 +47,17 @@ def protect(mounts: Mounts, command: Command) -> Protection:
     # Other agents' worktrees come and go.
     needed.update(real for real, _ in followed if "/.git/worktrees/" not in real and os.path.exists(real))
     hooks = tracked_hooks.prepare(mounts, command, [real for real, _ in followed])
-    for real, links in followed:
+    # A child may work in a folder that lies within a protected one.
+    owners = [(root if within(root, real) else real, links) for real, links in map(follow, command.workspace.protected)]
+    needed.update(real for real, _ in owners if os.path.exists(real))
+    for real, links in (*followed, *owners):
         for link in links:
             if mounts.can_change(os.path.dirname(link)):
                 mounts.pin_folders_above(link)
                 watched.append(link)
         if not mounts.can_change(real):
             continue
-        if os.path.basename(real) == "hooks":
+        if os.path.basename(real) == "hooks" and (real, links) in followed:
             with suppress(OSError):
                 os.mkdir(real)
         if os.path.exists(real):

@@ -27,6 +27,7 @@ from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.execution import Execution
 from fleetd.workspace.sandbox.live_mounts import Layout, layout_of
 from fleetd.workspace.sandbox.output_log import OutputLog
+from fleetd.workspace.sandbox.path_notes import may_need_notes, path_notes
 from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy
 from fleetd.workspace.sandbox.sandbox import Sandbox, StartSpoiledError
 from fleetd.workspace.sandbox.scratch import prepare_scratch, shared_folder, write_script
@@ -124,6 +125,9 @@ class Shell:
             self._notes += map((await secrets("") if secrets else NO_SECRETS).mask, advised)
         notes = [*self._notes, *(sandbox.policy.notes if sandbox.policy else ()), *refused]
         self._notes.clear()
+        if sandbox.policy and may_need_notes(sandbox.policy, finished.text):
+            about = (execution.command.workspace, sandbox.policy, execution.command.text, finished.text)
+            notes += await asyncio.to_thread(path_notes, *about)
         text = finished.text + "".join(f"\n[{printable(note)}]" for note in notes)
         return ToolResult(text, finished.is_error or bool(refused), masked=True)
 
@@ -314,7 +318,8 @@ def _prepare(command: Command) -> None:
 
 
 def _environment(command: Command, shared: str) -> dict[str, str]:
-    env = _UNATTENDED | without_secrets(command.env) | {"FLEETD_AGENT": command.agent}
+    passed = {name: command.env[name] for name in command.passed}
+    env = _UNATTENDED | without_secrets(command.env) | passed | {"FLEETD_AGENT": command.agent}
     return env | {"PATH": f"{shared}/bin:{command.env.get('PATH') or os.defpath}"}
 
 

@@ -126,6 +126,21 @@ class Attribution:
         return self._checkouts[change.path].get(change.name)
 
 
+def is_only_author(ours: Activity, others: list[Activity], path: str) -> bool:
+    """Whether a file's change is this command's, and not that of other agents who were at work during it.
+
+    As for undo, of two commands that ran at the time it is the one that names the file.
+    """
+    parts, moment = os.path.relpath(path, ours.root).split("/"), ours.start
+    with suppress(OSError):
+        moment = os.lstat(path).st_ctime_ns
+    rivals = [each for each in map(_Candidate, others) if each.reaches(path)]
+    if any(each.is_tool or each.mention_depth(parts) == len(parts) for each in rivals):
+        return False
+    depth = _Candidate(ours).mention_depth(parts)
+    return all(each.mention_depth(parts) < depth for each in rivals if each.ran_between(moment, moment))
+
+
 def _time_of(change: Change, since: int) -> int:
     """When it last changed. For what is gone, when the nearest folder above it last gained or lost a name.
 

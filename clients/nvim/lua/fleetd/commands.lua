@@ -70,10 +70,15 @@ local function spawning(fixed)
     local place = { cwd = vim.fn.getcwd(), env = toolchain.env() }
     typed_or_asked(words, "Task: ", function(task)
       local params = vim.tbl_deep_extend("force", place, config.spawn, fixed, { prompt = task .. context })
-      link.call("spawn", params, function(agent)
-        latest, notices.awaited[agent.id] = agent.id, agent.turns
-        link.call("limits", { id = agent.id }, function(worst)
-          wording.tell(("started %s: %s"):format(agent.id, worst.summary))
+      link.call("status", {}, function(status)
+        for name, value in pairs(toolchain.of_project(params.cwd, status.project_variables)) do
+          params.env[name] = params.env[name] or value
+        end
+        link.call("spawn", params, function(agent)
+          latest, notices.awaited[agent.id] = agent.id, agent.turns
+          link.call("limits", { id = agent.id }, function(worst)
+            wording.tell(("started %s: %s"):format(agent.id, worst.summary))
+          end)
         end)
       end)
     end)

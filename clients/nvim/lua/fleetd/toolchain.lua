@@ -53,4 +53,16 @@ function M.env()
   return env
 end
 
+-- The variables that the config file names for this folder. `named` is the `project_variables` of `status`.
+function M.of_project(cwd, named)
+  local real, env = ((vim.uv or vim.loop).fs_realpath(cwd) or cwd) .. "/", {}
+  for folder, names in pairs(type(named) == "table" and named or {}) do
+    for _, name in ipairs(vim.startswith(real, folder:gsub("/$", "") .. "/") and names or {}) do
+      local value = os.getenv(name)
+      env[name] = value and text.is_utf8(value) and value or nil
+    end
+  end
+  return env
+end
+
 return M
