@@ -265,3 +265,12 @@ async def test_descriptions_follow_the_grants_and_trees_with_equal_powers_share_
     assert "The owner must approve" not in await tools(approvals="deny")
     assert "nobody is asked" in await tools(allow_network=True)
     assert "write only to a private /tmp" in await tools(access="read")
+
+
+async def test_a_hidden_file_among_a_worktrees_dependencies_is_hidden_there_too(fleet):
+    commit(fleet.work, {".gitignore": "node_modules/\n"})
+    lay_out(fleet.work, {"node_modules/a/key.pem": "HUSH", "node_modules/a/index.js": "CODE"})
+    replies = (read("node_modules/a/key.pem"), grep("HUSH", path="node_modules"), bash("cat node_modules/a/*"))
+    said = await play(fleet, *replies, hide=["node_modules/a/key.pem"], worktree=True)
+    assert "HUSH" not in "".join(said)
+    assert "CODE" in said[2]

@@ -4,9 +4,10 @@ import os
 
 from fleetd.protocol.errors import over_limit
 from fleetd.workspace.paths import globs
-from fleetd.workspace.paths.confine import Workspace, added_folders, hidden_by_owner, hidden_within
+from fleetd.workspace.paths.confine import Workspace, added_folders, hidden_by_owner, hidden_within, hiding_of
 from fleetd.workspace.paths.hiding import is_among
 from fleetd.workspace.paths.names import some, within
+from fleetd.workspace.ready.layers import supplies_of
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.hidden_in_git import cover_for_git
 from fleetd.workspace.sandbox.mounts import Mounts
@@ -28,6 +29,11 @@ def mount_hidden(mounts: Mounts, command: Command) -> list[str]:
     ws = command.workspace
     if not ws.hide:
         return []
+    supplies = supplies_of(ws)
+    for layer in supplies.shared():
+        # Covers are made only on the host's own paths, so a folder that a worktree shares must become one of those.
+        if not hiding_of(ws).matches(layer.place) and hiding_of(ws).find([layer.lower], ()):
+            supplies.copy_out(layer)
     # The home folder is not searched, but a toolchain's files there can be named.
     found = {*hidden_by_owner(ws), *globs.existing_in(os.path.realpath(os.path.expanduser("~")), ws.hide)}
     found = {path for path in found if not within(ws.root, path) and not os.path.islink(path)}
