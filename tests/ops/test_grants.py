@@ -101,7 +101,12 @@ async def test_grep_takes_ripgreps_options(fleet):
 
 async def test_a_command_reads_an_added_folder_and_is_told_about_the_rest(fleet):
     lay_out(fleet.root, {"specs/api.md": "THE-SPEC\n", "other/b.md": "PRIVATE"})
-    commands = ("cat ../specs/api.md", "echo x >> ../specs/api.md", "cat ../other/b.md", "cat missing /usr/missing")
+    commands = (
+        "cat ../specs/api.md",
+        "echo x >> ../specs/api.md",
+        "cat ../other/b.md",
+        "cat missing /usr/missing http://a.test/b /api/users",
+    )
     said = await play(fleet, *map(bash, commands), add_dirs=["../specs"])
     assert said[0].startswith("THE-SPEC")
     assert "[../specs/api.md: in an added folder, which is read-only" in said[1]

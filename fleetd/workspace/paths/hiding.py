@@ -109,7 +109,7 @@ class Hiding(Struct, frozen=True):
 
 def is_among(path: str, found: Collection[str]) -> bool:
     """Whether the path or a folder above it is one of these."""
-    while found and path not in found and path != "/":
+    while found and path not in found and path.strip("/"):
         path = os.path.dirname(path)
     return path in found
 

@@ -44,6 +44,8 @@ def _words(line: str) -> Iterator[str]:
 
 
 def _why(ws: Workspace, policy: Policy, word: str, complaint: str) -> str | None:
+    if word.startswith("//"):  # It is part of a URL.
+        return None
     path = os.path.normpath(os.path.join(ws.root, os.path.expanduser(word) if word.startswith("~/") else word))
     real = os.path.realpath(path) if policy.mounts.shows(path) else path
     if is_among(real, policy.hidden) or (complaint and any(each.endswith(f"/{word}") for each in policy.hidden)):
@@ -56,7 +58,7 @@ def _why(ws: Workspace, policy: Policy, word: str, complaint: str) -> str | None
     if not _MISSING.search(complaint) or policy.mounts.shows(real) or policy.mounts.has_mounts_below(real):
         return None
     top = "/".join(real.split("/")[:2])
-    if word.startswith("//") or not os.path.isdir(top):  # It is part of a URL.
+    if not os.path.isdir(top):  # It is something like the /api/users of a web server.
         return None
     # The agent's own /tmp is no place of the owner's, unless the workspace lies beside the path.
     is_own = within(real, "/tmp") and not within(ws.root, "/".join(real.split("/")[:3]))
