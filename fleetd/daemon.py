@@ -61,7 +61,9 @@ async def running(
         runtime, sessions = Runtime(where, committer, credentials, settings), dict[str, Session]()
         listeners = Listeners(Methods(runtime, sessions))
         tools = Tools(runtime, sessions, listeners)
-        uses = Collaborators(committer, runtime.history, runtime.settings, runtime.catalog, runtime.transport, tools)
+        uses = Collaborators(
+            committer, runtime.history, runtime.settings, runtime.catalog, runtime.transport, tools, runtime.finisher
+        )
         supervisor = Supervisor(runtime, AgentRunner(uses, sessions), listeners)
         try:
             supervisor.recover()

@@ -111,12 +111,18 @@ class ClientMethods(ABC, Generic[E]):
         *,
         kind: Literal["worker", "chat"] | None = None,
         schema: Json | None = None,
+        until: str | None = None,
+        check_timeout: float | None = None,
+        merge: bool | None = None,
+        commit: bool | None = None,
+        attempts: int | None = None,
+        escalate: bool | None = None,
         **options: Unpack[TreeOptions],
     ) -> None:
         """Start a tree or, on an agent's or a guest's socket, a child. It returns at once."""
 
     @method(Agent)
-    def guest(self, **options: Unpack[TreeOptions]) -> None:
+    def guest(self, *, workers: int | None = None, **options: Unpack[TreeOptions]) -> None:
         """Open a tree with no model. A client on its `socket` acts as its trunk."""
 
     @method(Agent)
@@ -180,7 +186,14 @@ class ClientMethods(ABC, Generic[E]):
         """Take a guest's mail."""
 
     @method(results.WorstCase)
-    def limits(self, id: str | None = None, *, limits: Limits | None = None, model: str | None = None) -> None:
+    def limits(
+        self,
+        id: str | None = None,
+        *,
+        limits: Limits | None = None,
+        model: str | None = None,
+        attempts: int | None = None,
+    ) -> None:
         """The worst case of a new tree, or of the tree of `id`."""
 
     @method(results.LogPage)
@@ -206,6 +219,14 @@ class ClientMethods(ABC, Generic[E]):
         keep_later: bool | None = None,
     ) -> None:
         """Put back what a run changed, or exactly these paths. A second undo redoes it."""
+
+    @method(results.Changes)
+    def merge(self, id: str) -> None:
+        """Merge an ended agent's worktree into the folder that it came from, and remove it."""
+
+    @method(Agent)
+    def discard(self, id: str) -> None:
+        """Remove an ended agent's worktree and branch. `undo` brings them back."""
 
     @method(results.Pruned)
     def prune(self, *, older_than: float | None = None) -> None:

@@ -47,6 +47,7 @@ class Attempts:
         """None if the caller must prepare the request again: mail came, the config changed, or the API is to wait."""
         committer, tree, agent = session.committer, session.tree, session.agent
         if earlier := self._interrupted.pop(agent.id, None):
+            session.commit()
             with suppress(TimeoutError):
                 await asyncio.wait_for(earlier.wait(), _LONGEST_WAIT)
         wallet.ask(tree, agent, await _plan(session, _settings(session, model), summary_prompt))
@@ -159,7 +160,7 @@ class Attempts:
 def _settings(session: Session, model: Model) -> RequestSettings:
     """A person may take any time to answer, so a chat's cache entries last an hour."""
     for_an_hour = session.agent.kind is Kind.CHAT and model.hour_cache
-    return RequestSettings(model, session.tree.record.grants.effort, for_an_hour)
+    return RequestSettings(model, session.agent.effort or session.tree.record.grants.effort, for_an_hour)
 
 
 async def _plan(session: Session, settings: RequestSettings, summary_prompt: Raw | None) -> Ask:
@@ -173,6 +174,7 @@ async def _plan(session: Session, settings: RequestSettings, summary_prompt: Raw
     ask = ask_for(conversation.bound + (len(summary_prompt) if summary_prompt else 0))
     if conversation.unmeasured < _WORTH_COUNTING or wallet.has_room(tree, replace(ask.wanted, max_tokens=ask.modest)):
         return ask
+    session.commit()  # The mail that it has just read must not stay in its inbox while this waits.
     count = await session.uses.transport.count_tokens(model.name, conversation.request(settings, None, summary_prompt))
     if count is None:
         return ask

@@ -60,10 +60,16 @@ class AgentRunner:
 async def _loop(session: Session, attempts: Attempts) -> None:
     """It runs while the agent is busy. Every fact that it goes on from is stored, so it can start anywhere."""
     tree, agent = session.tree, session.agent
+    await session.uses.finisher.prepare(tree, agent)
     await _open(session)
     await session.secrets.refresh()
     step = Step(session, attempts)
     while agent.busy and agent.id not in tree.stopping and not session.committer.closing.is_set():
+        if agent.delivering:
+            for call in list(session.conversation.unanswered.values()):  # those that came after its `reply`
+                _record(session, call, ToolResult(prompts.NOT_RUN, is_error=True))
+            await session.uses.finisher.deliver(tree, agent)
+            continue
         await session.slot()
         # It hears of a worker's end only when that worker's processes are gone.
         await session.committer.until(tree.id, lambda: not tree.stopping & tree.ending_processes)

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from fleetd.fleet import hosts
+from fleetd.fleet import finishing, hosts
 from fleetd.fleet.findings import as_text
 from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
@@ -65,6 +65,14 @@ _ADDED = "You may also read these folders: {names}."
 _PASSED = "Your commands have these variables: {names}."
 _HIDDEN = "The owner has hidden these from you: {names}."
 _PROTECTED = "No agent can change these: {names}."
+_CHECK = (
+    "When you finish, fleetd ends your processes and runs this check, with a fresh home and /tmp: `{command}`. "
+    "You are done only when it passes. Do not weaken it. If you cannot make it pass, `reply` with `unfinished: true`."
+)
+_MERGE = (
+    "Your workspace is a git worktree of your own. When you finish, fleetd merges its files back, committed or not, "
+    "except those that git ignores. So remove any scratch files first."
+)
 _SCHEMA = "Return your result by calling `reply`. It must satisfy this JSON Schema: {schema}"
 _WORKERS = "Your live workers, whose results will come as mail: {workers}."
 _JOBS = "Your running jobs: {jobs}."
@@ -107,7 +115,11 @@ def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) 
     ]
     if agent.fuel:
         lines.append(_SPAWNS.format(left=limits.max_spawns - tree.record.spawns, concurrent=limits.max_concurrent))
-    if agent.worktree:
+    if agent.check:
+        lines.append(_CHECK.format(command=agent.check.command))
+    if finishing.merges(agent):
+        lines.append(_MERGE)
+    elif agent.worktree:
         lines.append(_WORKTREE.format(branch=agent.worktree.branch))
     if allowed := hosts.of_tree(tree):
         lines.append(_HOSTS.format(hosts=", ".join(allowed)))

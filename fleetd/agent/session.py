@@ -42,6 +42,16 @@ class Toolbox(Protocol):
     async def run(self, session: "Session", call: Call) -> ToolResult: ...
 
 
+class Finishing(Protocol):
+    """Checks and merges, as the loop needs them."""
+
+    async def prepare(self, tree: Tree, agent: AgentRecord) -> None:
+        """Raises if the agent's check could never pass."""
+
+    async def deliver(self, tree: Tree, agent: AgentRecord) -> None:
+        """When this returns, the worker is done or has been sent back."""
+
+
 class Collaborators(Struct, frozen=True):
     """All that the loop needs from the rest of the daemon."""
 
@@ -51,6 +61,7 @@ class Collaborators(Struct, frozen=True):
     catalog: Catalog
     transport: Transport
     toolbox: Toolbox
+    finisher: Finishing
 
 
 class Session:
@@ -87,6 +98,7 @@ class Session:
     def take_mail(self) -> None:
         for item in mail.take(self.tree, self.agent):
             masked = replace(item, text=self.secrets.now.mask_known(item.text))
+            mail.mask_task(self.tree, self.agent, item.text, masked.text)
             self.append(mail_entry(masked, keep=mail.instructs(self.agent, item)))
 
     async def brief(self) -> None:

@@ -3,7 +3,7 @@
 These are conditions, checked after every change, so there is no signal that could be missed.
 """
 
-from fleetd.fleet import ceiling, finishing, mail, processes, wallet
+from fleetd.fleet import attempts, ceiling, finishing, mail, processes, wallet
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import obstacle
 from fleetd.fleet.tree import Tree
@@ -17,6 +17,8 @@ def advance(tree: Tree) -> None:
             _, agent = tree.unexamined.popitem(last=False)
             _wake_or_finish(tree, agent)
             _update_queues(tree, agent)
+        if tree.record.attempts is not None and tree.trunk.live:
+            attempts.advance(tree, tree.record.attempts)
         if tree.record.pause is None:
             _grant(tree)
         elif not tree.busy:
@@ -27,13 +29,15 @@ def advance(tree: Tree) -> None:
 
 
 def _wake_or_finish(tree: Tree, agent: AgentRecord) -> None:
-    if not agent.live or agent.busy or agent.kind is Kind.GUEST:
+    if not agent.live or agent.busy or not tree.has_model(agent):
         return
     if mail.wakes(tree, agent):
         agent.busy = True
     elif agent.kind is Kind.WORKER and agent.id not in tree.workers and not agent.wakeups:
-        if processes.waits_for_jobs(tree, agent) or processes.ask_to_end(tree, agent):
-            return  # it is looked at again when a job ends, or when its processes are gone
+        if processes.waits_for_jobs(tree, agent):
+            return  # it is looked at again when a job ends
+        if not finishing.is_checked(agent) and processes.ask_to_end(tree, agent):
+            return  # it is looked at again when its processes are gone
         finishing.finish(tree, agent)
 
 
@@ -49,6 +53,8 @@ def _update_queues(tree: Tree, agent: AgentRecord) -> None:
             group.add(agent.id)
         else:
             group.discard(agent.id)
+    if waiting_for is WaitingFor.MERGE:
+        tree.working.add(agent.id)  # a merge makes no request, so it needs no slot
     if agent.id in tree.stopping and agent.id in tree.slots.holders:
         return  # its request may still be open
     if agent.busy and waiting_for is None and agent.id not in tree.stopping:
@@ -69,5 +75,5 @@ def _grant(tree: Tree) -> None:
         tree.slots.take(agent)
         tree.working.add(agent.id)
         tree.touch(agent)
-        if agent.deadline is None:
+        if agent.deadline is None and agent.time_kept is None:
             ceiling.start(tree, agent)

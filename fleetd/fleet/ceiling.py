@@ -43,3 +43,15 @@ def save_clock(tree: Tree) -> None:
     """Bring the tree's clock up to date, and have it stored if it is running."""
     tree.now()
     tree.changes.tree |= tree.ticking_since is not None
+
+
+def stop(tree: Tree, agent: AgentRecord) -> None:
+    """Let this worker's clock stand still, while its tree's goes on."""
+    if (left := time_left(tree, agent)) is not None:
+        agent.time_kept, agent.deadline = left, None
+
+
+def go_on(tree: Tree, agent: AgentRecord) -> None:
+    if agent.time_kept is not None:
+        agent.deadline, agent.time_kept = tree.now() + agent.time_kept, None
+        tree.changes.tree = True

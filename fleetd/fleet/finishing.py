@@ -1,18 +1,99 @@
-"""How a worker delivers its result. `finish` is the only way in which one becomes `done`."""
+"""The one rule by which a worker finishes: check, then merge, then `done`."""
 
 from typing import Any
 
-from fleetd.fleet import findings, lifecycle, mail
+from fleetd.fleet import ceiling, findings, lifecycle, mail
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Outcome
+from fleetd.protocol.agents import Outcome, Stage
 from fleetd.protocol.errors import wrong_state
-from fleetd.protocol.results import Source
+from fleetd.protocol.results import Mail, Source
+
+MOST_REJECTIONS = 3
+"""A worker fails when its result has been sent back this often in a row, with no file changed in between."""
+
+_REJECTION_CHARS = 3_000
 
 
 def finish(tree: Tree, agent: AgentRecord) -> None:
-    """The worker holds its result in `answer`: it has called `reply`, or has stopped with nothing pending."""
-    lifecycle.end(tree, agent, Outcome.DONE)
+    """The worker holds its result in `answer`: it has called `reply`, or has stopped with nothing pending.
+
+    One with a check or a merge stays busy, and its task then calls `deliver` or `send_back`.
+    """
+    if not is_checked(agent):
+        lifecycle.end(tree, agent, Outcome.DONE)
+        return
+    lifecycle.stop_workers(tree, agent)
+    agent.busy = agent.delivering = True
+    agent.wakeups = []
+    if merges(agent):
+        ceiling.stop(tree, agent)
+    tree.touch(agent)
+
+
+def is_checked(agent: AgentRecord) -> bool:
+    return agent.check is not None or merges(agent)
+
+
+def merges(agent: AgentRecord) -> bool:
+    return agent.merge is not None and agent.merge.is_automatic and agent.worktree is not None
+
+
+def stage_of(tree: Tree, agent: AgentRecord) -> Stage | None:
+    if not agent.delivering:
+        return None
+    return Stage.MERGING if merges(agent) and agent.id not in tree.checking else Stage.CHECKING
+
+
+def begin_check(tree: Tree, agent: AgentRecord) -> None:
+    assert agent.check is not None
+    tree.checking.add(agent.id)
+    tree.actions[agent.id] = agent.check.command
+    tree.touch(agent)
+
+
+def end_check(tree: Tree, agent: AgentRecord, *, passed: bool) -> None:
+    assert agent.check is not None
+    agent.check.passed, agent.check.runs = passed, agent.check.runs + 1
+    tree.checking.discard(agent.id)
+    tree.touch(agent)
+
+
+def has_new_instructions(tree: Tree, agent: AgentRecord) -> bool:
+    return any(letter.mail.source is Source.OWNER for letter in mail.inbox(tree, agent))
+
+
+def deliver(tree: Tree, agent: AgentRecord) -> None:
+    """Its check has passed, and its work has arrived. If the owner wrote meanwhile, it reads that first."""
+    if not agent.delivering:
+        return
+    if has_new_instructions(tree, agent):
+        back_to_work(tree, agent)
+    else:
+        lifecycle.end(tree, agent, Outcome.DONE)
+
+
+def send_back(tree: Tree, agent: AgentRecord, why: str, advice: str, states: tuple[str, str]) -> None:
+    """`states` tell what its files were like when it gave its result, and what they are like now."""
+    agent.rejections = agent.rejections + 1 if states[0] == agent.rejected_state else 1
+    agent.rejected_state, agent.rejection = states[1], advice[-_REJECTION_CHARS:]
+    if agent.answer is not None and not agent.notes.endswith(answer := findings.as_text(agent.answer).strip()):
+        findings.note(agent, answer)
+    if agent.rejections >= MOST_REJECTIONS:
+        lifecycle.end(tree, agent, Outcome.FAILED, f"{why}, {MOST_REJECTIONS} times with no file changed in between")
+    elif agent.steps >= tree.record.limits.max_steps:
+        lifecycle.end(tree, agent, Outcome.STEP_LIMIT, f"{why}, and it has used all {agent.steps} of its steps")
+    else:
+        back_to_work(tree, agent)
+        mail.post(tree, agent, Mail(Source.FLEETD, f"You are not done, because {why}. {advice}"))
+
+
+def back_to_work(tree: Tree, agent: AgentRecord) -> None:
+    agent.delivering, agent.answer, agent.urgent = False, None, True
+    if agent.check is not None and agent.check.passed:
+        agent.check.passed = None  # that run says nothing about the work that is still to come
+    ceiling.go_on(tree, agent)
+    tree.touch(agent)
 
 
 def has_unread(tree: Tree, agent: AgentRecord) -> bool:

@@ -1,30 +1,14 @@
 """How agents are made: a trunk by the owner, and every other by the one fork primitive."""
 
 from pathlib import PurePosixPath
-from typing import Any
-
-from msgspec import Struct
 
 from fleetd.fleet import mail
-from fleetd.fleet.records import AgentRecord, Grants, TreeRecord
+from fleetd.fleet.records import AgentRecord, Grants, NewAgent, TreeRecord
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Access, Kind, Limits, Worktree
+from fleetd.protocol.agents import Access, Kind, Limits
 from fleetd.protocol.errors import invalid, over_limit, wrong_state
 from fleetd.protocol.results import Mail, Source
-
-
-class NewAgent(Struct, kw_only=True):
-    """What the maker of an agent chooses. Fuel is not among it."""
-
-    id: str
-    name: str
-    kind: Kind
-    access: Access
-    cwd: str
-    model: str
-    schema: dict[str, Any] | None = None
-    worktree: Worktree | None = None
 
 
 def make_trunk(registry: Registry, new: NewAgent, limits: Limits, grants: Grants) -> tuple[Tree, AgentRecord]:
@@ -43,6 +27,13 @@ def branch(tree: Tree, parent: AgentRecord, new: NewAgent, turns: int) -> AgentR
     """A fork that the owner asked for, which is not counted. It goes on from the end of the parent's turn `turns`."""
     child = fork(tree, parent, new)
     child.turns = turns
+    return child
+
+
+def attempt(tree: Tree, new: NewAgent) -> AgentRecord:
+    """An attempt stands in for the trunk, so it has the owner's fuel and is not counted."""
+    child = _make(tree, tree.trunk, new, tree.trunk.fuel)
+    child.turns = 1
     return child
 
 
@@ -86,6 +77,9 @@ def _make(tree: Tree, parent: AgentRecord | None, new: NewAgent, fuel: int) -> A
         created=tree.clock.wall(),
         schema=new.schema,
         worktree=new.worktree,
+        check=new.check,
+        merge=new.merge,
+        effort=new.effort,
     )
     tree.add(agent)
     if new.worktree:

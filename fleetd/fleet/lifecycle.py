@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleetd.fleet import ceiling, findings, mail, processes
+from fleetd.fleet import ceiling, findings, fork, mail, processes
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
@@ -14,6 +14,13 @@ from fleetd.protocol.results import Mail, Source
 
 def tell(tree: Tree, agent: AgentRecord, text: str) -> None:
     """The owner's message. It starts a turn unless the agent is in one, and it renews the clock."""
+    if agent.parent is None and (attempts := tree.record.attempts) is not None:
+        if not agent.live:
+            raise wrong_state(f"{agent.id} only ran the attempts, and has no conversation: branch from one of them")
+        for worker in tree.workers_of(agent):
+            tell(tree, worker, text)
+        attempts.task, tree.changes.tree = f"{attempts.task}\n\n{text}", True
+        return
     if agent.live and agent.turn_outcome is None:  # one that was stopped reads nothing until this message starts it
         mail.check_room(tree, agent, Source.OWNER, text)
     if not agent.live:
@@ -33,11 +40,27 @@ def _only_compacting(tree: Tree, agent: AgentRecord) -> bool:
 
 
 def start_turn(tree: Tree, agent: AgentRecord) -> None:
+    _begin_turn(tree, agent)
+    agent.urgent = True
+    tree.record.spawns = 0
+
+
+def send_back_to_work(tree: Tree, parent: AgentRecord, worker: AgentRecord, text: str) -> None:
+    """A parent's message revives its own worker, at the cost of one spawn."""
+    fork.check_spawn(tree, parent)
+    mail.check_room(tree, worker, Source.AGENT, text)
+    _revive(tree, worker)
+    _begin_turn(tree, worker)
+    tree.record.spawns += 1
+    mail.send(tree, parent, worker, text)
+
+
+def _begin_turn(tree: Tree, agent: AgentRecord) -> None:
     restart_steps(agent)
     agent.turns += 1
-    agent.urgent = True
-    agent.answer, agent.notes = None, ""
-    tree.record.spawns = 0
+    agent.answer, agent.notes, agent.rejections = None, "", 0
+    if agent.check is not None:
+        agent.check.passed = None
     tree.changes.tree = True
 
 
@@ -61,7 +84,7 @@ def _revive(tree: Tree, agent: AgentRecord) -> None:
 
 def ask_to_compact(tree: Tree, agent: AgentRecord) -> None:
     """The owner asks for this. A chat between turns gets new steps for it, and no agent uses its last step on it."""
-    if not agent.live or agent.kind is Kind.GUEST:
+    if not agent.live or not tree.has_model(agent):
         raise wrong_state(f"{agent.id} has no live conversation to compact")
     if not agent.busy and between_turns(tree, agent):
         agent.steps = agent.failed_attempts = 0
@@ -151,7 +174,7 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
         tree.working.add(agent.id)  # even an agent that had no task counts as stopping until they are gone
     _halt(tree, agent)
     agent.outcome, agent.error, agent.ended_at = outcome, error, tree.clock.wall()
-    agent.deadline, agent.wakeups = None, []
+    agent.deadline, agent.time_kept, agent.wakeups = None, None, []
     if outcome is Outcome.DONE:
         agent.notes = ""
     tree.update_workers(agent)
@@ -159,18 +182,22 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
     parent = tree.parent_of(agent)
     if parent is not None and agent.kind is Kind.WORKER:
         text = findings.as_text(agent.answer) if outcome is Outcome.DONE else agent.notes
-        if parent.kind is not Kind.GUEST:
+        if tree.has_model(parent):
             findings.note(parent, findings.from_worker(agent, text))
         mail.post(tree, parent, Mail(Source.OUTCOME, text, agent.id, agent.name, outcome, error))
 
 
-def _halt(tree: Tree, agent: AgentRecord) -> None:
+def stop_workers(tree: Tree, agent: AgentRecord) -> None:
     for worker in tree.workers_of(agent):
         end(tree, worker, Outcome.CANCELLED, f"its parent {agent.id} stopped")
+
+
+def _halt(tree: Tree, agent: AgentRecord) -> None:
+    stop_workers(tree, agent)
     if agent.id in tree.working:
         tree.stopping.add(agent.id)
     agent.abandoned |= agent.busy
-    agent.busy = agent.must_compact = agent.only_compact = False
+    agent.busy = agent.delivering = agent.must_compact = agent.only_compact = False
     agent.card = None
     tree.asks.pop(agent.id, None)
     tree.touch(agent)
@@ -181,6 +208,7 @@ def task_ended(tree: Tree, agent: AgentRecord) -> None:
     tree.working.discard(agent.id)
     tree.stopping.discard(agent.id)
     tree.draining.discard(agent.id)
+    tree.checking.discard(agent.id)
     tree.blocked.pop(agent.id, None)
     tree.actions.pop(agent.id, None)
     tree.asks.pop(agent.id, None)

@@ -7,17 +7,22 @@ from fleetd.protocol.figures import dollars, format_duration, plural
 from fleetd.protocol.results import WorstCase
 
 
-def choose(*sources: LimitChoices, priced: bool) -> Limits:
-    """Later sources win. The default dollar limit applies only where prices are known."""
+def choose(*sources: LimitChoices, priced: bool, workers: int = 1) -> Limits:
+    """Later sources win. The default dollar limit applies only where prices are known.
+
+    Where several `workers` each have a whole task, the dollars are what should stop them. So under a dollar limit, the
+    default token limit counts once for each.
+    """
     chosen = {key: value for source in sources for key, value in asdict(source).items() if value is not None}
-    return replace(Limits() if priced else Limits(max_tree_usd=None), **chosen)
+    usual = Limits(max_tree_tokens=Limits().max_tree_tokens * max(workers, 1)) if priced else Limits(max_tree_usd=None)
+    return replace(usual, **chosen)
 
 
 def worst_case(
-    limits: Limits, model: str, daily_usd: float | None, *, wakeups: bool = False, renewals: int = 0
+    limits: Limits, model: str, daily_usd: float | None, *, wakeups: bool = False, renewals: int = 0, attempts: int = 1
 ) -> WorstCase:
     """A wakeup restarts a step count, so where they are granted the summary must not promise a number of requests."""
-    agents = 1 + (limits.max_spawns if limits.fuel else 0)
+    agents = attempts + (limits.max_spawns if limits.fuel else 0)
     requests = agents * limits.max_steps
     money = "" if limits.max_tree_usd is None else f", {dollars(limits.max_tree_usd)}"
     counted = f"{plural(requests, 'request')}{' between wakeups' * wakeups}"

@@ -7,6 +7,8 @@ from fleetd.protocol.agents import Kind, Outcome
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.results import Mail, Source
 
+TASK_CHARS = 200
+
 
 def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
     return tree.inboxes.get(agent.id, [])
@@ -14,6 +16,8 @@ def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
 
 def post(tree: Tree, to: AgentRecord, mail: Mail) -> None:
     """A guest may never ask for its workers' outcomes, so those wait in the journal alone."""
+    if not to.task and instructs(to, mail):
+        to.task = as_task(mail.text)
     letter = Letter(next(tree.numbers), to.id, mail)
     if to.kind is not Kind.GUEST or mail.source is not Source.OUTCOME:
         tree.inboxes.setdefault(to.id, []).append(letter)
@@ -44,7 +48,7 @@ def check_room(tree: Tree, to: AgentRecord, source: Source, text: str) -> None:
 def send(tree: Tree, sender: AgentRecord, to: AgentRecord, text: str) -> None:
     """A message from one agent to another. It restarts no count and renews no clock."""
     if not to.live:
-        raise wrong_state(f"{to.id} has ended ({to.outcome}), and only the owner can revive an agent")
+        raise wrong_state(f"{to.id} has ended ({to.outcome}), and only the owner or its parent can revive an agent")
     check_room(tree, to, Source.AGENT, text)
     post(tree, to, Mail(Source.AGENT, text, sender.id, sender.name))
 
@@ -60,3 +64,14 @@ def wakes(tree: Tree, agent: AgentRecord) -> bool:
     if not letters or agent.turn_outcome is not None:
         return False
     return agent.id not in tree.workers or any(letter.mail.outcome is not Outcome.DONE for letter in letters)
+
+
+def as_task(instruction: str) -> str:
+    return " ".join(instruction[:TASK_CHARS].split())
+
+
+def mask_task(tree: Tree, agent: AgentRecord, instruction: str, masked: str) -> None:
+    """A task is shown in lists and becomes a commit's subject, so it must hold no secret that is known."""
+    if masked != instruction and agent.task == as_task(instruction):
+        agent.task = as_task(masked)
+        tree.touch(agent)

@@ -1,10 +1,23 @@
 """The facts that the journal stores. Everything else about a tree is derived from them."""
 
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
 
-from fleetd.protocol.agents import Access, ApprovalPolicy, Effort, Kind, Limits, Need, Outcome, Pause, Spend, Worktree
+from fleetd.protocol.agents import (
+    Access,
+    ApprovalPolicy,
+    Effort,
+    Kind,
+    Limits,
+    Merge,
+    Need,
+    Outcome,
+    Pause,
+    Spend,
+    Worktree,
+)
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.results import Mail
 
@@ -82,6 +95,80 @@ class Letter(Struct, frozen=True):
     mail: Mail
 
 
+class CheckRecord(Struct, omit_defaults=True):
+    command: str
+    timeout: float
+    passed: bool | None = None
+    runs: int = 0
+
+
+class Purpose(StrEnum):
+    """Why a merge is written into its folder. Only the first is part of the run, and may be committed."""
+
+    FINISH = "finish"
+    OWNERS_MERGE = "owners_merge"
+    UNDO = "undo"  # this also stands for a redo
+
+
+class SavedWorktree(Struct, frozen=True):
+    """What a worktree held when it was removed."""
+
+    version: str
+    with_ignored: str
+    commit: str
+
+
+class MergeRecord(Struct, kw_only=True, omit_defaults=True):
+    """A worktree's way into its folder. A version is the id of a tree in `workspace/merges/versions.py`."""
+
+    folder: str  # where the agent would have worked without a worktree
+    top: str  # the top of the checkout that holds that folder
+    root: str  # the folder whose checkpoints cover the merge
+    is_automatic: bool = True  # the worker merges before it is done. Otherwise the owner merges or discards it
+    commits: bool = False
+    base: str | None = None  # the newest version whose changes are in both the folder and the worktree
+    restore: str | None = None  # a version that the worktree must be put back to, before anything else uses it
+    conflicts: dict[str, str | None] = {}  # each with the file's state when the conflict was written
+    applying: tuple[str, str] | None = None  # the folder is being changed from the first version to the second
+    purpose: Purpose = Purpose.FINISH
+    arrived: tuple[str, str] | None = None  # the versions of the folder before and after its last merge
+    is_undone: bool = False
+    shown: Merge | None = None
+    saved: SavedWorktree | None = None
+
+    @property
+    def is_discarded(self) -> bool:
+        """Whether the worktree was removed with work that is not in the folder."""
+        return self.saved is not None and self.saved.version != self.base
+
+
+class NewAgent(Struct, kw_only=True, omit_defaults=True):
+    """What the maker of an agent chooses. Fuel is not among it."""
+
+    id: str
+    name: str
+    kind: Kind
+    access: Access
+    cwd: str
+    model: str
+    schema: dict[str, Any] | None = None
+    worktree: Worktree | None = None
+    check: CheckRecord | None = None
+    merge: MergeRecord | None = None
+    effort: Effort | None = None
+
+
+class AttemptsRecord(Struct, kw_only=True, omit_defaults=True):
+    """The same task, given to several workers under a trunk that has no model."""
+
+    count: int
+    task: str
+    escalates: bool
+    to_start: list[NewAgent]
+    failures: list[str] = []  # why each attempt that has ended did not pass
+    has_winner: bool = False
+
+
 class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     number: int
@@ -98,6 +185,16 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     created: float
     schema: dict[str, Any] | None = None
     worktree: Worktree | None = None
+    task: str = ""  # the start of its first instruction
+    effort: Effort | None = None  # in place of the tree's
+
+    check: CheckRecord | None = None
+    merge: MergeRecord | None = None
+    delivering: bool = False  # it has given its result, and its check or its merge is under way
+    time_kept: float | None = None  # what was left of its time when it joined the merge queue
+    rejections: int = 0  # the times in a row that its result was sent back with no file changed in between
+    rejected_state: str = ""  # what its files were like when it was last sent back
+    rejection: str = ""  # the end of what it was told then
 
     outcome: Outcome | None = None
     turn_outcome: Outcome | None = None  # how a chat's turn was cut short; it then sleeps through all but the owner
@@ -141,8 +238,12 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_open(self) -> bool:
-        """Whether it is live, or has a request that is not settled yet."""
-        return self.live or self.reservation is not None or bool(self.background)
+        """Whether it is live, or has a request that is not settled or a merge that is not finished."""
+        return self.live or self.reservation is not None or bool(self.background) or self.is_applying
+
+    @property
+    def is_applying(self) -> bool:
+        return self.merge is not None and self.merge.applying is not None
 
     @property
     def lineage_ids(self) -> list[str]:
@@ -180,6 +281,7 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     protect: list[str] = []  # absolute paths in the owner's checkout
     allow_hosts: list[str] = []
     setup: str | None = None  # a command for each new worktree
+    until: str | None = None  # the project's check, which a guest's workers have unless they are given another
     mcp_servers: dict[str, McpServer | None] = {}  # None for one in the config file, whose secrets stay there
 
 
@@ -214,4 +316,5 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
     activities: list[Activity] = []
+    attempts: AttemptsRecord | None = None
     worktrees: dict[str, Worktree] = {}  # by agent, those that are planned or in use, and so are still to be tidied

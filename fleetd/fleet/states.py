@@ -9,6 +9,8 @@ def obstacle(tree: Tree, agent: AgentRecord) -> WaitingFor | None:
     """What keeps a busy agent from using a slot."""
     if agent.card is not None and agent.card.allow is None:
         return WaitingFor.APPROVAL
+    if agent.delivering and agent.merge is not None and agent.merge.is_automatic:
+        return WaitingFor.MERGE
     if agent.id in tree.asks:
         return WaitingFor.MONEY
     blocks = tree.blocked.get(agent.id)
@@ -25,7 +27,7 @@ def state_of(tree: Tree, agent: AgentRecord) -> tuple[State, WaitingFor | None]:
         return State.ENDED if shows_outcome(tree, agent) else State.RUNNING, None
     if agent.busy:
         waiting_for = obstacle(tree, agent)
-    elif agent.id in tree.workers:
+    elif agent.id in tree.workers or (agent.parent is None and tree.record.attempts is not None):
         waiting_for = WaitingFor.CHILDREN
     elif agent.jobs and agent.kind is Kind.WORKER:
         waiting_for = WaitingFor.JOB

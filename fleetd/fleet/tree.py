@@ -53,6 +53,7 @@ class Tree:
         self.hanging_up: set[str] = set()  # those of them whose requests must be closed now
         self.with_shell: set[str] = set()  # the agents that have run commands, and whose sandboxes may be running
         self.ending_processes: set[str] = set()  # those of them whose processes must end now
+        self.checking: set[str] = set()  # the agents whose check is running
         self.blocked: dict[str, list[WaitingFor]] = {}  # busy, but waiting without a slot
         self.busy: set[str] = set()
         self.moving: set[str] = set()  # able to go on without the owner
@@ -115,6 +116,9 @@ class Tree:
     def worktree_owner(self, agent: AgentRecord) -> AgentRecord | None:
         """The agent whose worktree this one works in, which is itself or its nearest ancestor that has one."""
         return next((kin for kin in reversed(list(self.ancestry(agent))) if kin.worktree), None)
+
+    def has_model(self, agent: AgentRecord) -> bool:
+        return agent.kind is not Kind.GUEST and (agent.parent is not None or self.record.attempts is None)
 
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())

@@ -25,12 +25,13 @@ _LOOP_TURNS = 3  # enough for the event loop to report a connection that is clos
 class Upload(httpx2.AsyncByteStream, aiohttp.Payload):
     """A request's body. No server can bill a request before its last byte, so that byte is sent by itself.
 
-    It is also an aiohttp payload, because a payload is handed the connection, which `abort_if_closing` needs.
+    It is also an aiohttp payload, because a payload is handed the connection, which `release` needs.
     """
 
     def __init__(self, response: Response, pause: float) -> None:
         aiohttp.Payload.__init__(self, b"", content_type="application/json")
-        self.body, self._response, self._pause = b"", response, pause
+        self.body, self._pause = b"", pause
+        self._response: Response | None = response
         self._connection: asyncio.Transport | None = None
         self.finished = False
 
@@ -39,6 +40,8 @@ class Upload(httpx2.AsyncByteStream, aiohttp.Payload):
         await asyncio.sleep(self._pause)
         for _ in range(_LOOP_TURNS):
             await asyncio.sleep(0)
+        if self._response is None:
+            return
         self._response.billable = True
         yield self.body[-1:]
         self.finished = True
@@ -55,10 +58,11 @@ class Upload(httpx2.AsyncByteStream, aiohttp.Payload):
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return self.body.decode(encoding, errors)
 
-    def abort_if_closing(self) -> None:
-        """aiohttp closes an unfinished request politely. Over TLS, that waits up to 30 seconds for the server."""
+    def release(self) -> None:
+        """The request is over. A pooled connection may still refer to this, and must not keep the agent in memory."""
+        self.body, self._response = b"", None
         if self._connection is not None and self._connection.is_closing():
-            self._connection.abort()
+            self._connection.abort()  # Over TLS, aiohttp's polite close would wait up to 30 seconds for the server.
 
 
 UPLOAD: ContextVar[Upload | None] = ContextVar("upload", default=None)

@@ -176,7 +176,7 @@ class SdkProvider:
             await self._read(answer, response, streams=streams)
         finally:
             UPLOAD.reset(token)
-            upload.abort_if_closing()
+            upload.release()
 
     async def _read(self, answer: httpx2.Response, response: Response, *, streams: bool) -> None:
         failure, chunks = Failure(Remedy.RETRY, _CUT_OFF), answer.aiter_bytes()

@@ -10,7 +10,7 @@ from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
 from fleetd.ops import json_schemas
 from fleetd.ops.operation import OnStall, Operation, Request, Via
-from fleetd.protocol.agents import Agent
+from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Agents, Message, Params, Resume, Target
 from fleetd.protocol.results import AgentPage, Cancelled, Inbox
@@ -58,6 +58,8 @@ async def message(request: Request, params: Message) -> Agent:
     text = request.runtime.credentials.scrub(params.text)
     if request.caller.id is None:
         lifecycle.tell(tree, agent, text)
+    elif not agent.live and agent.kind is Kind.WORKER and agent.parent == request.caller.id:
+        lifecycle.send_back_to_work(tree, request.me()[1], agent, text)
     else:
         mail.send(tree, request.me()[1], agent, text)
     return request.committed(tree, agent)
@@ -125,7 +127,7 @@ _AGENTS = (
 )
 _MESSAGE = (
     "Send text to an agent, which reads it before its next step. It wakes one that is waiting. "
-    "Only the owner's message revives one that has ended."
+    "It sends a worker of yours that has ended back to work, for one spawn."
 )
 _CANCEL = (
     "Stop an agent and the workers below it. Its findings so far go to its parent. "

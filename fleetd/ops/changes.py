@@ -1,14 +1,18 @@
 """`diff` and `undo`."""
 
+from msgspec.structs import replace
+
 from fleetd.agent import prompts
 from fleetd.fleet import mail
 from fleetd.fleet.findings import clip
 from fleetd.fleet.gates import Gate
+from fleetd.fleet.records import AgentRecord
+from fleetd.ops import merges
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.agents import Kind
-from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Diff, Undo
 from fleetd.protocol.results import Changes, Mail, Source
+from fleetd.workspace.paths.check_files import check_files
 from fleetd.workspace.snapshots.undo import Choice
 
 _LIST_CHARS = 2_000
@@ -16,23 +20,38 @@ _LIST_CHARS = 2_000
 
 async def diff(request: Request, params: Diff) -> Changes:
     agent, resources = request.find(params.id)[1], request.runtime.resources
-    async with resources.locked(agent.tree):
-        tree, _ = request.committer.loader.get(agent.id)
-        return await resources.checkpoints.diff(tree, agent.root, params.checkpoint, patch=params.patch)
+    if params.checkpoint is None and merges.stands_for_a_merge(agent):
+        changes = await merges.diff(request, agent, patch=params.patch)
+    else:
+        async with resources.locked(agent.tree):
+            tree, _ = request.committer.loader.get(agent.id)
+            changes = await resources.checkpoints.diff(tree, _root_of(agent), params.checkpoint, patch=params.patch)
+    paths = (change.path for change in changes.files)
+    return replace(changes, checks_changed=check_files(paths, agent.check.command if agent.check else ""))
+
+
+def _root_of(agent: AgentRecord) -> str:
+    """Once a worker's own merge has arrived, its changes are in the folder, and no longer in its worktree."""
+    has_merged = agent.merge is not None and agent.merge.is_automatic and agent.merge.arrived and not agent.live
+    return agent.merge.root if agent.merge and has_merged else agent.root
 
 
 async def undo(request: Request, params: Undo) -> Changes:
     agent, resources = request.find(params.id)[1], request.runtime.resources
     await request.stopped(request.committer.loader.get(agent.tree)[1])
+    if params.checkpoint is None and merges.stands_for_a_merge(agent := request.find(agent.id)[1]):
+        if params.paths:
+            raise invalid("paths: a merge or a discard is taken back whole, so name no path")
+        return await merges.undo(request, agent.id)
     async with resources.locked(agent.tree):
         tree, agent = request.committer.loader.get(agent.id)
         if not tree.at_rest:
             raise wrong_state(f"the tree of {agent.id} is still at work: wait for it, or cancel or interrupt it first")
         choice = Choice(params.paths, params.uncertain, params.keep_later)
-        changes = await resources.checkpoints.undo(tree, agent.root, params.checkpoint, choice)
+        changes = await resources.checkpoints.undo(tree, _root_of(agent), params.checkpoint, choice)
         tree, agent = request.committer.loader.get(agent.id)
-        resources.checkpoints.announce(agent, agent.root, changes.files)
-        if agent.kind is not Kind.GUEST and (changes.files or changes.git):
+        resources.checkpoints.announce(agent, _root_of(agent), changes.files)
+        if tree.has_model(agent) and (changes.files or changes.git):
             files = clip(", ".join(change.path for change in (*changes.git, *changes.files)), _LIST_CHARS)
             verb = "undone" if changes.undone else "brought back"
             mail.post(tree, agent, Mail(Source.FLEETD, prompts.UNDONE.format(verb=verb, files=files)))

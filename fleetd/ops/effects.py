@@ -2,20 +2,15 @@
 
 import asyncio
 import os
-import time
 
-import structlog
-
-from fleetd.fleet import holdings, progress
+from fleetd.fleet import progress
 from fleetd.fleet.records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
-from fleetd.protocol.errors import FleetError
 from fleetd.runtime.recorder import reach_of
 from fleetd.workspace.process.programs import despite_cancellation
 
 _COMMAND_CHARS = 2_000
-log = structlog.get_logger()
 
 
 async def begin_effects(
@@ -49,16 +44,5 @@ async def end_effects(request: Request) -> None:
     session = request.session
     for activity in session.tree.record.activities:
         if activity.agent == session.agent.id and activity.end is None and not activity.is_background:
-            holdings.end_activity(session.tree, activity, time.time_ns())
-            await despite_cancellation(_scan(request, activity.root))
+            await despite_cancellation(request.runtime.resources.end_activity(session.tree, activity))
             return
-
-
-async def _scan(request: Request, root: str) -> None:
-    resources, tree = request.runtime.resources, request.session.tree
-    try:
-        async with resources.locked(tree.id):
-            await resources.checkpoints.recorder.scan(tree, root)
-    except (FleetError, RuntimeError) as error:
-        log.warning("what a call changed will be recorded later", agent=request.session.agent.id, why=str(error))
-        request.committer.commit(tree)

@@ -63,13 +63,17 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
     if wanted := params.id or request.caller.id:
         tree, agent = request.find(wanted)
         settings, model, chosen = runtime.settings.now, agent.model, tree.record.limits
-        wakeups = tree.record.grants.allow_schedule
+        wakeups, attempts = tree.record.grants.allow_schedule, tree.record.attempts.count if tree.record.attempts else 1
     else:
-        settings, wakeups = runtime.settings.reload(keep_safeguards=True), False
+        settings, wakeups, attempts = runtime.settings.reload(keep_safeguards=True), False, params.attempts or 1
         model = params.model or settings.model
-        chosen = await spawn_checks.tree_limits(runtime, params.limits, [model, settings.worker_model or model])
+        chosen = await spawn_checks.tree_limits(
+            runtime, params.limits, [model, settings.worker_model or model], attempts
+        )
     price = await runtime.catalog.price(model, settings.of_model(model))
-    return worst_case(chosen, model, settings.daily_usd, wakeups=wakeups, renewals=price.most_renewals())
+    return worst_case(
+        chosen, model, settings.daily_usd, wakeups=wakeups, renewals=price.most_renewals(), attempts=attempts
+    )
 
 
 async def prune(request: Request, params: Prune) -> Pruned:

@@ -1,23 +1,24 @@
 """Checking what a new agent is asked to be. All that can be refused is refused here, before anything exists."""
 
 import asyncio
+import copy
 import os
 import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from fleetd.fleet import fork
-from fleetd.fleet.fork import NewAgent
 from fleetd.fleet.limits import choose
-from fleetd.fleet.records import AgentRecord, Grants
+from fleetd.fleet.records import AgentRecord, Grants, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
-from fleetd.ops import grant_checks, json_schemas
+from fleetd.ops import finishing_checks, grant_checks, json_schemas
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
-from fleetd.protocol.params import OpenTree, SpawnChild
+from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
@@ -36,10 +37,10 @@ def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: str) -
     return runtime.credentials.scrub(chosen or "").strip() or name_from(prompt) or otherwise
 
 
-async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str]) -> Limits:
+async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str], workers: int = 1) -> Limits:
     settings = runtime.settings.now
     unpriced = [model for model in models if not await _is_priced(runtime, model)]
-    limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models))
+    limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models), workers=workers)
     if unpriced:
         _check_no_dollar_limit(runtime, limits, unpriced[0])
     return limits
@@ -59,7 +60,7 @@ def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None
 
 
 async def for_trunk(
-    runtime: Runtime, params: OpenTree, kind: Kind, prompt: str, schema: dict[str, Any] | None
+    runtime: Runtime, params: Spawn | OpenGuest, kind: Kind, prompt: str, schema: dict[str, Any] | None
 ) -> tuple[NewAgent, Limits, Grants]:
     if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
         raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
@@ -67,7 +68,8 @@ async def for_trunk(
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
     for name in (model, worker_model or model):
         runtime.transport.endpoint(name).check()
-    limits = await tree_limits(runtime, params.limits, [model, worker_model or model])
+    workers = params.workers if isinstance(params, OpenGuest) else params.attempts or 1
+    limits = await tree_limits(runtime, params.limits, [model, worker_model or model], workers)
     grants = Grants(
         allow_schedule=params.allow_schedule,
         allow_network=params.allow_network,
@@ -81,9 +83,24 @@ async def for_trunk(
     grants = await asyncio.to_thread(
         grant_checks.with_project, grants, params, project, cwd, runtime.places.hidden, runtime.credentials.scrub
     )
+    grants = replace(grants, until=project.until)
     name = name_of(runtime, params.name, prompt, kind.value)
     new = NewAgent(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
-    return await _completed(runtime, new, worktree=params.worktree), limits, grants
+    if isinstance(params, Spawn):
+        await finishing_checks.add_finishing(new, params, project.until)
+        finishing_checks.check_attempts(params, new)
+    has_attempts = isinstance(params, Spawn) and params.attempts is not None
+    return (
+        await _completed(runtime, new, worktree=not has_attempts and (params.worktree or bool(new.merge))),
+        limits,
+        grants,
+    )
+
+
+async def for_attempts(runtime: Runtime, trunk: NewAgent, count: int) -> list[NewAgent]:
+    """Each attempt is what the trunk was asked to be."""
+    copies = [replace(copy.deepcopy(trunk), name=f"attempt-{number}") for number in range(1, count + 1)]
+    return [await _completed(runtime, each, worktree=True) for each in copies]
 
 
 async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> NewAgent:
@@ -107,7 +124,10 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     name = name_of(runtime, params.name, params.prompt, "worker")
     new = NewAgent(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
-    return await _completed(runtime, new, worktree=params.worktree)
+    # The project's check is for a task that the owner set, and not for the parts that an agent splits it into.
+    usual_until = tree.record.grants.until if parent.kind is Kind.GUEST else None
+    await finishing_checks.add_finishing(new, params, usual_until, tree, parent)
+    return await _completed(runtime, new, worktree=params.worktree or new.merge is not None)
 
 
 def _check_folder(parent: Workspace, path: str, access: Access) -> None:

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from msgspec import Meta
 from msgspec.structs import asdict, replace
 
-from fleetd.fleet import fork, lifecycle, mail
-from fleetd.fleet.fork import NewAgent
+from fleetd.fleet import attempts, fork, lifecycle, mail
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.records import AgentRecord, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.model import inheritance
 from fleetd.model.entries import Entry, Role, mail_entry
@@ -16,7 +15,7 @@ from fleetd.ops import spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind, Outcome
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
-from fleetd.protocol.params import Branch, ModelName, Name, OpenTree, Params, Schema, Spawn, SpawnChild, Text
+from fleetd.protocol.params import Branch, ModelName, Name, OpenGuest, Params, Schema, Spawn, SpawnChild, Text, Until
 
 
 class Delegate(Params, kw_only=True):
@@ -27,6 +26,12 @@ class Delegate(Params, kw_only=True):
     cwd: Annotated[str, Meta(description="A folder within your workspace to confine it to.")] | None = None
     model: Annotated[ModelName, Meta(description="Only if the owner named one for workers.")] | None = None
     worktree: Annotated[bool, Meta(description="Give it a git worktree and branch, for you to merge.")] = False
+    until: (
+        Annotated[Until, Meta(description="A command, such as the tests, that must pass before it is done.")] | None
+    ) = None
+    merge: Annotated[bool, Meta(description="It works in its own copy, which fleetd merges into your workspace.")] = (
+        False
+    )
 
 
 async def spawn_trunk(request: Request, params: Spawn) -> Agent:
@@ -37,13 +42,16 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
         raise invalid("schema: a chat returns no result, so only a worker can have one")
     prompt = runtime.credentials.scrub(params.prompt or "")
     new, limits, grants = await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
+    workers = await spawn_checks.for_attempts(runtime, new, params.attempts) if params.attempts else None
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
-    if prompt:
+    if workers:
+        attempts.begin(tree, prompt, workers, escalates=params.escalate)
+    elif prompt:
         lifecycle.tell(tree, agent, prompt)
     return request.committed(tree, agent)
 
 
-async def guest(request: Request, params: OpenTree) -> Agent:
+async def guest(request: Request, params: OpenGuest) -> Agent:
     new, limits, grants = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
     described = request.committed(tree, agent)
@@ -89,8 +97,8 @@ async def branch(request: Request, params: Branch) -> Agent:
     """Unlike a spawn, a branch works at fuel 0, and does not count towards `max_spawns`."""
     runtime = request.runtime
     tree, parent = request.find(params.id)
-    if parent.kind is Kind.GUEST:
-        raise wrong_state(f"{parent.id} is a guest, which has no conversation to branch")
+    if not tree.has_model(parent):
+        raise wrong_state(f"{parent.id} has no model, and so no conversation to branch: choose one of its workers")
     if params.turn is not None and params.turn > parent.turns:
         raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
     history = runtime.history.entries(parent, params.turn) or [Entry(Role.OPENING)]
@@ -120,7 +128,7 @@ async def branch(request: Request, params: Branch) -> Agent:
 
 
 def _spawned(agent: Agent) -> dict[str, Any]:
-    branch = {"branch": agent.worktree.branch} if agent.worktree else {}
+    branch = {"branch": agent.worktree.branch} if agent.worktree and not agent.merge else {}
     return {"id": agent.id, "name": agent.name, "fuel": agent.fuel, "access": agent.access, **branch}
 
 
@@ -144,6 +152,6 @@ OPERATIONS = [
     Operation("mnemon", Gate.SPAWNS, Via.TOOL, Delegate, mnemon, _MNEMON, for_model=_spawned),
     Operation("spawn", Gate.OWNER, Via.METHOD, Spawn, spawn_trunk, "Start a tree. It answers at once.", Agent),
     Operation("spawn", Gate.SPAWNS, Via.METHOD, SpawnChild, spawn_child, _SPAWN_CHILD, Agent),
-    Operation("guest", Gate.OWNER, Via.METHOD, OpenTree, guest, _GUEST, Agent),
+    Operation("guest", Gate.OWNER, Via.METHOD, OpenGuest, guest, _GUEST, Agent),
     Operation("branch", Gate.OWNER, Via.METHOD, Branch, branch, _BRANCH, Agent),
 ]

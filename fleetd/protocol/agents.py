@@ -41,6 +41,14 @@ class WaitingFor(StrEnum):
     JOB = "job"
     NETWORK = "network"
     MONEY = "money"
+    MERGE = "merge"
+
+
+class Stage(StrEnum):
+    """What is happening to a worker that has given its result."""
+
+    CHECKING = "checking"
+    MERGING = "merging"  # this includes its time in the merge queue
 
 
 class Outcome(StrEnum):
@@ -181,17 +189,43 @@ class Job(Struct, frozen=True):
     command: str
 
 
+class Check(Struct, frozen=True):
+    """The command that must pass before a worker is `done`. `passed` is of its last run, and null before the first."""
+
+    command: str
+    passed: bool | None = None
+    runs: int = 0
+
+
+class Merge(Struct, frozen=True):
+    """Where a worktree's work goes, and whether it has arrived there.
+
+    `files` counts the files that it changed, and `checks_changed` names those of them that are tests or that configure
+    the build. `commit` is the merge's commit, if it made one.
+    """
+
+    folder: str
+    merged: bool = False
+    files: int = 0
+    checks_changed: list[str] = []
+    commit: str | None = None
+
+
 class Agent(Struct, kw_only=True):
     """One agent.
 
     `result` is complete only when `outcome` is `done`; until then it holds the findings so far. With a schema, a
-    complete result is the validated JSON value. `steps` counts this turn's requests. `error` is the cause of an
-    outcome other than `done`, or of a chat's turn being cut short (`turn_outcome`). `limits` and `pause` are the
-    tree's. `created` and `ended_at` are Unix times.
+    complete result is the validated JSON value. `steps` counts this turn's requests. `error` is the cause of an outcome
+    other than `done`, or of a chat's turn being cut short (`turn_outcome`). `limits` and `pause` are the tree's.
+    `created` and `ended_at` are Unix times.
 
     `between_turns` is true when the agent has no work under way: it has ended, or it is a chat or a guest with no
     request to make and no live worker. A pending wakeup does not count as work. `cause` is set when the `error` is that
     the model refused, or that its response was truncated.
+
+    `task` is the start of its first instruction. `discarded` says that its worktree was removed with work that is not
+    merged. `merge` or `undo` brings that back. A trunk with `attempts` has no model, and its `result`, `check` and
+    `merge` are those of the attempt that won.
     """
 
     id: str
@@ -202,6 +236,7 @@ class Agent(Struct, kw_only=True):
     fuel: int
     state: State
     waiting_for: WaitingFor | None = None
+    stage: Stage | None = None
     between_turns: bool = False
     outcome: Outcome | None = None
     turn_outcome: Outcome | None = None
@@ -216,10 +251,15 @@ class Agent(Struct, kw_only=True):
     subtree_spent: Spend = Spend()
     limits: Limits = Limits()
     pause: Pause | None = None
+    task: str = ""
     model: str
     cwd: str
     access: Access
     worktree: Worktree | None = None
+    discarded: bool = False
+    check: Check | None = None
+    merge: Merge | None = None
+    attempts: int | None = None
     socket: str | None = None
     created: float
     ended_at: float | None = None

@@ -52,6 +52,12 @@ class RetryEvent(Event, tag="retry"):
     delay: float
 
 
+class SentBackEvent(Event, tag="sent_back"):
+    """A worker gave its result, and its check or its merge failed."""
+
+    reason: str
+
+
 class ToolCallEvent(Event, tag="tool_call"):
     """A tool call begins. `title` is one line for a person. Long strings in `input` are cut; `log` has them whole."""
 
@@ -135,6 +141,7 @@ AnyEvent = (
     | SaidEvent
     | DiscardedEvent
     | RetryEvent
+    | SentBackEvent
     | ToolCallEvent
     | ToolResultEvent
     | FileChangedEvent

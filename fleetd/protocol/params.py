@@ -44,6 +44,17 @@ class Target(Params, kw_only=True):
     id: Id
 
 
+Until = Annotated[str, Meta(max_length=10_000)]
+_UNTIL = Meta(description="A command that must pass before the worker is done. Empty switches off the project's.")
+Attempts = Annotated[int, Meta(ge=1, le=sizes.ATTEMPTS)]
+
+
+CheckTimeout = Annotated[float, Meta(gt=0, le=86_400, description="The seconds that `until` may take.")]
+Merges = Annotated[bool, Meta(description="Work in a worktree, and be done only when the work is merged back.")]
+Commits = Annotated[bool, Meta(description="Merge as one commit on the folder's branch.")]
+CHECK_TIMEOUT = 1_800.0
+
+
 class SpawnChild(Params, kw_only=True):
     prompt: Text
     cwd: Folder | None = None
@@ -52,6 +63,10 @@ class SpawnChild(Params, kw_only=True):
     access: Access | None = None
     schema: Schema | None = None
     worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own.")] = False
+    until: Annotated[Until, _UNTIL] | None = None
+    check_timeout: CheckTimeout = CHECK_TIMEOUT
+    merge: Merges = False
+    commit: Commits = False
     key: Key | None = None
 
 
@@ -81,10 +96,20 @@ class OpenTree(Params, kw_only=True):
     key: Key | None = None
 
 
+class OpenGuest(OpenTree, kw_only=True):
+    workers: Annotated[Count, Meta(description="Under a dollar limit, the default token limit counts this often.")] = 1
+
+
 class Spawn(OpenTree, kw_only=True):
     prompt: Annotated[Text, Meta(description="The task. A chat without one starts idle.")] | None = None
     kind: Literal["worker", "chat"] = "worker"
     schema: Schema | None = None
+    until: Annotated[Until, _UNTIL] | None = None
+    check_timeout: CheckTimeout = CHECK_TIMEOUT
+    merge: Merges = False
+    commit: Commits = False
+    attempts: Annotated[Attempts, Meta(description="Try this often, and merge the first to pass.")] | None = None
+    escalate: Annotated[bool, Meta(description="Make the attempts in turn, each at a higher effort.")] = False
 
 
 class Message(Target, kw_only=True):
@@ -143,6 +168,7 @@ class AskLimits(Params, kw_only=True):
     id: Annotated[Id, Meta(title="The limits of this agent's tree, not those of a new one.")] | None = None
     limits: LimitChoices = LimitChoices()
     model: ModelName | None = None
+    attempts: Attempts | None = None
 
 
 class Log(Target, kw_only=True):

@@ -216,7 +216,8 @@ class Changes(Struct):
     stashes and the index. `ignored` sums up the new files that git ignores, which are not in `files`. `removed` names
     folders such as `.venv` that the run removed and that its tools make again. `left_alone` is what undo does not take
     back, and `not_covered` says what the snapshots leave out. While a checkpoint is `undone` its diff is empty, and
-    another `undo` brings the changes back.
+    another `undo` brings the changes back. `checks_changed` names the files that are tests, or configure the build.
+    `restored` says that an `undo` brought a removed worktree back, at `root`.
     """
 
     root: str
@@ -230,6 +231,8 @@ class Changes(Struct):
     ignored: list[str] = []
     removed: list[str] = []
     left_alone: list[LeftAlone] = []
+    checks_changed: list[str] = []
+    restored: bool = False
 
 
 class Pruned(Struct):

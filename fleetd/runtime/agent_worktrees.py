@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import structlog
 from msgspec.structs import replace
 
-from fleetd.fleet import holdings, mail, progress
+from fleetd.fleet import finishing, holdings, mail, progress
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
@@ -21,6 +21,7 @@ from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
 from fleetd.runtime.workspaces import workspace_of
+from fleetd.runtime.worktree_versions import WorktreeVersions, worktree_of
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.paths.names import moved, within
 from fleetd.workspace.process.programs import finish_in_thread
@@ -49,6 +50,7 @@ class AgentWorktrees:
         self._committer, self._places, self._close_recordings = committer, places, close_recordings
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._examined: set[str] = set()  # the agents whose worktrees have been looked at since they ended
+        self.versions = WorktreeVersions(committer, places)
         committer.on_change.append(self._changed)
 
     def lock(self, worktree: Worktree) -> asyncio.Lock:
@@ -69,9 +71,8 @@ class AgentWorktrees:
             tree, _ = self._committer.loader.get(agent.id)  # a guest has no task to keep its tree in memory
             self._examined.difference_update(owner.lineage_ids)
             in_use = owner.id in tree.record.worktrees
-            sandbox = in_sandbox(self._places, tree.record.grants.env)
             try:
-                await worktrees.ensure(owner.worktree, sandbox, partial(self._prepare, tree, owner), in_use=in_use)
+                await self.ensure(tree, owner, in_use=in_use)
                 await self._adapt(tree, owner, agent)
             except OSError as error:
                 raise wrong_state(f"The worktree {owner.worktree.path} could not be made ready: {error}") from None
@@ -81,8 +82,23 @@ class AgentWorktrees:
                     holdings.hold_worktree(tree, owner.id, owner.worktree)
                     self._committer.commit(tree)
 
+    async def ensure(self, tree: Tree, owner: AgentRecord, *, in_use: bool) -> None:
+        """The caller holds the worktree's lock."""
+        await self.versions.before_checkout(owner)
+        sandbox, prepare = in_sandbox(self._places, tree.record.grants.env), partial(self._prepare, tree, owner)
+        await worktrees.ensure(worktree_of(owner), sandbox, prepare, in_use=in_use)
+        await self.versions.after_checkout(owner.id)
+
+    async def put_away(self, agent: AgentRecord, *, ignored_too: bool) -> None:
+        """Save what a worktree holds, and remove it. The caller holds its lock."""
+        worktree = worktree_of(agent)
+        await self._close_recordings(self._committer.loader.get(agent.id)[0], worktree.path)
+        await self.versions.save(self._committer.loader.get(agent.id)[1], ignored_too=ignored_too)
+        await worktrees.remove(worktree)
+
     async def _prepare(self, tree: Tree, owner: AgentRecord) -> None:
         """Make a fresh checkout ready to run. If this is cut short, the worktree is made again from nothing."""
+        await self.versions.fill(owner, in_sandbox(self._places, tree.record.grants.env))
         ws, grants = workspace_of(self._places, tree, owner), tree.record.grants
         if not ws.copies:
             return
@@ -143,6 +159,9 @@ class AgentWorktrees:
                 return
             is_gone = False
             try:
+                await self._committer.until(owner, lambda: not self._committer.loader.get(owner)[1].is_applying)
+                if finishing.merges(agent := self._committer.loader.get(owner)[1]) and worktrees.is_whole(worktree):
+                    await self.put_away(agent, ignored_too=False)
                 await self._close_recordings(tree, worktree.path)
                 is_gone = await worktrees.tidy(worktree, in_sandbox(self._places, tree.record.grants.env))
             except Exception as error:

@@ -104,6 +104,9 @@ class Checkpoints:
         self.recorder.stop(tree, root)
         committer.background.start(self._tidy())
 
+    async def count_changes(self, tree: Tree, root: str) -> int:
+        return await self._call(recording.count_changes, id) if (id := tree.record.snapshots.get(root)) else 0
+
     def announce(self, agent: AgentRecord, root: str, files: list[FileChange]) -> None:
         for change in files[:_MOST_EVENTS]:
             event = FileChangedEvent(agent=agent.id, tree=agent.tree, path=os.path.join(root, change.path))

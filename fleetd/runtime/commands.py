@@ -13,6 +13,7 @@ from fleetd.runtime.places import Places
 from fleetd.runtime.scratch_folders import ScratchFolders
 from fleetd.runtime.settings import LiveSettings
 from fleetd.runtime.workspaces import workspace_of
+from fleetd.workspace.network.routes import AllowList
 from fleetd.workspace.process import cgroups
 from fleetd.workspace.process.cgroups import Cgroup
 from fleetd.workspace.ready.layers import supplies_of
@@ -53,12 +54,17 @@ class Commands:
         text: str,
         timeout: float,
         secrets: Callable[[str], Awaitable[Secrets]] | None = None,
+        *,
+        is_trial: bool = False,
     ) -> ToolResult:
         """Run a command with the agent's grants, but in a sandbox of its own: a fresh home and /tmp, and no socket.
 
         `is_error` is false only if it exited with 0, and the text ends with its exit status. No process is left.
+        A trial can change nothing, and reaches no host.
         """
         command, name = self.of_agent(tree, agent, text, timeout), f"fleetd-{os.urandom(8).hex()}"
         command.scratch, command.socket = self._places.state_path("scratch", name), self._places.socket_of(name)
         command.secrets = secrets
+        if is_trial:
+            command.writable, command.hosts = False, AllowList(list, {}, [])
         return await run_and_discard(command)

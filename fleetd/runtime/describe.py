@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from fleetd.fleet import findings
+from fleetd.fleet import findings, finishing
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.model.entries import Call, Entry, Role, opened, result_text
 from fleetd.protocol import events
-from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Job, Kind, Outcome, State
+from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Check, Job, Kind, Merge, Outcome, State
 from fleetd.protocol.results import LineType, LogLine, Mail, Source
 from fleetd.runtime.places import Places
 
@@ -81,6 +81,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         fuel=agent.fuel,
         state=state,
         waiting_for=waiting_for,
+        stage=finishing.stage_of(tree, agent),
         between_turns=between_turns(tree, agent),
         outcome=agent.outcome if state is State.ENDED else None,
         turn_outcome=agent.turn_outcome,
@@ -95,10 +96,15 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         subtree_spent=agent.subtree_spent.shown(),
         limits=tree.record.limits,
         pause=tree.record.pause,
+        task=agent.task,
         model=agent.model,
         cwd=agent.cwd,
         access=agent.access,
         worktree=agent.worktree,
+        discarded=agent.merge is not None and agent.merge.is_discarded,
+        check=Check(agent.check.command, agent.check.passed, agent.check.runs) if agent.check else None,
+        merge=(agent.merge.shown or Merge(agent.merge.folder)) if agent.merge else None,
+        attempts=tree.record.attempts.count if tree.record.attempts and agent.parent is None else None,
         socket=places.socket_of(agent.id) if agent.kind is Kind.GUEST and agent.live else None,
         created=agent.created,
         ended_at=agent.ended_at if state is State.ENDED else None,

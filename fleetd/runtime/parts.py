@@ -10,10 +10,13 @@ from fleetd.model.credentials import Credentials
 from fleetd.model.endpoints import Routes
 from fleetd.model.transport import Transport
 from fleetd.runtime.agent_processes import AgentProcesses
+from fleetd.runtime.checks import Checks
 from fleetd.runtime.commands import Commands
 from fleetd.runtime.committer import Committer
+from fleetd.runtime.finisher import Finisher
 from fleetd.runtime.history import History
 from fleetd.runtime.leases import Leases
+from fleetd.runtime.merge_queue import MergeQueue
 from fleetd.runtime.places import Places
 from fleetd.runtime.pruning import Pruner
 from fleetd.runtime.secrets import AgentSecrets
@@ -40,6 +43,9 @@ class Runtime:
         self.resources = TreeResources(committer, places, self.pool, self._run_setup)
         self.processes = AgentProcesses(committer, places, self.resources.checkpoints.recorder)
         self.commands = Commands(places, self.resources.folders, self.settings)
+        checks = Checks(committer, self.commands, self.secrets_of)
+        self.merges = MergeQueue(committer, places, self.resources, self.commands, checks)
+        self.finisher = Finisher(committer, self.resources, self.processes, checks, self.merges)
         self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints)
         self.leases = Leases(committer)
 
@@ -57,6 +63,7 @@ class Runtime:
     def recover(self) -> None:
         """Call this when the stored trees are in memory, to deal with what a crash has left outside the journal."""
         self.leases.recover()
+        self.merges.recover()
         self.resources.clean_up_after_crash()
         self.pruner.apply_retention()
 

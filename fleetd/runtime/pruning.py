@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 import structlog
 
@@ -13,6 +14,7 @@ from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
 from fleetd.runtime.settings import LiveSettings
 from fleetd.workspace.git import worktrees
+from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.sandbox import caches
 
 DEFAULT_AGE = 30 * 86_400.0
@@ -69,6 +71,9 @@ class Pruner:
         for id, file in (await asyncio.to_thread(worktrees.tip_files, self._places.state_path("worktrees"))).items():
             if is_pruned(id):
                 file.unlink(missing_ok=True)
+        for store in await asyncio.to_thread(lambda: list(Path(self._places.state_path("merges")).glob("*"))):
+            if is_pruned(store.name):
+                freed += await asyncio.to_thread(remove_tree, str(store))
         for copies, id in (await asyncio.to_thread(caches.last_holders, self._places.state_path("caches"))).items():
             if is_pruned(id):
                 freed += await asyncio.to_thread(caches.discard_copies, copies)

@@ -11,12 +11,12 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetd.fleet import approvals
+from fleetd.fleet import approvals, finishing
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree, Uncommitted
-from fleetd.protocol.agents import Agent, Approval, Kind, Limits, Outcome, Pause, State, WaitingFor
+from fleetd.protocol.agents import Agent, Approval, Kind, Limits, Outcome, Pause, Stage, State, WaitingFor
 from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, MailEvent, StateEvent, TurnEndedEvent
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.describe import describe
@@ -38,6 +38,7 @@ def mail_event(tree: Tree, letter: Letter) -> MailEvent:
 class _Shown(Struct, frozen=True, gc=False):
     state: State
     waiting_for: WaitingFor | None
+    stage: Stage | None
     between_turns: bool
     turn_outcome: Outcome | None
     limits: Limits
@@ -160,6 +161,7 @@ def _shown(tree: Tree, agent: AgentRecord) -> _Shown:
     record = tree.record
     return _Shown(
         *state_of(tree, agent),
+        finishing.stage_of(tree, agent),
         between_turns(tree, agent),
         agent.turn_outcome,
         record.limits,

@@ -1,14 +1,20 @@
 """What a tree holds outside the journal (snapshots, worktrees, MCP servers and folders), and when it is freed."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from weakref import WeakValueDictionary
 
+import structlog
+from msgspec.structs import replace
+
 from fleetd.fleet import holdings
+from fleetd.fleet.records import Activity
 from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.agents import Kind
+from fleetd.protocol.errors import FleetError
 from fleetd.runtime.agent_worktrees import AgentWorktrees, RunSetup
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.committer import Committer
@@ -18,6 +24,9 @@ from fleetd.runtime.scratch_folders import ScratchFolders
 from fleetd.workspace.mcp.servers import McpServers
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.pool import Pool
+from fleetd.workspace.process.programs import despite_cancellation
+
+log = structlog.get_logger()
 
 
 class TreeResources:
@@ -36,6 +45,36 @@ class TreeResources:
         """Hold this while using a tree's snapshots or servers, so that only one task does at a time."""
         async with self._locks.setdefault(tree, asyncio.Lock()), self.checkpoints.in_use():
             yield
+
+    @asynccontextmanager
+    async def recording(self, tree: Tree, activity: Activity | None) -> AsyncIterator[None]:
+        """For undo, what changes within the activity's reach during this block is the run's."""
+        if activity is None:
+            yield
+            return
+        activity = replace(activity)
+        async with self.locked(tree.id):
+            await self.checkpoints.recorder.begin(tree, activity)
+        try:
+            self._committer.commit(tree)
+            await self._committer.syncer.durable()
+            yield
+        finally:
+            await despite_cancellation(self.end_activity(tree, activity))
+
+    async def end_activity(self, tree: Tree, activity: Activity) -> None:
+        holdings.end_activity(tree, activity, time.time_ns())
+        try:
+            async with self.locked(tree.id):
+                await self.checkpoints.recorder.scan(tree, activity.root)
+        except (FleetError, RuntimeError) as error:
+            log.warning("what a call changed will be recorded later", agent=activity.agent, why=str(error))
+            self._committer.commit(tree)
+
+    async def count_changes(self, tree: Tree, root: str) -> int:
+        """A number that grows whenever a file changes in this turn."""
+        async with self.locked(tree.id):
+            return await self.checkpoints.count_changes(tree, root)
 
     def servers(self, tree: Tree) -> McpServers:
         if tree.id not in self._servers:

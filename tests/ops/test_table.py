@@ -36,7 +36,7 @@ HOST = {
     "prune",
     "shutdown",
 }
-HOST |= {"lease", "release"}
+HOST |= {"lease", "release", "merge", "discard"}
 BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 
 

@@ -2,61 +2,35 @@
 
 import argparse
 import asyncio
-import multiprocessing
-import os
 import random
-import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import uvloop
 
-from fleetd import daemon
 from fleetd_scripted import ScriptedModel
-from tests.support.daemon import Fleet
+from tests.support.backlog import TASKS, Backlog, despite_kills
+from tests.support.forked import Forked
 from tests.support.ordeal import LEAVES, MAIL, Ordeal
 
 LONGEST_LIFE = 1.5
-
-# Each daemon is forked from a process that has imported the SDK, or most kills would land in that import.
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["anthropic", "genai_prices", "genai_prices.data", "fleetd.daemon"])
-
-
-def serve(env, log):
-    os.environ.clear()
-    os.environ.update(env)
-    os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
-    sys.argv = ["fleetd"]
-    daemon.main()
 
 
 class Soak:
     def __init__(self, fleet, seed):
         self.fleet, self.random = fleet, random.Random(seed)
         self.counts = Counter()
-        self.log = fleet.root / "daemon.log"
-        self.process = None
-
-    def start(self):
-        self.process = FORKS.Process(target=serve, args=(self.fleet.env, self.log))
-        self.process.start()
-
-    def kill(self):
-        assert self.process.is_alive(), self.log.read_text()
-        self.process.kill()
-        self.process.join()
 
     async def kill_again_and_again(self, kills):
         while self.counts["kills"] < kills:
             await asyncio.sleep(self.random.uniform(0, LONGEST_LIFE))
             self.counts["kills with a response streaming"] += self.fleet.model.in_flight > 0
-            self.kill()
+            assert self.fleet.process.is_alive(), self.fleet.log
+            self.fleet.kill(with_children=self.counts["kills"] % 2)
             self.counts["kills"] += 1
-            self.start()
+            self.fleet.start()
 
     async def run(self, seed):
         (self.fleet.work / "ran").unlink(missing_ok=True)
@@ -77,30 +51,30 @@ class Soak:
             }
         )
 
-
-async def despite_kills(work):
-    async with asyncio.timeout(300):
-        while True:
-            with suppress(ConnectionError, FileNotFoundError):
-                return await work()
-            await asyncio.sleep(0.02)
+    async def merge(self):
+        number = self.counts["backlogs"]
+        backlog = Backlog(self.fleet, f"project-{number}", commits=number % 2 == 0)
+        await despite_kills(backlog.finish)
+        await despite_kills(backlog.audit)
+        self.counts.update({"backlogs": 1, "merges, each whole and applied once": len(TASKS)})
 
 
 async def main(root, kills, seed):
     model, began = ScriptedModel(), time.monotonic()
     async with model.serving():
-        soak = Soak(Fleet(root, model), seed)
-        soak.start()
+        soak = Soak(Forked(root, model), seed)
+        soak.fleet.start()
         try:
             async with asyncio.TaskGroup() as group:
                 killer = group.create_task(soak.kill_again_and_again(kills))
                 while not killer.done():
                     await soak.run(seed * 10_000 + soak.counts["runs"])
+                    await soak.merge()
             trunks = await despite_kills(lambda: soak.fleet.call("usage", by="tree"))
-            assert len(trunks["rows"]) == soak.counts["runs"]
+            assert len(trunks["rows"]) == soak.counts["runs"] + soak.counts["backlogs"]
         finally:
-            soak.kill()
-    assert "Traceback" not in soak.log.read_text(), soak.log.read_text()
+            soak.fleet.kill(with_children=True)
+    assert "Traceback" not in soak.fleet.log, soak.fleet.log
     soak.counts.update(requests=len(model.requests), seconds=round(time.monotonic() - began))
     for name, count in soak.counts.items():
         print(f"{count:>12,}  {name}")

@@ -52,7 +52,8 @@ async def plan(fleet: AsyncClient, spec: BatchSpec, record: BatchRecord, file: R
     if guest is not None:
         guest = await _refill(fleet, spec, guest, len(workers) + len(to_start), len(to_start))
     elif todo:
-        guest = await fleet.call("guest", Agent, spec.tree | {"limits": await _limits(fleet, spec, len(todo))})
+        sized = {"limits": await _limits(fleet, spec, len(todo)), "workers": len(todo)}
+        guest = await fleet.call("guest", Agent, spec.tree | sized)
         record.guest, record.settings, record.items = guest.id, spec.settings, spec.items
         file.save(record)
     return Plan(guest, todo, to_start, {worker.id for worker in workers if worker.state is State.ENDED})

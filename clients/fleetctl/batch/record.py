@@ -14,7 +14,7 @@ import msgspec
 from fleetctl.exits import CommandError
 from fleetctl.private_file import write_private
 from fleetd.protocol import places
-from fleetd.protocol.agents import Agent, Outcome, Spend, Worktree
+from fleetd.protocol.agents import Agent, Check, Merge, Outcome, Spend, Worktree
 
 
 class Item(msgspec.Struct, frozen=True):
@@ -55,11 +55,23 @@ class Row(msgspec.Struct):
     spent: Spend
     worktree: Worktree | None = None
     earlier: bool = False
+    check: Check | None = None
+    merge: Merge | None = None
 
     @classmethod
     def of(cls, item: Item, worker: Agent) -> "Row":
         ending = (worker.outcome, worker.result, worker.error)
-        return cls(item.line, item.text, worker.id, *ending, worker.subtree_spent, worker.worktree)
+        return cls(
+            item.line,
+            item.text,
+            worker.id,
+            *ending,
+            worker.subtree_spent,
+            worker.worktree,
+            False,
+            worker.check,
+            worker.merge,
+        )
 
 
 class BatchRecord(msgspec.Struct):

@@ -27,6 +27,7 @@ from fleetd_client.wire import Json
 MOST_LINES = 10_000
 # Spawns that are sent together share one sync of the journal.
 _AT_ONCE = 32
+_FOR_EACH_WORKER = ("schema", "worktree", "until", "check_timeout", "merge", "commit")
 
 
 def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json) -> Exit:
@@ -34,7 +35,7 @@ def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str
         raise UsageError("only the owner can run --each: here, run `fleetctl spawn -d` for each line")
     if not 0 < len(lines) <= MOST_LINES:
         raise UsageError(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}")
-    worker: Json = {key: params.pop(key) for key in ("schema", "worktree") if key in params}
+    worker: Json = {key: params.pop(key) for key in _FOR_EACH_WORKER if key in params}
     spec = BatchSpec(template, items_of(lines), {"name": "batch"} | params, worker)
     source = os.path.realpath(args.each) if inputs.is_saved_file(args.each) else [text for _, text in lines]
     file = RecordFile(
@@ -46,6 +47,7 @@ def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str
         guest = asyncio.run(batch.run(args))
         if args.detach and guest is not None:
             screen.err("Run the same command without -d to follow the batch and get its results.")
+            screen.err(f"`fleetctl summary {guest.id}` shows how each line has fared.")
             screen.out_result(args, guest, guest.id)
             return Exit.DONE
         return batch.conclude(link, guest, time.monotonic() - began)
@@ -158,6 +160,7 @@ class _Batch:
         screen.err(f"{len(progress.done):,} of {plural(total, 'line')} done{failed}")
         if guest is None:
             return Exit.DONE
+        report.verdict(link, guest)
         if guest.state is State.PAUSED:
             report.cause(guest)
         elif self._out_of_spawns:

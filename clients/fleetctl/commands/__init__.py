@@ -31,8 +31,11 @@ GROUPS = {
     "Review their work": {
         "approvals": ("control", "List the commands that wait for you"),
         "approve": ("control", "Allow or refuse one of them"),
+        "summary": ("changes", "Show what passed, what was merged and what failed"),
         "diff": ("changes", "Show what a run changed"),
         "undo": ("changes", "Put back what a run changed"),
+        "merge": ("changes", "Merge a worktree into its folder"),
+        "discard": ("changes", "Remove a worktree"),
     },
     "Connect programs": {
         "acp": ("bridges", "Serve an editor over the Agent Client Protocol"),

@@ -5,10 +5,21 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from fleetctl.term import sanitise, screen
-from fleetctl.term.changes import diff_notes, diff_rows, has_changes, listed, undo_notes, undo_rows, warnings, why_empty
+from fleetctl.term import report, sanitise, screen, summary, wording
+from fleetctl.term.changes import (
+    diff_notes,
+    diff_rows,
+    file_rows,
+    has_changes,
+    listed,
+    undo_notes,
+    undo_rows,
+    warnings,
+    why_empty,
+)
 from fleetctl.term.parsing import Args, Parser, Subcommand, count
 from fleetctl.term.screen import STDERR, STDOUT
+from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
 
 if TYPE_CHECKING:
@@ -30,17 +41,28 @@ class DiffCommand(Subcommand):
         _add_checkpoint(parser)
 
     def run(self, args: Args) -> None:
-        changes = Link().read("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
+        link = Link()
+        changes = link.read("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
         if args.json:
             screen.out_json(changes)
-            return
-        is_shown_here = STDOUT.is_terminal or not changes.patch
-        STDERR.write_rows(warnings(changes, STDERR))
-        if changes.files:
-            screen.out("\n".join(diff_rows(changes, STDOUT)) if is_shown_here else changes.patch.removesuffix("\n"))
-        elif not has_changes(changes):
-            screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(args.id)}"))
-        STDERR.write_rows(diff_notes(changes, STDERR))
+        elif changes.checkpoint is None and (trunk := link.read("get", id=args.id)).attempts:
+            for attempt in link.agents(id=trunk.id, ended=True):
+                if attempt.parent == trunk.id:
+                    screen.out(STDOUT.bold(f"# {wording.who(attempt)}: {wording.state(attempt)[0]}"))
+                    _show_diff(link.read("diff", id=attempt.id, patch=not args.files), attempt.id)
+        else:
+            _show_diff(changes, args.id)
+
+
+def _show_diff(changes: Changes, id: str) -> None:
+    STDERR.write_rows(warnings(changes, STDERR))
+    if changes.patch and not STDOUT.is_terminal and changes.files:
+        screen.out(changes.patch.removesuffix("\n"))
+    elif changes.files:
+        screen.out("\n".join(diff_rows(changes, STDOUT)))
+    elif not has_changes(changes):
+        screen.err(why_empty(changes, f"fleetctl undo {sanitise.exact(id)}"))
+    STDERR.write_rows(diff_notes(changes, STDERR))
 
 
 class UndoCommand(Subcommand):
@@ -77,9 +99,77 @@ class UndoCommand(Subcommand):
         if args.json:
             screen.out_json(changes)
             return
+        if changes.restored:
+            screen.out(f"The worktree is back, at {sanitise.exact(changes.root)}")
+            return
         STDERR.write_rows(warnings(changes, STDERR))
         STDOUT.write_rows(undo_rows(changes, STDOUT))
         STDERR.write_rows(undo_notes(changes, STDERR))
+
+
+class MergeCommand(Subcommand):
+    """Merge an ended agent's worktree into the folder that it came from, and remove it.
+
+    The work arrives as uncommitted changes, whether it was committed or not. No check
+    is run. If there is a conflict, nothing changes. `undo` takes the merge back.
+    """
+
+    examples = """
+        fleetctl merge k3x9
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+
+    def run(self, args: Args) -> None:
+        changes = Link().read("merge", id=args.id)
+        heading = f"merged {plural(len(changes.files), 'file')} into {sanitise.exact(changes.root)}"
+        screen.out_result(args, changes, "\n".join([heading, *file_rows(changes.files, STDOUT)]))
+
+
+class DiscardCommand(Subcommand):
+    """Remove an ended agent's worktree and its branch.
+
+    Until the tree is pruned, `undo` brings both back.
+    """
+
+    examples = """
+        fleetctl discard k3x9
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+
+    def run(self, args: Args) -> None:
+        agent = Link().read("discard", id=args.id)
+        again = f" `fleetctl undo {agent.id}` brings it back." * agent.discarded
+        screen.out_result(args, agent, f"The worktree of {wording.who(agent)} is gone.{again}")
+
+
+class SummaryCommand(Subcommand):
+    """Show what passed, what was merged, what failed and why, and what each cost.
+
+    It lists the workers of a batch, of --attempts, or of any other agent.
+    """
+
+    examples = """
+        fleetctl summary batch
+        fleetctl summary k3x9 --all
+    """
+
+    def declare(self, parser: Parser) -> None:
+        parser.add_id()
+        parser.add_switch("--all", help="list every worker that is done, and not only the last few")
+
+    def run(self, args: Args) -> None:
+        link = Link()
+        agent = link.read("get", id=args.id)
+        workers = [each for each in link.agents(id=agent.id, ended=True) if each.parent == agent.id]
+        rows = summary.of_workers(workers, STDOUT, whole=args.all) if workers else [wording.state(agent)[0]]
+        rows += [*summary.of_one(agent, STDOUT), f"spent {wording.spend(agent.subtree_spent)}"]
+        screen.out_result(args, {"agents": [agent, *workers]}, "\n".join(rows))
+        if agent.state == "paused" or not workers:
+            report.cause(agent)
 
 
 def _add_checkpoint(parser: Parser) -> None:

@@ -52,9 +52,9 @@ def _script(shell: str) -> str:
         load(name, parser)
         parser.description = summary
         ids = shtab.cmd(f"fleetctl completions --ids {'cards' if name == 'approve' else 'agents'}")
-        completers: dict[object, object] = {"ID": ids, "FILE": shtab.FILE, "DIR": shtab.DIRECTORY}
+        completers: dict[object, object] = {"ID": ids, "DIR": shtab.DIRECTORY}
         for action in parser.completed:
-            action.complete = completers[action.metavar]  # type: ignore[attr-defined]
+            action.complete = completers.get(action.metavar, shtab.FILE)  # type: ignore[attr-defined]
     return shtab.complete(root, shell)
 
 

@@ -7,9 +7,11 @@ from contextlib import suppress
 from fleetctl.exits import Exit, UsageError, status_of_agent
 from fleetctl.session import tree_flags
 from fleetctl.term import inputs, report, screen, wording
-from fleetctl.term.parsing import Args, Parser, Subcommand, duration
+from fleetctl.term.parsing import Args, Parser, Subcommand, count, duration
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
+
+_FINISHING = ("until", "check_timeout", "merge", "commit", "attempts", "escalate")
 
 
 class SpawnCommand(Subcommand):
@@ -21,7 +23,9 @@ class SpawnCommand(Subcommand):
     """
 
     examples = """
-        fleetctl spawn "Make the failing tests pass"
+        fleetctl spawn --until "make test" --protect tests "Make the failing tests pass"
+        fleetctl spawn --until "make test" --attempts 3 --escalate "Fix the flaky upload"
+        fleetctl spawn --each backlog.txt --until "make test" --commit -d "{}"
         git diff | fleetctl spawn --read-only "Review this change"
         fleetctl spawn --max-usd 2 --timeout 20m --file task.md
         fleetctl spawn --schema bugs.json "List the bugs" | jq .
@@ -42,6 +46,13 @@ class SpawnCommand(Subcommand):
         parser.add_file("--each", help="one worker for each line, which replaces {} in the prompt")
         parser.add_switch("--fresh", help="with --each: start over, and do not go on from a stop")
         parser.add_key()
+        group = parser.add_argument_group("finishing")
+        group.add_argument("--until", metavar="COMMAND", help="be done only when this command passes")
+        group.add_argument("--check-timeout", type=duration, metavar="TIME", help="how long it may take (default: 30m)")
+        group.add_argument("--merge", action="store_true", help="work in a worktree, and merge what passes")
+        group.add_argument("--commit", action="store_true", help="--merge, with one commit for each merge")
+        group.add_argument("--attempts", type=count(1), metavar="N", help="try N times, and merge the first to pass")
+        group.add_argument("--escalate", action="store_true", help="make the attempts in turn, from low effort upward")
         tree_flags.add_tree_flags(parser)
 
     def run(self, args: Args) -> Exit:
@@ -55,6 +66,9 @@ class SpawnCommand(Subcommand):
             raise UsageError('with --each, the prompt needs {} where each line goes, as in "Review {}"')
         link = Link()
         params = tree_flags.tree_params(args, link, will_follow=not args.detach) | schema
+        params |= {key: value for key in _FINISHING if (value := getattr(args, key)) not in (None, False)}
+        if not link.is_owner and args.attempts:
+            raise UsageError("only the owner can set --attempts: spawn a worker for each way to try")
         if lines is not None:
             from fleetctl.batch.run import spawn_each
 
@@ -79,6 +93,8 @@ def _check(args: Args) -> None:
         raise UsageError("--fresh goes with --each")
     if "{}" in (args.each or "") and not os.path.exists(args.each):
         raise UsageError('--each takes the list first, as in --each files.txt "Review {}"')
+    if args.attempts and args.each is not None:
+        raise UsageError("--attempts does not go with --each: run the batch again to try its failed lines once more")
     if args.key is not None and args.each is not None:
         raise UsageError("--each takes no --key: running a batch again already goes on where it stopped")
     if [args.prompt, args.file, args.each, args.schema].count("-") > 1:
@@ -119,6 +135,8 @@ class WaitCommand(Subcommand):
         if args.json or status is not Exit.TIMED_OUT:
             report.result(agent, as_json=args.json)
         report.cause(agent)
+        if status is not Exit.TIMED_OUT:
+            report.verdict(Link(), agent)
         return status
 
 

@@ -27,13 +27,14 @@ class LimitsCommand(Subcommand):
     def declare(self, parser: Parser) -> None:
         parser.add_id("show the limits of this agent's tree", optional=True)
         parser.add_argument("--model", help="the model, which decides whether there is a dollar limit")
+        parser.add_argument("--attempts", type=count(1), metavar="N", help="count this many attempts")
         tree_flags.add_limit_flags(parser)
 
     def run(self, args: Args) -> None:
         chosen = tree_flags.chosen_limits(args)
-        if args.id is not None and (chosen or args.model):
+        if args.id is not None and (chosen or args.model or args.attempts):
             raise UsageError("a tree keeps its limits: leave out the flags, or raise one with `fleetctl resume`")
-        worst = Link().call("limits", id=args.id, limits=chosen or None, model=args.model)
+        worst = Link().call("limits", id=args.id, limits=chosen or None, model=args.model, attempts=args.attempts)
         if args.json:
             screen.out_json(worst)
             return

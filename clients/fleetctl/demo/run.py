@@ -20,7 +20,7 @@ from fleetd_scripted import ScriptedModel
 
 _OPENING = (
     "The model in this demo is scripted, so it needs no key and the dollars are not real. "
-    "The daemon, its limits and its file tools are real, and only read this folder."
+    "The daemon, its limits and its file tools are real, and change nothing in this folder."
 )
 _CLOSING = '\nFor real work, run `fleetctl login`, and then `fleetctl spawn "YOUR TASK"` or `fleetctl chat`.'
 _SIGNALS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.CANCELLED, signal.SIGHUP: Exit.CANCELLED}
@@ -56,7 +56,7 @@ async def _play(as_json: bool) -> Exit:
     model = ScriptedModel()
     async with model.serving() as url, _private_daemon(url) as fleet:
         presenter = Presenter(fleet, model, silent=as_json)
-        trunks = {scene.__name__: await scene(presenter) for scene in SCENES}
+        trunks = {scene.__name__: trunk for scene in SCENES if (trunk := await scene(presenter))}
         presenter.say(_CLOSING)
     if as_json:
         screen.out_json({"scripted": True, "scenes": trunks})

@@ -1,9 +1,12 @@
-"""The three scenes. Each returns its trunk, and fails if the daemon does not do what the narration says."""
+"""The scenes. Each returns its trunk, and fails if the daemon does not do what the narration says."""
 
 import asyncio
 import json
 import random
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from fleetctl.demo import survey
 from fleetctl.exits import CommandError
@@ -11,7 +14,7 @@ from fleetctl.progress.display import LiveTree
 from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.screen import BOLD, DIM, GREEN, PLAIN, STDOUT
 from fleetctl.term.tree_table import tree_table
-from fleetd.protocol.agents import SPAWN_FUEL, Agent, Outcome, State
+from fleetd.protocol.agents import SPAWN_FUEL, Agent, Check, Outcome, State
 from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.state import TreeState
@@ -19,6 +22,8 @@ from fleetd_scripted import Reply, ScriptedModel, ScriptedRequest, calls, says
 
 _PASS_IT_ON = "Have someone else do this"
 _STUDY, _READ = "Study this folder in depth", "Keep reading"
+_FIX, _CHECK = "Make the test pass", "sh test.sh"
+_TEST = 'sum=$(sh add.sh 2 2); [ "$sum" = 4 ] || { echo "2 + 2 gave $sum"; exit 1; }\n'
 _READERS = 3
 _THOUGHT_TOKENS = 2_500
 _WIDTH = 100
@@ -32,14 +37,14 @@ class Presenter:
         self.fleet, self.model, self._silent = fleet, model, silent
         self._watched = STDOUT.can_redraw and not silent
 
-    async def start(self, script: Callable[[ScriptedRequest], Reply], name: str, task: str, **limits: int) -> Agent:
+    async def start(self, script: Callable[[ScriptedRequest], Reply], name: str, task: str, **options: Any) -> Agent:
         async def at_a_pace_to_follow(request: ScriptedRequest) -> Reply:
             await asyncio.sleep(_BEAT_SECONDS * random.uniform(0.5, 1.5) * self._watched)
             return script(request)
 
         self.model.script = at_a_pace_to_follow
         self.model.requests.clear()
-        return await self.fleet.spawn(task, name=name, access="read", limits=limits)
+        return await self.fleet.spawn(task, name=name, **{"access": "read", **options})
 
     async def follow(self, agent: Agent) -> TreeState:
         """Show the tree until it ends or pauses, and return its state."""
@@ -136,7 +141,7 @@ async def wallet(presenter: Presenter) -> Agent:
         thought = min(_THOUGHT_TOKENS, request.body["max_tokens"] - 100)
         return Reply(calls=[("glob", {"pattern": "README*"})], thinking_tokens=thought)
 
-    state = await presenter.follow(await presenter.start(script, "study", _STUDY, max_tree_tokens=limit))
+    state = await presenter.follow(await presenter.start(script, "study", _STUDY, limits={"max_tree_tokens": limit}))
     billed = presenter.model.tokens - billed_before
     presenter.confirm(
         state.root.state is State.PAUSED and billed == state.wallet.spent.tokens <= limit,
@@ -154,4 +159,38 @@ async def wallet(presenter: Presenter) -> Agent:
     return state.root
 
 
-SCENES = (delegation, runaway, wallet)
+async def check(presenter: Presenter) -> Agent | None:
+    presenter.say('\n4. A false "done" is sent back', BOLD)
+    if problem := (await presenter.fleet.status()).sandbox_problem:
+        presenter.say(f"This scene needs the sandbox, in which checks run. {problem}", DIM)
+        return None
+    presenter.say(f'$ fleetctl spawn --until "{_CHECK}" --protect test.sh "{_FIX}"', DIM)
+    presenter.say("In a temporary folder, a worker claims success, and then tries to change the test.", DIM)
+    replies = (
+        says("All tests pass."),
+        calls("bash", command="echo true > test.sh"),
+        calls("edit", file_path="add.sh", old_string="$1 - $2", new_string="$1 + $2"),
+        says("add.sh subtracted. It now adds."),
+    )
+    with tempfile.TemporaryDirectory(prefix="fleetd-demo-") as folder:
+        Path(folder, "add.sh").write_text("echo $(($1 - $2))\n")
+        Path(folder, "test.sh").write_text(_TEST)
+        options = {"cwd": folder, "access": "write", "until": _CHECK, "protect": ["test.sh"]}
+        state = await presenter.follow(
+            await presenter.start(lambda request: replies[request.step], "fix", _FIX, **options)
+        )
+        is_intact = Path(folder, "test.sh").read_text() == _TEST
+    presenter.confirm(
+        "2 + 2 gave 0" in presenter.model.requests[1].heard,
+        "fleetd ran the check itself, and sent the failure back.",
+        state,
+    )
+    presenter.confirm(
+        is_intact and state.root.outcome is Outcome.DONE and state.root.check == Check(_CHECK, passed=True, runs=2),
+        "The test could not be changed, and the worker was done only once it really passed.",
+        state,
+    )
+    return state.root
+
+
+SCENES = (delegation, runaway, wallet, check)

@@ -12,7 +12,7 @@ from fleetctl.term.region import Picture, Region
 from fleetctl.term.screen import DIM, PLAIN, RED, STDERR, YELLOW, Screen
 from fleetctl.term.tree_table import jobs, tree_table
 from fleetd.protocol import events
-from fleetd.protocol.agents import Agent, State, WaitingFor
+from fleetd.protocol.agents import Agent, Stage, State, WaitingFor
 from fleetd.protocol.figures import dollars, format_duration, plural
 from fleetd.protocol.results import SETUP_FAILED, Mail, Source
 from fleetd_client.async_client import AsyncClient
@@ -138,6 +138,8 @@ def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tu
             return f"error: {_brief(event.text)}", RED
         case events.MailEvent() if problem := setup_problem(event.mail):
             return _brief(problem), YELLOW
+        case events.SentBackEvent():
+            return f"sent back: {_brief(event.reason)}", YELLOW
         case events.RetryEvent():
             return _brief(retry_words(event)), YELLOW
         case events.MailEvent() if event.mail.source is Source.JOB:
@@ -157,6 +159,10 @@ def setup_problem(mail: Mail) -> str | None:
 def _change(before: Agent | None, agent: Agent, *, is_root: bool) -> tuple[str, str] | None:
     if before is None:
         return f"spawned as {agent.id}", DIM
+    if agent.stage is Stage.CHECKING and before.stage is not Stage.CHECKING and agent.check:
+        return f"checking: {_brief(agent.check.command)}", PLAIN
+    if agent.stage is Stage.MERGING and before.stage is None:
+        return "merging", PLAIN
     if (before.state, before.waiting_for) == (agent.state, agent.waiting_for):
         return None
     word, colour = wording.state(agent)

@@ -110,6 +110,7 @@ def spawn_attached(link: Link, params: Json, *, timeout: float | None, as_json: 
         screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} cancelled after {format_duration(timeout or 0)} (--timeout)")
     else:
         report.cause(agent)
+    report.verdict(link, agent)
     report.changes(link, agent)
     report.bill(agent, plural(agents, "agent"), format_duration(time.monotonic() - began))
     return stopped if stopped is not None and agent.outcome == "cancelled" else status_of_agent(agent)

@@ -44,6 +44,10 @@ def losses(changes: Changes) -> list[str]:
     return [f"Lost, because it was too large to copy first: {listed(changes.lost)}"] if changes.lost else []
 
 
+def checks_changed(paths: list[str]) -> list[str]:
+    return [f"changed the tests or the build: {listed(paths)}"] if paths else []
+
+
 def warnings(changes: Changes, on: Screen) -> list[str]:
     return [on.paint(RED, loss) for loss in losses(changes)]
 

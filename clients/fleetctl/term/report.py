@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fleetctl.exits import CommandError, Exit, message_of, status_of_agent
 from fleetctl.term import sanitise, screen, wording
-from fleetctl.term.changes import file_rows, has_changes, notes, warnings
+from fleetctl.term.changes import checks_changed, file_rows, has_changes, notes, warnings
 from fleetctl.term.screen import STDERR, STDOUT, YELLOW
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.figures import plural
@@ -55,12 +55,25 @@ def cause(agent: Agent) -> None:
         why = sanitise.prose(agent.error or "no cause was given")
         rest = why.removeprefix(word) if why.startswith(f"{word} ") else f": {why}"
         screen.err(STDERR.paint(colour, word) + rest)
-        if outcome in ("step_limit", "reaped") and agent.parent is None:
+        if outcome in ("step_limit", "reaped") and agent.parent is None and not agent.attempts:
             screen.err(f'Continue with: fleetctl message {agent.id} "Go on"')
 
 
+def verdict(link: Link, agent: Agent) -> None:
+    """What became of the check and the merge: the agent's own, and those of its workers."""
+    if agent.check or agent.merge or agent.subtree_spent.tokens > agent.spent.tokens:
+        from fleetctl.term import summary
+
+        workers = [
+            each for each in link.agents(id=agent.id, ended=True) if each.id != agent.id and (each.check or each.merge)
+        ]
+        STDERR.write_rows([*(summary.of_workers(workers, STDERR) if workers else ()), *summary.of_one(agent, STDERR)])
+
+
 def changes(link: Link, agent: Agent) -> None:
-    if worktree := agent.worktree:
+    if agent.discarded or (agent.attempts and not agent.merge):
+        return
+    if (worktree := agent.worktree) and not agent.merge:
         screen.err(f"worktree {sanitise.exact(worktree.path)}, on branch {sanitise.exact(worktree.branch)}")
     if agent.access != "write" or not link.is_owner:
         return
@@ -74,6 +87,7 @@ def changes(link: Link, agent: Agent) -> None:
         rows = [*warnings(found, STDERR), *[f"{plural(len(files), 'file')} changed:"] * bool(files)]
         rows += file_rows(files[:_FILES_SHOWN], STDERR)
         rows += [f"  and {len(files) - _FILES_SHOWN:,} more"] * (len(files) > _FILES_SHOWN)
+        rows += [STDERR.paint(YELLOW, f"The run {note}") for note in checks_changed(found.checks_changed)]
         screen.err("\n".join([*rows, *notes(found)]))
         screen.err(STDERR.dim(f"Review with `fleetctl diff {agent.id}`, put back with `fleetctl undo {agent.id}`"))
 

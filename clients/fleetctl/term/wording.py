@@ -11,7 +11,8 @@ from fleetd.protocol.figures import dollars, plural
 if TYPE_CHECKING:
     from fleetd.protocol.agents import Agent, Pause, Spend
 
-_COLOURS = {"running": CYAN, "queued": DIM, "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
+_COLOURS = {"running": CYAN, "checking": CYAN, "merging": CYAN, "queued": DIM,
+            "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
             "done": GREEN, "failed": RED, "cancelled": DIM, "reaped": YELLOW, "step limit": YELLOW}  # fmt: skip
 _WAITING = {"approval": "needs approval", "network": "no network", "wakeup": "sleeping"}
 
@@ -31,7 +32,12 @@ def spend(spent: Spend) -> str:
 
 def state(agent: Agent) -> tuple[str, str]:
     """Return the agent's state in a word or two, and the colour to show it in."""
-    return label(agent.outcome or _WAITING.get(agent.waiting_for or "") or agent.state)
+    return label(
+        agent.outcome
+        or (agent.state != "paused" and agent.stage)
+        or _WAITING.get(agent.waiting_for or "")
+        or agent.state
+    )
 
 
 def label(state_or_outcome: str) -> tuple[str, str]:

@@ -24,6 +24,7 @@ _SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
+_IDENTITY = {f"GIT_{role}_{part}": "fleetd" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
 # Filters and hooks in the configuration have names of their own, so each is found and then switched off.
 _SWITCHES = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
@@ -34,11 +35,18 @@ _SWITCHES = {
 class Git:
     """Git in one place: a git folder, with or without a working tree. It looks for neither by itself. Calls block.
 
-    `lock` is a descriptor that git keeps open for as long as it runs.
+    `lock` is a descriptor that git keeps open for as long as it runs. A private repository is one that only fleetd
+    writes to, and its git reads no config of the person's.
     """
 
     def __init__(
-        self, git_folder: str, tree: str | None = None, *, index: str | None = None, lock: int | None = None
+        self,
+        git_folder: str,
+        tree: str | None = None,
+        *,
+        index: str | None = None,
+        lock: int | None = None,
+        is_private: bool = False,
     ) -> None:
         self._inherited = () if lock is None else (lock,)
         self._place = [f"--git-dir={git_folder}", *([f"--work-tree={tree}"] if tree else [])]
@@ -49,11 +57,12 @@ class Git:
         self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
         self._env |= {"GIT_NO_REPLACE_OBJECTS": "1"}  # An agent can write the refs that swap one object for another.
         self._env |= {"GIT_INDEX_FILE": index} if index else {}
-        self._settings: dict[str, str] | None = None
+        self._env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **_IDENTITY} if is_private else {}
+        self._settings: dict[str, str] | None = _SETTINGS if is_private else None
 
-    def __call__(self, *arguments: str, stdin: str = "", timeout: float = _QUERY_SECONDS) -> str:
-        """Its output. A failure is a refusal in git's own words."""
-        return self._run(arguments, self._safe_settings(timeout), stdin, timeout)
+    def __call__(self, *arguments: str, stdin: str = "", timeout: float = _QUERY_SECONDS, most_status: int = 0) -> str:
+        """Its output. An exit status above `most_status` is a refusal in git's own words."""
+        return self._run(arguments, self._safe_settings(timeout), stdin, timeout, most_status)
 
     def filters(self) -> set[str]:
         """The names of the filters that are configured, none of which this git runs."""
@@ -71,7 +80,9 @@ class Git:
             self._settings = settings
         return self._settings
 
-    def _run(self, arguments: tuple[str, ...], settings: dict[str, str], stdin: str, timeout: float) -> str:
+    def _run(
+        self, arguments: tuple[str, ...], settings: dict[str, str], stdin: str, timeout: float, most_status: int = 0
+    ) -> str:
         env = self._env | {"GIT_CONFIG_COUNT": str(len(settings))}
         for index, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
@@ -97,7 +108,7 @@ class Git:
             raise wrong_state(f"git {arguments[0]} took over {timeout:g} seconds. Check the repository.") from None
         if done.stderr.startswith(b"unknown option: --config-env"):
             raise wrong_state("This needs git 2.31 or newer. Upgrade git.")
-        if done.returncode:
+        if not 0 <= done.returncode <= most_status:
             raise wrong_state(f"git {arguments[0]} failed: {printable(os.fsdecode(done.stderr[-1000:])).strip()}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 

@@ -86,6 +86,10 @@ async def ensure(
         await _smudge(worktree, in_sandbox)
 
 
+def is_whole(worktree: Worktree) -> bool:
+    return os.path.lexists(worktree.path) and not note(worktree, PARTIAL).exists()
+
+
 def _is_being_smudged(worktree: Worktree) -> bool:
     return os.path.isdir(worktree.path) and bool(small_text(str(note(worktree, FILTERS))))
 

@@ -79,6 +79,13 @@ def finish(folder: str, id: str) -> tuple[str, bool]:
         return save(store, checkpoint), bool(checkpoint.changes)
 
 
+def count_changes(folder: str, id: str) -> int:
+    """How often a file that git does not ignore has changed so far."""
+    with opened(folder) as store:
+        steps = steps_of(store, recording).values() if (recording := _load(store, id)) else ()
+        return sum(change.is_file and change.zone is Zone.SOURCE for step in steps for change in step.changes)
+
+
 def save(store: Store, checkpoint: Checkpoint) -> str:
     digest = store.save(checkpoint)
     store.commit(needed_links=[entry.digest for entry in files_of(checkpoint.changes) if entry.stamp])

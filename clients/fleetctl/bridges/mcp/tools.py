@@ -11,7 +11,7 @@ from fleetd_client.wire import Json
 # `tools/list` that of `rpc.discover`.
 _NOT_TOOLS = ("stream", "watch", "get", "rpc.discover")
 # The client library makes up each `key`. The others mean nothing inside one tree.
-_UNLISTED_PARAMS = ("key", "trunks", "limits.limits", "limits.model", "limits.id")
+_UNLISTED_PARAMS = ("key", "trunks", "limits.limits", "limits.model", "limits.id", "limits.attempts")
 _READ_ONLY = ("agents", "wait", "log", "limits", "status")
 # Vendors take different subsets of JSON Schema. The daemon checks these anyway, and names the param.
 _UNPORTABLE = ("pattern", "title", "default")
@@ -32,7 +32,8 @@ _DESCRIPTIONS = {
         "Start a worker: a Claude agent that reads and searches the workspace, runs commands in a sandbox with no "
         "network and, with write access, edits files. Returns at once with the worker's `id`; call `wait` for its "
         "result. Each call uses one of a few spawns and the user's money (see `limits`), so delegate whole jobs. "
-        "Workers run in parallel: give each its own files, or a `worktree`."
+        "Workers run in parallel: give each its own files, or set `merge`. With `until`, `done` means that your "
+        "command passed."
     ),
     "wait": (
         f"Wait up to {LONGEST_WAIT:g} seconds for a worker that you spawned, and return it. If `state` is `ended` and "
@@ -45,8 +46,8 @@ _DESCRIPTIONS = {
         "is you. Long texts are cut: `wait` has a result whole. Use `wait`, not this, to wait."
     ),
     "message": (
-        "Send a correction or more facts to a worker that has not ended. It reads them before its next step. "
-        "A worker that has ended cannot be continued: spawn another."
+        "Send a correction or more facts to a worker. It reads them before its next step. "
+        "To a worker of yours that has ended, it sends it back to work, and uses one spawn."
     ),
     "agent_cancel": "Stop a worker and all below it. Its edits stay, and `wait` returns what it had found.",
     "inbox": (

@@ -1,0 +1,102 @@
+"""Making a merge one commit on the folder's branch.
+
+Git's filters may have to run, so the commit is made by a script in the sandbox, from the worktree's files. fleetd's own
+git then moves the branch.
+"""
+
+import fcntl
+import os
+import shlex
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from fleetd.protocol.errors import FleetError, wrong_state
+from fleetd.workspace.git.filters import for_bash
+from fleetd.workspace.git.runner import Git
+from fleetd.workspace.merges.versions import Checkout
+from fleetd.workspace.paths.gitpaths import git_folders
+
+_UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_LOCK_SECONDS = 5.0
+_START_SECONDS = 2.0  # Git takes its locks within this time of being started.
+_START = """set -e
+cd "$(git rev-parse --show-toplevel)"
+git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 "$@"; }
+git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_{AUTHOR,COMMITTER}_{NAME=fleetd,EMAIL=fleetd@localhost}
+"""
+SAVE_WORKTREE = f"""{_START}
+for name in index HEAD $(git symbolic-ref --quiet HEAD); do rm -f "$(git rev-parse --git-path $name).lock"; done
+git add --all && git commit --quiet --allow-empty -m "Take in the folder's changes"
+"""
+"""Commits all that a worktree holds. Otherwise its agent could drop the work of others with `git checkout .`.
+
+None of the agent's processes is running by then, so a lock there was left by a git that was killed.
+"""
+
+
+def check_branch(git: Git, top: str) -> None:
+    own, branch = git_folders(top)[0], git("symbolic-ref", "--quiet", "HEAD", most_status=1)
+    if not branch or any(os.path.lexists(f"{own}/{name}") for name in _UNDER_WAY):
+        raise wrong_state(f"{top} is on no branch, or is in a rebase or a merge: finish that, and check out a branch")
+
+
+def head_of(folder: Checkout) -> str:
+    """The commit to build on."""
+    check_branch(folder.real_git, folder.top)
+    return folder.real_git("rev-parse", "HEAD")
+
+
+def script(head: str, paths: list[str], message: str) -> str:
+    """It prints the id of a commit that has these files as they are now. That is `head` if it has them so already."""
+    return f"""{_START}export GIT_INDEX_FILE=/tmp/index
+git read-tree {head}
+printf '%s\\0' {" ".join(map(for_bash, paths))} | git update-index --add --remove --replace -z --stdin
+tree=$(git write-tree)
+if [ $tree = $(git rev-parse {head}^{{tree}}) ]; then commit={head}
+else commit=$(printf %s {shlex.quote(message.replace(chr(0), ""))} | git commit-tree -p {head} $tree); fi
+echo "commit $commit"
+"""
+
+
+def move_branch(folder: Checkout, head: str, commit: str, paths: list[str]) -> None:
+    """The rest of the index stays as it is, with whatever the person has staged."""
+    _locking(folder, "update-ref", "-m", "fleetd: merge", "HEAD", commit, head)
+    listed, deadline = "".join(f"{path}\0" for path in paths), time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            _locking(folder, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
+            return
+        except FleetError:  # An editor's `git status` holds the index for a moment.
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _locking(folder: Checkout, *arguments: str, stdin: str = "") -> None:
+    """Run a git that takes locks in the person's repository. Meanwhile a note exists, which that git keeps locked."""
+    note = _note(folder)
+    with note.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            Git(git_folders(folder.top)[0], folder.top, lock=file.fileno())(*arguments, stdin=stdin)
+        finally:
+            note.unlink()
+
+
+def remove_stale_locks(folder: Checkout) -> None:
+    """If fleetd's git was killed with the daemon, remove the locks that it took. A lock of any other age stays."""
+    with suppress(FileNotFoundError), _note(folder).open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)  # If that git is still running, this waits for it.
+        began, own = os.fstat(file.fileno()).st_mtime, git_folders(folder.top)[0]
+        branch = folder.real_git("symbolic-ref", "--quiet", "HEAD", most_status=1)
+        shared = (f"{folder.common}/{name}" for name in (branch, "reftable/tables.list"))
+        for name in (*shared, *(f"{own}/{name}" for name in ("index", "HEAD", "ORIG_HEAD"))):
+            with suppress(FileNotFoundError):
+                if 0 <= os.stat(f"{name}.lock").st_mtime - began <= _START_SECONDS:
+                    os.unlink(f"{name}.lock")
+        _note(folder).unlink()
+
+
+def _note(folder: Checkout) -> Path:
+    return Path(f"{folder.folder}.locking")
