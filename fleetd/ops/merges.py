@@ -30,16 +30,17 @@ async def _ended_worktree(request: Request, wanted: str) -> AsyncIterator[AgentR
         )
     await request.stopped(agent)
     async with held.lock(agent.worktree):
-        tree, agent = request.committer.loader.get(agent.id)
-        if users := [kin.id for kin in tree.agents.values() if kin.live and kin.within(agent)]:
-            raise wrong_state(f"the worktree is in use by {some(users)}: wait for that, or cancel it first")
-        is_automatic = agent.merge is not None and agent.merge.is_automatic
-        if not is_automatic and worktrees.is_whole(worktree_of(agent)) and not (agent.merge and agent.merge.arrived):
-            base = await finish_in_thread(held.versions.common_version, agent)
-            tree, agent = request.committer.loader.get(agent.id)
-            merging.set_base(tree, agent, base)
-            request.committer.commit(tree)
-        yield agent
+        with request.committer.loader.held(agent.id) as (tree, agent):
+            if users := [kin.id for kin in tree.agents.values() if kin.live and kin.within(agent)]:
+                raise wrong_state(f"the worktree is in use by {some(users)}: wait for that, or cancel it first")
+            has_base = agent.merge is not None and (agent.merge.is_automatic or agent.merge.arrived)
+            if not has_base and worktrees.is_whole(worktree_of(agent)):
+                merging.set_base(tree, agent, await finish_in_thread(held.versions.common_version, agent))
+                request.committer.commit(tree)
+            try:
+                yield agent
+            finally:
+                request.committer.commit(tree)
 
 
 async def merge(request: Request, params: Target) -> Changes:

@@ -1,6 +1,8 @@
 """Finding agents, in memory or in the journal. Memory keeps an ended agent only until the next sync."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fleetd.fleet.gates import Caller
 from fleetd.fleet.records import AgentRecord
@@ -18,6 +20,7 @@ class AgentLoader:
     def __init__(self, registry: Registry, rows: FleetRows) -> None:
         self._registry, self._rows = registry, rows
         self._leaving: dict[str, AgentRecord] = {}
+        self._held: list[str] = []  # trees
 
     def new_id(self) -> str:
         """A digit in second place keeps ids from spelling words, which could be taken for names."""
@@ -30,6 +33,16 @@ class AgentLoader:
         """After an await, ask again: an ended agent may have left memory."""
         agent = self._registry.agents.get(id) or self._load(id)
         return self._registry.trees[agent.tree], agent
+
+    @contextmanager
+    def held(self, id: str) -> Iterator[tuple[Tree, AgentRecord]]:
+        """No agent of its tree leaves memory during this block."""
+        tree, agent = self.get(id)
+        self._held.append(tree.id)
+        try:
+            yield tree, agent
+        finally:
+            self._held.remove(tree.id)
 
     def _load(self, id: str) -> AgentRecord:
         agent = self._rows.agent(id)
@@ -67,8 +80,8 @@ class AgentLoader:
             self._leaving[agent.id] = agent
 
     def sweep(self) -> list[AgentRecord]:
-        leaving, self._leaving = self._leaving, {}
-        gone = [agent for candidate in leaving.values() for agent in self._registry.forget(candidate)]
+        leaving = [self._leaving.pop(id) for id, agent in list(self._leaving.items()) if agent.tree not in self._held]
+        gone = [agent for candidate in leaving for agent in self._registry.forget(candidate)]
         for agent in gone:
             self._rows.unloaded(agent)
         return gone
