@@ -10,7 +10,7 @@ from tests.benchmarks.rig import ROOMY, bench, table
 from tests.benchmarks.standin import job
 from tests.support.folders import commit, git
 
-TASKS = 15
+TASKS = 9
 
 
 def with_git(folder, number):
@@ -55,7 +55,7 @@ def with_fleetd(rig, commits):
 
 def run(api):
     rows = []
-    for files in (200, 10_000):
+    for files in (200, 3_000):
         with bench(api) as rig:
             commit(rig.work, {f"{number // 100}/{number}.txt": f"{number}\n" * 200 for number in range(files)})
             commit(rig.work, {"second": ""})

@@ -68,7 +68,7 @@ async def test_no_input_is_an_internal_error_or_disturbs_another_tree(fleet, mod
             wire.writer.write_eof()
             async with deadline("the daemon to answer every line and hang up"):
                 answers += map(json.loads, (await wire.reader.read()).splitlines())
-        for line in chance.sample(watches, 80):
+        for line in chance.sample([line for line in watches if b'"id": 1,' in line], 80):  # a notice gets no answer
             async with connect(socket) as wire:
                 wire.writer.write(line + b"\n")
                 answers.append(await wire.receive())
