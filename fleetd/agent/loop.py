@@ -126,7 +126,7 @@ async def _run_call(session: Session, call: Call) -> None:
 def _record(session: Session, call: Call, result: ToolResult) -> None:
     agent = session.agent
     text = clip(result.text if result.masked else session.secrets.now.mask(result.text), sizes.TOOL_RESULT_CHARS)
-    entry = result_entry(call.id, text, is_error=result.is_error, image=result.image)
+    entry = result_entry(call.id, text, is_error=result.is_error, images=result.images)
     entry.saw, entry.changed = result.saw, result.changed or None
     session.append(entry)
     progress.end_call(agent)

@@ -1,6 +1,7 @@
 """The parts of a conversation as the journal stores them. Each block is encoded once and kept as bytes."""
 
 import re
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -86,17 +87,17 @@ def notice(text: str) -> Entry:
     return mail_entry(Mail(Source.FLEETD, text))
 
 
-def result_entry(call: str, text: str, *, is_error: bool, image: tuple[str, str] | None = None) -> Entry:
-    """`image` is a media type and its base64 data."""
+def result_entry(call: str, text: str, *, is_error: bool, images: Sequence[tuple[str, str]] = ()) -> Entry:
+    """Each image is a media type and its base64 data."""
     text = text if text.strip() else "(no output)"
     block: dict[str, Any] = {"type": "tool_result", "tool_use_id": call, "content": text}
     if is_error:
         block["is_error"] = True
     bound = 0
-    if image is not None:
-        bound = len(encode(block)) + IMAGE_TOKENS
-        source = {"type": "base64", "media_type": image[0], "data": image[1]}
-        block["content"] = [{"type": "text", "text": text}, {"type": "image", "source": source}]
+    if images:
+        bound = len(encode(block)) + IMAGE_TOKENS * len(images)
+        sources = ({"type": "base64", "media_type": media_type, "data": data} for media_type, data in images)
+        block["content"] = [{"type": "text", "text": text}, *({"type": "image", "source": each} for each in sources)]
     return Entry(Role.USER, raw_blocks([block]), bound=bound, answers=call)
 
 

@@ -19,15 +19,16 @@ def answered(history: list[Entry]) -> list[Entry]:
 
 
 def without_images(history: list[Entry], *, too_many: bool) -> tuple[list[Entry], int]:
-    """Returns the history, and how many entries lost their images.
+    """Returns the history, and how many images it lost.
 
     If there are too many, the oldest go. Otherwise the suspects are those that the server has not accepted yet, if any.
     """
-    holders = [
-        i for i, entry in enumerate(history) if entry.role is Role.USER and any(map(_has_image, entry.decoded()))
-    ]
+    counts = [_images_in(entry.decoded()) if entry.role is Role.USER else 0 for entry in history]
+    holders = [i for i, count in enumerate(counts) if count]
     if too_many:
-        chosen = holders[: len(holders) - min(IMAGES_KEPT, len(holders) // 2)]
+        chosen, room = list(holders), min(IMAGES_KEPT, sum(counts) // 2)
+        while chosen and counts[chosen[-1]] <= room:
+            room -= counts[chosen.pop()]
     else:
         accepted = len(answered(history))
         chosen = [i for i in holders if i >= accepted] or holders
@@ -37,7 +38,7 @@ def without_images(history: list[Entry], *, too_many: bool) -> tuple[list[Entry]
     for i in chosen:
         changed[i] = replace(history[i], blocks=raw_blocks(list(map(_imageless, history[i].decoded()))), bound=0)
     # A thinking block is bound to all that came before it, so those after a change must go too.
-    return changed[: chosen[0]] + without_thinking(changed[chosen[0] :]), len(chosen)
+    return changed[: chosen[0]] + without_thinking(changed[chosen[0] :]), sum(counts[i] for i in chosen)
 
 
 def without_thinking(history: list[Entry]) -> list[Entry]:
@@ -50,8 +51,9 @@ def without_thinking(history: list[Entry]) -> list[Entry]:
     return [plain(entry) if entry.role is Role.ASSISTANT else entry for entry in history]
 
 
-def _has_image(block: dict[str, Any]) -> bool:
-    return block["type"] == "image" or (isinstance(parts := block.get("content"), list) and any(map(_has_image, parts)))
+def _images_in(blocks: list[dict[str, Any]]) -> int:
+    inner = (parts for block in blocks if isinstance(parts := block.get("content"), list))
+    return sum(block["type"] == "image" for block in blocks) + sum(map(_images_in, inner))
 
 
 def _imageless(block: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ class ToolResult(Struct):
 
     text: str
     is_error: bool = False
-    image: tuple[str, str] | None = None  # a media type, and base64 data
+    images: tuple[tuple[str, str], ...] = ()  # each is a media type, and base64 data
     saw: tuple[str, str] | None = None  # a file that the tool showed or wrote, and its stamp
     masked: bool = False
     changed: dict[str, str] = {}  # new stamps for the seen files that a command changed

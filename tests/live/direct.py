@@ -153,7 +153,7 @@ class Requests:
         if not (calls := calls_in(content := first.content() or [])):
             raise CannotGoOn("the model did not call the tool")
         history.append(Entry(Role.ASSISTANT, raw_blocks(content), size=billed + first.usage.output_tokens))
-        history += [result_entry(call.id, "Saved.", is_error=False, image=NO_PICTURE) for call in calls]
+        history += [result_entry(call.id, "Saved.", is_error=False, images=[NO_PICTURE]) for call in calls]
         rejected = await self.send(name, history, for_an_hour=True)
         is_blamed = bool(rejected.failure) and rejected.failure.blame is Blame.IMAGE
         yield "a damaged image is rejected at no cost, in words that fleetd knows", is_blamed and not rejected.billable

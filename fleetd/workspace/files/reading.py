@@ -34,8 +34,8 @@ def read(
     offset, limit = max(offset, 1), min(limit or MOST_LINES, MOST_LINES)
     pinned, real, status = pin(ws, path)
 
-    def shown(text: str, stamp: str, image: tuple[str, str] | None = None) -> ToolResult:
-        return ToolResult(text, image=image, saw=(printable(real), stamp), masked=True)
+    def shown(text: str, stamp: str, *images: tuple[str, str]) -> ToolResult:
+        return ToolResult(text, images=images, saw=(printable(real), stamp), masked=True)
 
     try:
         with closing_descriptor(pinned), closing_descriptor(reopen(pinned)) as fd:

@@ -81,7 +81,7 @@ def test_what_is_not_text_gets_a_helpful_answer(ws):
 def test_a_sound_image_is_sent_as_it_is_and_a_damaged_one_never(ws, kind):
     data = encoded(noise(64, 48), kind)
     lay_out(ws.root, {"misnamed.txt": data, "half": data[: len(data) // 2], "header": data[:14]})
-    assert read(ws, "misnamed.txt").image == (f"image/{kind.lower()}", base64.b64encode(data).decode())
+    assert read(ws, "misnamed.txt").images[0] == (f"image/{kind.lower()}", base64.b64encode(data).decode())
     for path in ("half", "header"):
         with refused("damaged"):
             read(ws, path)
@@ -90,7 +90,7 @@ def test_a_sound_image_is_sent_as_it_is_and_a_damaged_one_never(ws, kind):
 @pytest.mark.parametrize("size", [(9000, 10), (900, 900)])
 def test_an_image_too_wide_or_heavy_for_the_api_is_shrunk(ws, size):
     lay_out(ws.root, {"f": encoded(noise(*size), "PNG")})
-    sent = base64.b64decode(read(ws, "f").image[1])
+    sent = base64.b64decode(read(ws, "f").images[0][1])
     assert len(sent) <= images.SENT_BYTES
     assert max(PIL.Image.open(io.BytesIO(sent)).size) <= images.SENT_SIDE
 
