@@ -1,26 +1,33 @@
 """The file tools."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from fleetd.fleet.gates import Gate
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.operation import Operation, Request, Via
-from fleetd.protocol.errors import over_limit
+from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.events import FileChangedEvent
 from fleetd.protocol.params import Params
-from fleetd.workspace.files import reach, search, writing
+from fleetd.workspace.files import documents, reach, search, writing
 from fleetd.workspace.files.grep import OutputMode, Query
 from fleetd.workspace.files.grep import grep as search_contents
+from fleetd.workspace.files.near_names import note_on
+from fleetd.workspace.files.notebook_editing import CellAction, Target
+from fleetd.workspace.files.reading import Document
 from fleetd.workspace.paths.confine import locate_writable, place_of
 from fleetd.workspace.process.programs import finish_in_thread
 from fleetd.workspace.results import ToolResult
 
 SEARCH_TIMEOUT = 20.0
+DOCUMENT_TIMEOUT = 30.0
 _EVENT_CHARS = 100_000
+_CELL_ACTION = "Insert `new_string` as that cell, or delete that cell, which starts with `old_string`."
 
 Path = Annotated[str, Meta(min_length=1, max_length=4096)]
 Pattern = Annotated[str, Meta(min_length=1, max_length=10_000)]
@@ -30,8 +37,9 @@ Folder = Annotated[Path, Meta(description="Where to search. Default: the workspa
 
 class Read(Params, kw_only=True):
     file_path: Path
-    offset: Annotated[int, Meta(ge=0, description="The first line to show, counting from 1.")] = 1
-    limit: Annotated[int, Meta(ge=1, description="How many lines.")] | None = None
+    offset: Annotated[int, Meta(ge=0, description="The first line or cell to show, counting from 1.")] = 1
+    limit: Annotated[int, Meta(ge=1, description="How many.")] | None = None
+    pages: Annotated[str, Meta(max_length=200, description="Of a PDF, such as `3` or `1-5`.")] | None = None
 
 
 class Glob(Params, kw_only=True):
@@ -67,14 +75,46 @@ class Edit(Params, kw_only=True):
     old_string: str
     new_string: str
     replace_all: bool = False
+    cell: Annotated[int, Meta(ge=1, description="Only this cell of a notebook.")] | None = None
+    cell_action: Annotated[CellAction, Meta(description=_CELL_ACTION)] | None = None
+
+
+def _finding_look_alikes(
+    handler: Callable[[Request, Any], Awaitable[ToolResult]], param: str = "file_path"
+) -> Callable[[Request, Any], Awaitable[ToolResult]]:
+    """Give a tool the path as it is on disk, if the model's differs from that only by something invisible."""
+
+    async def handle(request: Request, params: Params) -> ToolResult:
+        if (given := getattr(params, param)) is None:
+            return await handler(request, params)
+        path = await asyncio.to_thread(reach.as_on_disk, request.session.workspace, given)
+        result = await handler(request, replace(params, **{param: path}))
+        if path != given:
+            result.text += note_on(*map(request.session.secrets.now.mask, (given, path)))
+        return result
+
+    return handle
 
 
 async def read(request: Request, params: Read) -> ToolResult:
     arguments = (params.file_path, params.offset, params.limit, request.session.secrets.now)
     found = await asyncio.to_thread(reach.read, request.session.workspace, *arguments)
+    if params.pages and isinstance(found, Document) and not found.is_pdf:
+        raise invalid("pages is only for a PDF. Choose a notebook's cells with offset and limit.")
+    if isinstance(found, Document):
+        found = await _read_document(request, found, params)
     if found.saw is not None:
         await request.session.secrets.note(found.saw[0])
     return found
+
+
+async def _read_document(request: Request, document: Document, params: Read) -> ToolResult:
+    arguments = (document, params.offset, params.limit, params.pages, request.session.secrets.now)
+    try:
+        return await request.runtime.pool.call(documents.read, *arguments, timeout=DOCUMENT_TIMEOUT)
+    except TimeoutError:
+        advice = "Ask for fewer pages or cells. If one is too much, the file may be damaged."
+        raise over_limit(f"Reading {params.file_path} took more than {DOCUMENT_TIMEOUT:g} seconds. {advice}") from None
 
 
 async def _search(request: Request, function: Callable[..., str], path: str | None, pattern: str, *args: Any) -> str:
@@ -85,8 +125,8 @@ async def _search(request: Request, function: Callable[..., str], path: str | No
         raise over_limit(f"the search took more than {SEARCH_TIMEOUT:g} seconds: simplify or narrow it") from None
 
 
-async def glob(request: Request, params: Glob) -> str:
-    return await _search(request, search.glob, params.path, params.pattern, params.pattern, params.path)
+async def glob(request: Request, params: Glob) -> ToolResult:
+    return ToolResult(await _search(request, search.glob, params.path, params.pattern, params.pattern, params.path))
 
 
 async def grep(request: Request, params: Grep) -> ToolResult:
@@ -134,14 +174,13 @@ async def write(request: Request, params: Write) -> ToolResult:
 
 
 async def edit(request: Request, params: Edit) -> ToolResult:
-    return await _change(
-        request, writing.edit, params.file_path, params.old_string, params.new_string, params.replace_all
-    )
+    function = partial(writing.edit, target=Target(params.cell, params.cell_action))
+    return await _change(request, function, params.file_path, params.old_string, params.new_string, params.replace_all)
 
 
 _READ = (
-    "Read a text file, with line numbers, or look at an image. Paths are relative to the workspace. File tools also "
-    "reach your own /tmp, and any folders that you were told of. A long file comes in parts."
+    "Read a text file, with line numbers, or an image, PDF or notebook. Paths are relative to the workspace. File "
+    "tools also reach your own /tmp, and any folders that you were told of. A long file comes in parts."
 )
 _GLOB = "List the files whose paths match a pattern, such as `src/**/*.py`. It skips what .gitignore names."
 _GREP = (
@@ -153,13 +192,14 @@ _WRITE = (
     "since it last changed. For part of a file, `edit` is cheaper."
 )
 _EDIT = (
-    "Replace `old_string` in a file. It must match exactly, without the line numbers of `read`, and only once unless "
-    "`replace_all` is set. Line ends are kept for you. It is refused if the file changed since you read it."
+    "Replace `old_string` in a file, or in a notebook's cells. It must match exactly, without the line numbers of "
+    "`read`, and only once unless `replace_all` is set. Line ends are kept for you. It is refused if the file changed "
+    "since you read it."
 )
 OPERATIONS = [
-    Operation("read", Gate.ALWAYS, Via.TOOL, Read, read, _READ),
-    Operation("glob", Gate.ALWAYS, Via.TOOL, Glob, glob, _GLOB),
-    Operation("grep", Gate.ALWAYS, Via.TOOL, Grep, grep, _GREP),
-    Operation("write", Gate.WRITES, Via.TOOL, Write, write, _WRITE),
-    Operation("edit", Gate.WRITES, Via.TOOL, Edit, edit, _EDIT),
+    Operation("read", Gate.ALWAYS, Via.TOOL, Read, _finding_look_alikes(read), _READ),
+    Operation("glob", Gate.ALWAYS, Via.TOOL, Glob, _finding_look_alikes(glob, "path"), _GLOB),
+    Operation("grep", Gate.ALWAYS, Via.TOOL, Grep, _finding_look_alikes(grep, "path"), _GREP),
+    Operation("write", Gate.WRITES, Via.TOOL, Write, _finding_look_alikes(write), _WRITE),
+    Operation("edit", Gate.WRITES, Via.TOOL, Edit, _finding_look_alikes(edit), _EDIT),
 ]

@@ -55,7 +55,7 @@ class Decoded(Struct, frozen=True):
             raise self._cannot_hold(error.object[error.start]) from None
         # Some codecs store a look-alike for a character that they lack, and a stray byte can join the text beside it.
         if (stored := _text(data, self.encoding)) != text:
-            raise self._cannot_hold(text[_shared_start(stored, text) :][:1] or UNDECODED)
+            raise self._cannot_hold(text[shared_start(stored, text) :][:1] or UNDECODED)
         return Decoded(text, self.encoding, data)
 
     def _pieces(self, replacements: list[Replacement]) -> Iterator[bytes]:
@@ -71,8 +71,8 @@ class Decoded(Struct, frozen=True):
             return self.data[start:size]
 
         for start, end, new in replacements:
-            head = _shared_start(self.text[start:end], new)
-            tail = _shared_start(self.text[start + head : end][::-1], new[head:][::-1])
+            head = shared_start(self.text[start:end], new)
+            tail = shared_start(self.text[start + head : end][::-1], new[head:][::-1])
             yield bytes_up_to(start + head)
             unchanged: dict[str, deque[bytes]] = defaultdict(deque)
             for line in self.text[start + head : end - tail].splitlines(keepends=True):
@@ -123,7 +123,7 @@ def spliced(text: str, replacements: Iterable[Replacement]) -> str:
     return "".join((*parts, text[done:]))
 
 
-def _shared_start(one: str, other: str) -> int:
+def shared_start(one: str, other: str) -> int:
     differences = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differences, min(len(one), len(other)))
 

@@ -22,4 +22,6 @@ $(PROJECTS)/.fetched: tests/projects/targets.mk
 	cd $(PROJECTS) && npm install --silent --prefix vite vite@5
 	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --no-binary itsdangerous --dest $(PROJECTS) itsdangerous==2.2.0
 	npm install --silent --global --prefix $(abspath $(PROJECTS))/pnpm pnpm@10
+	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --dest $(PROJECTS) nbdime==4.0.2
+	cd $(PROJECTS) && npm pack --silent pdf-parse@1.1.1
 	@touch $@

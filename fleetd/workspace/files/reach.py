@@ -5,8 +5,8 @@ import re
 
 from msgspec.structs import replace
 
-from fleetd.protocol.errors import invalid
-from fleetd.workspace.files import reading
+from fleetd.protocol.errors import FleetError, invalid
+from fleetd.workspace.files import near_names, reading
 from fleetd.workspace.git.surroundings import repository_of, withheld
 from fleetd.workspace.paths.confine import Shown, Workspace, added_folders, locate, place_of, resolve
 from fleetd.workspace.paths.hiding import is_among
@@ -18,7 +18,7 @@ from fleetd.workspace.secrets.masking import Secrets
 _MOST_NAMES = 1_000
 
 
-def read(ws: Workspace, path: str, offset: int, limit: int | None, secrets: Secrets) -> ToolResult:
+def read(ws: Workspace, path: str, offset: int, limit: int | None, secrets: Secrets) -> ToolResult | reading.Document:
     """`reading.read`, for any file that a command could read."""
     real, layer = _in_layer(ws, path)
     if layer is None:
@@ -31,7 +31,18 @@ def read(ws: Workspace, path: str, offset: int, limit: int | None, secrets: Secr
         return ToolResult(_listing(layer, real, holders))
     root = layer.upper if within(holders[0], layer.upper) else layer.lower
     found = reading.read(Workspace(root, ws.hidden), os.path.relpath(holders[0], root), offset, limit, secrets)
+    if isinstance(found, reading.Document):
+        return replace(found, known_as=printable(real))
     return replace(found, saw=found.saw and (printable(real), found.saw[1]))
+
+
+def as_on_disk(ws: Workspace, path: str) -> str:
+    """`near_names.as_on_disk`, also for the rest of the repository."""
+    try:
+        ws = _widened(ws, path)
+    except FleetError:
+        return path  # The tool that uses the path will refuse it.
+    return near_names.as_on_disk(ws, path)
 
 
 def opened_for(ws: Workspace, path: str | None, pattern: str = "") -> Workspace:

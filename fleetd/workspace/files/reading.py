@@ -6,10 +6,13 @@ import stat
 from collections.abc import Iterable
 from itertools import islice
 
+from msgspec import Struct
+
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.figures import plural
 from fleetd.workspace.encoding import BOM, UNDECODED, UTF_8, decode, decode_blocks
 from fleetd.workspace.files.images import SIGNATURE, prepare
+from fleetd.workspace.files.notebook_json import is_notebook
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import Workspace, hidden_by_owner, is_hidden, pin, refusal, reopen
 from fleetd.workspace.paths.names import one_line, printable
@@ -25,10 +28,25 @@ FOLDER_ENTRIES = 200
 _WINDOW_CHARS = 2 * MOST_CHARS
 
 
+class Document(Struct, frozen=True):
+    """A notebook or a PDF, which is left for `documents.read`. `known_as` is the path under which it counts as seen."""
+
+    workspace: Workspace
+    path: str
+    known_as: str
+    is_pdf: bool
+
+
 def read(
-    ws: Workspace, path: str, offset: int = 1, limit: int | None = None, secrets: Secrets = NO_SECRETS
-) -> ToolResult:
-    """Numbered lines from line `offset` on, an image, or a word on why the file is neither."""
+    ws: Workspace,
+    path: str,
+    offset: int = 1,
+    limit: int | None = None,
+    secrets: Secrets = NO_SECRETS,
+    *,
+    as_text: bool = False,
+) -> ToolResult | Document:
+    """Numbered lines from line `offset` on, an image, a document to read, or a word on why the file is none."""
     if offset < 0 or (limit is not None and limit < 1):
         raise invalid("offset is a line number and limit is a count of lines. Make both 1 or more.")
     offset, limit = max(offset, 1), min(limit or MOST_LINES, MOST_LINES)
@@ -41,6 +59,8 @@ def read(
         with closing_descriptor(pinned), closing_descriptor(reopen(pinned)) as fd:
             if stat.S_ISDIR(status.st_mode):
                 return shown(secrets.mask(_listing(ws, path, real, fd)), "folder")
+            if not as_text and ((is_pdf := _is_pdf(path, fd)) or is_notebook(path)):
+                return Document(ws, path, printable(real), is_pdf)
             if status.st_size > WHOLE_BYTES:
                 return shown(_from_large(path, fd, status.st_size, offset, limit, secrets), "large")
             data = contents(fd, status.st_size)
@@ -69,6 +89,12 @@ def contents(fd: int, size: int) -> bytes:
 
 def stamp_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
+
+
+def _is_pdf(path: str, fd: int) -> bool:
+    """Readers allow other bytes before the signature, but a text file may just mention it."""
+    place = os.pread(fd, 1024, 0).find(b"%PDF-")
+    return place == 0 or (place > 0 and path.lower().endswith(".pdf"))
 
 
 def _from_large(path: str, fd: int, size: int, offset: int, limit: int, secrets: Secrets) -> str:

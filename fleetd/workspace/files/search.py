@@ -8,6 +8,7 @@ from collections.abc import Callable
 from wcmatch import glob as wildcards
 
 from fleetd.protocol.errors import invalid, over_limit
+from fleetd.workspace.files.invisible import folded
 from fleetd.workspace.files.reading import MOST_CHARS
 from fleetd.workspace.paths.confine import Workspace, locate, pin, prefix_in, seen_at
 from fleetd.workspace.paths.gitpaths import in_dot_git
@@ -46,7 +47,12 @@ def glob(ws: Workspace, pattern: str, path: str | None) -> str:
     if not is_folder:
         raise invalid(f"path {path} is a file. Give the folder to search, or leave path out.")
     start = locate(ws, os.path.join(printable(seen_at(ws, base)), "/".join([*fixed[:literal], ""])))
-    matches, depth = matcher(rest), None if "**" in rest else rest.count("/")
+    exact, alike, depth = matcher(rest), matcher(folded(rest)), None if "**" in rest else rest.count("/")
+
+    def matches(name: str) -> object:
+        # Taking an accent off its letter would change what `?` and `[...]` mean.
+        return exact(name) or (not (name + rest).isascii() and not {"?", "["} & set(rest) and alike(folded(name)))
+
     found: list[str] = []
     skip = len(prefix_in(ws, start))
     for folder in () if in_dot_git(prefix_in(ws, start)) else walk(ws, start):

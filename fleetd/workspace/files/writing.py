@@ -3,26 +3,18 @@
 import os
 import stat
 import threading
-from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 from msgspec import Struct
 
-from fleetd.protocol.errors import FleetError, invalid, over_limit, wrong_state
+from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.protocol.figures import plural
-from fleetd.workspace.encoding import (
-    BOM,
-    UTF_8,
-    Decoded,
-    Replacement,
-    decode,
-    ending_like,
-    plain,
-    replacements,
-    spliced,
-)
-from fleetd.workspace.files.reading import WHOLE_BYTES, contents, stamp_of
+from fleetd.workspace.encoding import BOM, UTF_8, Decoded, Replacement, decode, ending_like
+from fleetd.workspace.files.matching import Change, Part, check_size, find
+from fleetd.workspace.files.notebook_editing import ANY_CELL, Target, check_still_valid, edit_notebook
+from fleetd.workspace.files.notebook_json import is_notebook, problem_of
+from fleetd.workspace.files.reading import contents, stamp_of
 from fleetd.workspace.paths.atomic import fill, staging, version
 from fleetd.workspace.paths.confine import Workspace, locate_writable, open_folder, refusal, reopen
 from fleetd.workspace.paths.names import printable
@@ -60,6 +52,8 @@ def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str], secre
             raise wrong_state(f"{path} exists, and you have not read it. Read it first, so that nothing is lost.")
         bom = BOM if old.startswith(BOM) else ""
         new = bom + ending_like(old, held.restore(content).removeprefix(bom))
+        if _has_cells(path, old):
+            check_still_valid(path, new)
         return [(0, len(old), new)], f"Wrote {path} ({lines})."
 
     return _change(ws, path, seen, secrets, rewrite, create=True)
@@ -73,48 +67,31 @@ def edit(
     replace_all: bool,
     seen: Mapping[str, str],
     secrets: Secrets = NO_SECRETS,
+    target: Target = ANY_CELL,
 ) -> Written:
     """Replace text that occurs once, or everywhere. The match shows that the agent knows the file, read or not."""
     _check_text(old + new)
-    if not old.removeprefix(BOM):
+    if not old.removeprefix(BOM) and (old or target == ANY_CELL):
         raise invalid("old_string is empty. Give the text to replace, or use write for a whole file.")
-    if old == new:
+    if old == new and target.action is None:
         raise invalid("old_string and new_string are the same, so nothing would change. Give the new text.")
+    change = Change(old, new, replace_all)
 
     def rewrite(text: str | None, _was_seen: bool, held: FileSecrets) -> tuple[list[Replacement], str]:
         if text is None:
             raise invalid(f"{path} does not exist. Use write to create it.")
-        wanted = plain(held.restore(old)).removeprefix(BOM)
-        put = held.restore(new.removeprefix(BOM) if old.startswith(BOM) else new)
-        flat, by_placeholder = plain(text), held.restore(old) != old
-        _check_size(len(text) + flat.count(wanted) * (len(put) - len(wanted)) * replace_all)
-        places = list(replacements(text, wanted, put))
-        if held.places:
-            places = [place for place in places if _is_shown(place, held.places, by_placeholder)]
-        if not places:
-            raise _not_found(path, plain(spliced(text, held.places)), old)
-        count, line = len(places), text.count("\n", 0, places[0][0]) + 1
-        overlaps = flat.count(wanted) == 1 and flat.find(wanted) != flat.rfind(wanted)
-        if not replace_all and (count > 1 or overlaps):
-            raise invalid(
-                f"old_string occurs {max(count, 2):,} times in {path}, first on line {line}. "
-                "Add the lines around it to single one out, or set replace_all."
-            )
-        where = f"line {line}" if count == 1 else f"{count:,} places, the first on line {line}"
-        return places, f"Edited {path} at {where}."
+        if _has_cells(path, text):
+            return edit_notebook(path, text, change, target, secrets)
+        if target != ANY_CELL:
+            raise invalid(f"{path} is no valid notebook, so it has no cells. Leave out cell and cell_action.")
+        matches = find(path, [Part(text, held.places)], change, held)
+        return matches.places[0][1], matches.summary
 
     return _change(ws, path, seen, secrets, rewrite, create=False)
 
 
-def _is_shown(place: Replacement, secrets: list[Replacement], by_placeholder: bool) -> bool:
-    """Whether the model can have meant this match. It cannot have meant one that lies within a secret, or cuts one."""
-    start, end, _ = place
-    for edge in (start, end):
-        index = bisect_right(secrets, edge, key=lambda secret: secret[0]) - 1
-        first, last, _ = secrets[max(index, 0)]
-        if first < edge < last or ((first, last) == (start, end) and not by_placeholder):
-            return False
-    return True
+def _has_cells(path: str, text: str) -> bool:
+    return is_notebook(path) and problem_of(text) is None
 
 
 def _change(
@@ -142,7 +119,7 @@ def _change(
             held = FileSecrets(secrets.for_file(real, before), path, before.text if before else "")
             replacements, summary = rewrite(before.text if before else None, key in seen, held)
             after = (before or Decoded("", UTF_8, b"")).replaced(replacements)
-            _check_size(len(after.data))
+            check_size(len(after.data))
             held.check(after.text)
             if after != before:
                 _put(path, folder, name, after.data, status)
@@ -164,7 +141,7 @@ def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, 
             raise invalid(f"{path} is a folder, or something else that is no regular file. Name a file.")
         if not status.st_mode & 0o222 or not os.access(name, os.W_OK, dir_fd=folder):
             raise wrong_state(f"{path} is read-only. If it is meant to change, run chmod u+w on it first.")
-        _check_size(status.st_size)
+        check_size(status.st_size)
         stack.callback(os.close, fd := reopen(pinned))
         decoded = decode(contents(fd, status.st_size))
     if decoded is None:
@@ -190,20 +167,7 @@ def _stale(path: str) -> FleetError:
     return wrong_state(f"{path} has changed since you last read it. Read it again, then redo your change.")
 
 
-def _not_found(path: str, text: str, wanted: str) -> FleetError:
-    if wanted in text:
-        return invalid(f"old_string holds part of a placeholder in {path}. Take in the whole of it, or none of it.")
-    if "".join(wanted.split()) in "".join(text.split()):
-        return invalid(f"old_string is in {path} only with other whitespace. Copy its tabs, spaces and lines exactly.")
-    return invalid(f"old_string is not in {path}. Read the file, and copy the text without the line numbers.")
-
-
 def _check_text(text: str) -> None:
-    _check_size(len(text))
+    check_size(len(text))
     if printable(text) != text:
         raise invalid("The text holds half of a surrogate pair, which is not Unicode. Remove it.")
-
-
-def _check_size(size: int) -> None:
-    if size > WHOLE_BYTES:
-        raise over_limit(f"write and edit handle files of up to {WHOLE_BYTES >> 20} MiB. Use bash for this one.")

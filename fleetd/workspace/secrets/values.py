@@ -133,4 +133,6 @@ def _assigned(name: str, value: str) -> Iterator[Secret]:
         elif len(lines) > 1:
             yield Secret(name, line, rf"""(?m)({exact})(?<![\w+/]{exact})["']?\r?$""")
         else:
-            yield Secret(name, line, rf"""{re.escape(name)}["']?[ \t]*+[=:][ \t]*+\$?["'`]?({exact})(?![\w(\[]|\.\w)""")
+            # The quotes are escaped where the assignment is itself in a string, as in a notebook's JSON.
+            assignment = rf"""{re.escape(name)}(?:\\?["'])?[ \t]*+[=:][ \t]*+\$?(?:\\?["'`])?"""
+            yield Secret(name, line, rf"{assignment}({exact})(?![\w(\[]|\.\w)")
