@@ -15,6 +15,7 @@ from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.runtime.commands import Commands
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.tree_resources import TreeResources
+from fleetd.runtime.worktree_versions import worktree_of
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS
 from fleetd.workspace.merges import committing
 from fleetd.workspace.merges.applying import apply
@@ -103,12 +104,15 @@ class Landing:
         self, tree: Tree, agent: AgentRecord, folder: Checkout, edits: list[FileEdit]
     ) -> tuple[str, str]:
         """The branch's commit, and a new one on top of it."""
-        head = await finish_in_thread(committing.head_of, folder)
-        script = committing.script(head, [edit.path for edit in edits], _message(agent))
-        result = await self._commands.run_apart(tree, agent, script, CHECKOUT_SECONDS)
-        if result.is_error or not (found := re.search(r"^commit ([0-9a-f]+)$", result.text, re.MULTILINE)):
-            raise wrong_state(f"git could not commit the merge: {clip(result.text, 1_000)}")
-        return head, found[1]
+        head, paths = await finish_in_thread(committing.head_of, folder), [edit.path for edit in edits]
+        files = await finish_in_thread(committing.tree_of, folder, worktree_of(agent).path, head, paths)
+        if files is None:
+            result = await self._commands.run_apart(tree, agent, committing.tree_script(head, paths), CHECKOUT_SECONDS)
+            if result.is_error or not (found := re.search(r"^tree ([0-9a-f]+)$", result.text, re.MULTILINE)):
+                raise wrong_state(f"git could not commit the merge: {clip(result.text, 1_000)}")
+            files = found[1]
+        env = tree.record.grants.env
+        return head, await finish_in_thread(committing.make_commit, folder, head, files, _message(agent), env)
 
 
 def _message(agent: AgentRecord) -> str:

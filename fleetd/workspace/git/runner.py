@@ -36,7 +36,8 @@ class Git:
     """Git in one place: a git folder, with or without a working tree. It looks for neither by itself. Calls block.
 
     `lock` is a descriptor that git keeps open for as long as it runs. A private repository is one that only fleetd
-    writes to, and its git reads no config of the person's.
+    writes to, and its git reads no config of the person's. Of `identity`, only the variables that name an author or a
+    committer are used.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Git:
         index: str | None = None,
         lock: int | None = None,
         is_private: bool = False,
+        identity: dict[str, str] | None = None,
     ) -> None:
         self._inherited = () if lock is None else (lock,)
         self._place = [f"--git-dir={git_folder}", *([f"--work-tree={tree}"] if tree else [])]
@@ -58,6 +60,7 @@ class Git:
         self._env |= {"GIT_NO_REPLACE_OBJECTS": "1"}  # An agent can write the refs that swap one object for another.
         self._env |= {"GIT_INDEX_FILE": index} if index else {}
         self._env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **_IDENTITY} if is_private else {}
+        self._env |= {name: value for name, value in (identity or {}).items() if name in _IDENTITY}
         self._settings: dict[str, str] | None = _SETTINGS if is_private else None
 
     def __call__(self, *arguments: str, stdin: str = "", timeout: float = _QUERY_SECONDS, most_status: int = 0) -> str:

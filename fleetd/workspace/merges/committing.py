@@ -1,25 +1,29 @@
 """Making a merge one commit on the folder's branch.
 
-Git's filters may have to run, so the commit is made by a script in the sandbox, from the worktree's files. fleetd's own
-git then moves the branch.
+The commit is made from the worktree's files, before the folder changes. Git's filters run only in the sandbox.
 """
 
 import fcntl
 import os
-import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.workspace.git.filters import for_bash
-from fleetd.workspace.git.runner import Git
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.gitpaths import git_folders
 
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _LOCK_SECONDS = 5.0
 _START_SECONDS = 2.0  # Git takes its locks within this time of being started.
+_UPDATE_INDEX = "update-index --add --remove --replace -z --stdin"
+_FLEETD = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "fleetd"), ("EMAIL", "fleetd@localhost"))
+}
 _START = """set -e
 cd "$(git rev-parse --show-toplevel)"
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 "$@"; }
@@ -47,22 +51,50 @@ def head_of(folder: Checkout) -> str:
     return folder.real_git("rev-parse", "HEAD")
 
 
-def script(head: str, paths: list[str], message: str) -> str:
-    """It prints the id of a commit that has these files as they are now. That is `head` if it has them so already."""
+def tree_of(folder: Checkout, worktree: str, head: str, paths: list[str]) -> str | None:
+    """The id of the tree of `head` with these files as the worktree has them. None if one of them needs a filter."""
+    git, listed = Git(git_folders(folder.top)[0], worktree, index=f"{folder.folder}.draft"), _listed(paths)
+    Path(f"{folder.folder}.draft.lock").unlink(missing_ok=True)
+    git("read-tree", head, timeout=CHECKOUT_SECONDS)
+    filters = git.filters()
+    if filters and filters.intersection(git("check-attr", "-z", "--stdin", "filter", stdin=listed).split("\0")[2::3]):
+        return None
+    git(*_UPDATE_INDEX.split(), stdin=listed, timeout=CHECKOUT_SECONDS)
+    return git("write-tree")
+
+
+def tree_script(head: str, paths: list[str]) -> str:
+    """It does the same in the worktree's sandbox, where filters may run, and prints the id."""
     return f"""{_START}export GIT_INDEX_FILE=/tmp/index
 git read-tree {head}
-printf '%s\\0' {" ".join(map(for_bash, paths))} | git update-index --add --remove --replace -z --stdin
-tree=$(git write-tree)
-if [ $tree = $(git rev-parse {head}^{{tree}}) ]; then commit={head}
-else commit=$(printf %s {shlex.quote(message.replace(chr(0), ""))} | git commit-tree -p {head} $tree); fi
-echo "commit $commit"
+printf '%s\\0' {" ".join(map(for_bash, paths))} | git {_UPDATE_INDEX}
+echo "tree $(git write-tree)"
 """
+
+
+def make_commit(folder: Checkout, head: str, tree: str, message: str, env: dict[str, str]) -> str:
+    """That is `head` if it has this tree already. It is in the person's name, or in fleetd's if git knows none."""
+    if tree == folder.real_git("rev-parse", f"{head}^{{tree}}"):
+        return head
+
+    def by(identity: dict[str, str]) -> str:
+        git = Git(git_folders(folder.top)[0], identity=identity)
+        return git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=message.replace("\0", ""))
+
+    try:
+        return by(env)
+    except FleetError:
+        return by(_FLEETD)
+
+
+def _listed(paths: list[str]) -> str:
+    return "".join(f"{path}\0" for path in paths)
 
 
 def move_branch(folder: Checkout, head: str, commit: str, paths: list[str]) -> None:
     """The rest of the index stays as it is, with whatever the person has staged."""
     _locking(folder, "update-ref", "-m", "fleetd: merge", "HEAD", commit, head)
-    listed, deadline = "".join(f"{path}\0" for path in paths), time.monotonic() + _LOCK_SECONDS
+    listed, deadline = _listed(paths), time.monotonic() + _LOCK_SECONDS
     while True:
         try:
             _locking(folder, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)
