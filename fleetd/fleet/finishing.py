@@ -13,6 +13,7 @@ MOST_REJECTIONS = 3
 """A worker fails when its result has been sent back this often in a row, with no file changed in between."""
 
 _REJECTION_CHARS = 3_000
+_IN_QUEUE = "in the merge queue"
 
 
 def finish(tree: Tree, agent: AgentRecord) -> None:
@@ -28,6 +29,7 @@ def finish(tree: Tree, agent: AgentRecord) -> None:
     agent.wakeups = []
     if merges(agent):
         ceiling.stop(tree, agent)
+    tree.actions[agent.id] = agent.check.command if agent.check and not merges(agent) else _IN_QUEUE
     tree.touch(agent)
 
 
@@ -56,6 +58,7 @@ def end_check(tree: Tree, agent: AgentRecord, *, passed: bool) -> None:
     assert agent.check is not None
     agent.check.passed, agent.check.runs = passed, agent.check.runs + 1
     tree.checking.discard(agent.id)
+    tree.actions[agent.id] = "merging" if passed and merges(agent) else "thinking"
     tree.touch(agent)
 
 
@@ -76,7 +79,7 @@ def deliver(tree: Tree, agent: AgentRecord) -> None:
 def send_back(tree: Tree, agent: AgentRecord, why: str, advice: str, states: tuple[str, str]) -> None:
     """`states` tell what its files were like when it gave its result, and what they are like now."""
     agent.rejections = agent.rejections + 1 if states[0] == agent.rejected_state else 1
-    agent.rejected_state, agent.rejection = states[1], advice[-_REJECTION_CHARS:]
+    agent.rejected_state, agent.sent_back_because, agent.rejection = states[1], why, advice[-_REJECTION_CHARS:]
     if agent.answer is not None and not agent.notes.endswith(answer := findings.as_text(agent.answer).strip()):
         findings.note(agent, answer)
     if agent.rejections >= MOST_REJECTIONS:
@@ -112,5 +115,7 @@ def reply(tree: Tree, agent: AgentRecord, result: Any, *, unfinished: bool) -> N
     findings.note(agent, findings.as_text(result))
     if agent.steps >= tree.record.limits.max_steps:
         lifecycle.out_of_steps(tree, agent)
+    elif agent.sent_back_because:
+        lifecycle.end(tree, agent, Outcome.FAILED, f"{agent.sent_back_because}, and it gave up")
     else:
         lifecycle.end(tree, agent, Outcome.FAILED, "the agent reported that it could not finish")

@@ -58,7 +58,7 @@ def send_back_to_work(tree: Tree, parent: AgentRecord, worker: AgentRecord, text
 def _begin_turn(tree: Tree, agent: AgentRecord) -> None:
     restart_steps(agent)
     agent.turns += 1
-    agent.answer, agent.notes, agent.rejections = None, "", 0
+    agent.answer, agent.notes, agent.rejections, agent.sent_back_because = None, "", 0, ""
     if agent.check is not None:
         agent.check.passed = None
     tree.changes.tree = True

@@ -194,6 +194,7 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     time_kept: float | None = None  # what was left of its time when it joined the merge queue
     rejections: int = 0  # the times in a row that its result was sent back with no file changed in between
     rejected_state: str = ""  # what its files were like when it was last sent back
+    sent_back_because: str = ""
     rejection: str = ""  # the end of what it was told then
 
     outcome: Outcome | None = None

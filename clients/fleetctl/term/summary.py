@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from fleetd.protocol.agents import Agent
 
 _MERGED_SHOWN = 15
-_TASK_CELLS = 28
+_TASK_CELLS, _WHY_CELLS = 40, 230
+_COLUMNS = ("ID", "TASK", "OUTCOME", "COST", "MERGED")
 
 
 def of_one(agent: Agent, on: Screen) -> list[str]:
@@ -41,27 +42,29 @@ def of_workers(workers: list[Agent], on: Screen, *, whole: bool = False) -> list
     # The lines of a batch follow the same opening words, which say nothing about any one of them.
     columns = zip(*(worker.task.split() for worker in workers), strict=False)
     shared = len(list(takewhile(lambda words: len(set(words)) == 1, columns))) if workers[1:] else 0
+    shown = [*fine[left_out:], *others]
     rows: list[list[layout.Cell]] = [
         [
             worker.id,
             layout.clip(sanitise.one_line(" ".join(worker.task.split()[shared:]) or worker.name), _TASK_CELLS),
             _outcome(worker),
             wording.amount(worker.subtree_spent.usd, worker.subtree_spent.tokens),
-            sanitise.one_line(_detail(worker)),
+            _arrived(worker),
         ]
-        for worker in (*fine[left_out:], *others)
+        for worker in shown
     ]
-    table = layout.table(
-        ("ID", "TASK", "OUTCOME", "COST", "DETAIL"), rows, right=["COST"], flexible="TASK", on=on
-    ).split("\n")
+    header, *lines = layout.table(_COLUMNS, rows, right=["COST"], flexible="TASK", on=on).split("\n")
+    table = [header]
+    for worker, line in zip(shown, lines, strict=True):
+        table.append(line)
+        if why := sanitise.one_line(worker.error or "".join(checks_changed(_checks_changed(worker)))):
+            table += [f"  {row}" for row in layout.wrap(layout.clip(why, _WHY_CELLS), (on.width or _WHY_CELLS) - 2)]
     if left_out:
         table.insert(1, on.dim(f"and {left_out:,} more that are done: `fleetctl summary {workers[0].parent} --all`"))
     counts = Counter(_outcome(worker)[0] for worker in workers)
     table.append(", ".join(f"{count:,} {word}" for word, count in counts.most_common()))
     if any(worker.discarded for worker in workers):
-        table.append(
-            on.dim("`fleetctl diff ID` shows work that was not merged, and `fleetctl merge ID` takes it anyway")
-        )
+        table.append(on.dim("`fleetctl diff ID` shows unmerged work, and `fleetctl merge ID` takes it"))
     return table
 
 
@@ -75,12 +78,7 @@ def _outcome(worker: Agent) -> tuple[str, str]:
     return ("passed", GREEN) if worker.outcome == "done" and worker.check else wording.state(worker)
 
 
-def _detail(worker: Agent) -> str:
-    if worker.error or not (worker.merge and worker.merge.merged):
-        return worker.error or ""
-    parts = [
-        (worker.merge.commit or "")[:8],
-        plural(worker.merge.files, "file"),
-        *checks_changed(_checks_changed(worker)),
-    ]
-    return ", ".join(filter(None, parts))
+def _arrived(worker: Agent) -> str:
+    if not (worker.merge and worker.merge.merged):
+        return ""
+    return ", ".join(filter(None, [plural(worker.merge.files, "file"), (worker.merge.commit or "")[:8]]))

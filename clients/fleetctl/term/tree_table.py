@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from fleetctl.term import layout, sanitise, wording
 from fleetctl.term.layout import Cell, cells, clip
 from fleetctl.term.screen import CYAN, DIM, PLAIN, YELLOW, Screen
-from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, Stage, State, WaitingFor
+from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import dollars, plural
 from fleetd_client.state import Wallet
 
@@ -71,10 +71,6 @@ def doing(agent: Agent, workers: int) -> str:
         text = "the wallet is empty"
     elif agent.state is State.QUEUED:
         text = "for a slot"
-    elif agent.stage is Stage.CHECKING and agent.check:
-        text = agent.check.command
-    elif agent.stage is Stage.MERGING:
-        text = "in the merge queue"
     elif agent.waiting_for is WaitingFor.MONEY:
         text = "for its turn at the wallet"
     elif agent.waiting_for is WaitingFor.CHILDREN or agent.kind is Kind.GUEST:

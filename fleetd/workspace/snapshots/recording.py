@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fleetd.fleet.records import Activity
 from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.git.worktrees import BRANCHES, OTHER_BRANCHES
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.authors import Attribution, net_change
@@ -35,6 +36,7 @@ from fleetd.workspace.snapshots.store import Store, opened
 from fleetd.workspace.snapshots.watching import Watches
 
 _MOST_GAPS = 100
+_WORKTREE_BRANCHES = tuple(f"refs/heads/{prefix}".encode() for prefix in (BRANCHES, OTHER_BRANCHES))
 
 
 class ScanContext(Struct):
@@ -227,6 +229,8 @@ def _net_changes(store: Store, recording: Recording) -> list[Change]:
 
 def _is_worth_naming(change: Change) -> bool:
     """What others did is kept only to be named. Their build outputs and git's own files would be noise."""
+    if change.name.startswith(_WORKTREE_BRANCHES):
+        return False
     return (change.zone is Zone.SOURCE and change.is_file) or change.name.startswith((b"refs/heads/", b"refs/tags/"))
 
 
