@@ -7,8 +7,8 @@ from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Worktree
 
 
-def set_mcp_tools(tree: Tree, tools: list[McpToolRecord]) -> None:
-    tree.record.mcp_tools, tree.changes.tree = tools, True
+def set_mcp_tools(tree: Tree, tools: list[McpToolRecord], instructions: dict[str, str]) -> None:
+    tree.record.mcp_tools, tree.record.mcp_instructions, tree.changes.tree = tools, instructions, True
 
 
 def hold_worktree(tree: Tree, agent: str, worktree: Worktree) -> None:

@@ -263,6 +263,17 @@ class McpToolRecord(Struct, frozen=True):
     description: str
     input_schema: dict[str, Any]
     read_only: bool
+    deferred: bool = False  # requests do not carry its definition, and a search finds it
+
+
+class FoundServer(Struct, frozen=True):
+    """An MCP server from a file of another agent."""
+
+    file: str
+    keys: list[str]  # where the file has its table of servers
+    server: McpServer | None  # a project's, which is confined. None for a personal one, whose secrets stay in its file
+    folder: str  # where it starts: from the project's top for a project's, else from the agent's folder
+    only: list[str] | None  # the tools to offer, if not all
 
 
 class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -284,6 +295,8 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     setup: str | None = None  # a command for each new worktree
     until: str | None = None  # the project's check, which a guest's workers have unless they are given another
     mcp_servers: dict[str, McpServer | None] = {}  # None for one in the config file, whose secrets stay there
+    found_mcp_servers: dict[str, FoundServer] = {}
+    denied_mcp_tools: list[str] = []  # globs of `mcp__SERVER__TOOL`
 
 
 class Activity(Struct, omit_defaults=True):
@@ -315,6 +328,7 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     always_allowed: list[tuple[Need, str]] = []
     approved_hosts: list[str] = []  # what the owner has added to the allow-list since the tree began
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
+    mcp_instructions: dict[str, str] = {}  # by server
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
     activities: list[Activity] = []
     attempts: AttemptsRecord | None = None

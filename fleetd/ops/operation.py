@@ -105,5 +105,6 @@ class Operation(Struct, frozen=True):
     result: Any = None  # a method's result type
     for_model: Callable[[Any], Any] | None = None  # makes a method's result into a tool's, which must be brief
     input_schema: dict[str, Any] | None = None  # for a tool whose params are not a struct
+    deferred: bool = False  # a tool whose definition requests do not carry
     only_waits: bool = False  # it is dropped when its client hangs up
     on_stall: OnStall = OnStall.REFUSE

@@ -19,6 +19,7 @@ from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
+from fleetd.runtime import mcp_sources
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
@@ -84,6 +85,10 @@ async def for_trunk(
         grant_checks.with_project, grants, params, project, cwd, runtime.places.hidden, runtime.credentials.scrub
     )
     grants = replace(grants, until=project.until)
+    servers = await asyncio.to_thread(
+        mcp_sources.found_for, grants, cwd, runtime.places.hidden, settings, runtime.credentials.scrub
+    )
+    grants = mcp_sources.with_found(grants, servers)
     name = name_of(runtime, params.name, prompt, kind.value)
     new = NewAgent(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
     if isinstance(params, Spawn):

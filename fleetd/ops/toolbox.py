@@ -15,9 +15,10 @@ from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Preamble, ToolSpec
 from fleetd.model.entries import Call
-from fleetd.ops import mcp_tools
+from fleetd.ops import mcp_discovery, mcp_tools
 from fleetd.ops.descriptions import Powers, fitted
 from fleetd.ops.effects import end_effects
+from fleetd.ops.mcp_search import with_search
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.ops.table import view_of
 from fleetd.protocol.errors import FleetError, invalid
@@ -44,13 +45,16 @@ class Tools:
         return workspace_of(self._runtime.places, tree, agent), self._runtime.secrets_of(tree, agent)
 
     async def prepare(self, tree: Tree) -> list[str]:
-        return await mcp_tools.discover(self._runtime, tree)
+        return await mcp_discovery.discover(self._runtime, tree)
 
     @staticmethod
     def preamble(tree: Tree, agent: AgentRecord) -> Preamble:
         gates = caller_for(tree, agent).gates
         powers = Powers.of(gates, tree.record.grants)
-        return _preamble_of(_view(tree, gates), powers) if tree.record.mcp_tools else _usual_preamble(gates, powers)
+        if not tree.record.mcp_tools:
+            return _usual_preamble(gates, powers)
+        view = _view(tree, gates)
+        return _preamble_of(view, powers, mcp_tools.instructions(tree, view))
 
     async def run(self, session: Session, call: Call) -> ToolResult:
         try:
@@ -78,17 +82,19 @@ def _view(tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:
     view = view_of(gates, Via.TOOL)
     if not tree.record.mcp_tools:
         return view
-    return view | {op.name: op for op in map(mcp_tools.operation, tree.record.mcp_tools) if op.gate in gates}
+    of_servers = map(mcp_tools.operation, tree.record.mcp_tools)
+    return with_search(view | {op.name: op for op in of_servers if op.gate in gates})
 
 
-def _preamble_of(view: dict[str, Operation], powers: Powers) -> Preamble:
+def _preamble_of(view: dict[str, Operation], powers: Powers, instructions: str = "") -> Preamble:
     specs = [
         ToolSpec(op.name, op.description, op.input_schema)
         if op.input_schema
         else fitted(ToolSpec(op.name, op.description, tool_schema(op.params)), powers)
         for op in view.values()
+        if not op.deferred
     ]
-    return Preamble.of(SYSTEM_PROMPT, specs)
+    return Preamble.of(SYSTEM_PROMPT + instructions, specs)
 
 
 @cache

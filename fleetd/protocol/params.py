@@ -1,5 +1,6 @@
 """The params of each method on the socket."""
 
+import re
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
@@ -31,13 +32,28 @@ class Params(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=Tru
 
 
 class McpServer(Params, kw_only=True):
-    """A stdio MCP server. It runs outside the sandbox. `read_only` names the tools that a read-only agent may use."""
+    """An MCP server of the owner's: a `command` that runs outside the sandbox, or a `url`. See [MCP](mcp.md)."""
 
-    command: Annotated[str, Meta(min_length=1)]
+    command: str = ""
     args: list[str] = []
     env: dict[str, str] = {}
-    read_only: list[str] = []
+    url: str = ""
+    headers: dict[str, str] = {}
+    sse: Annotated[bool, Meta(description="The `url` speaks the older HTTP+SSE transport.")] = False
+    read_only: Annotated[list[str], Meta(description="The tools that a read-only agent may use.")] = []
+    trust_read_only_hints: Annotated[bool, Meta(description="It may also use those marked `readOnlyHint`.")] = False
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 120.0
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("a server needs either a `command` or a `url`")
+        if (self.args or self.env) if self.url else (self.headers or self.sse):
+            raise ValueError("`args` and `env` go with a `command`, and `headers` and `sse` with a `url`")
+        if self.url and not re.fullmatch(r"(?i)https?://[^\s/?#]+\S*", self.url):
+            raise ValueError("`url` must be an address such as https://example.com/mcp")
+        for name, value in self.headers.items():
+            if not (re.fullmatch(r"[\w.-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+                raise ValueError(f"the header {name[:100]!r} needs a plain name, and one line of ASCII as its value")
 
 
 class Target(Params, kw_only=True):

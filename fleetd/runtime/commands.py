@@ -47,6 +47,12 @@ class Commands:
         cgroup = Cgroup(self._cgroup / f"tree-{tree.id}") if self._cgroup else None
         return self._limits.setdefault(tree.id, MachineLimits(tree.record.limits, cgroup))
 
+    def apart(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> Command:
+        """A command with the agent's grants and no socket. The caller must remove its scratch folder."""
+        command, name = self.of_agent(tree, agent, text, timeout), f"fleetd-{os.urandom(8).hex()}"
+        command.scratch, command.socket = self._places.state_path("scratch", name), self._places.socket_of(name)
+        return command
+
     async def run_apart(
         self,
         tree: Tree,
@@ -62,8 +68,7 @@ class Commands:
         `is_error` is false only if it exited with 0, and the text ends with its exit status. No process is left.
         A trial can change nothing, and reaches no host.
         """
-        command, name = self.of_agent(tree, agent, text, timeout), f"fleetd-{os.urandom(8).hex()}"
-        command.scratch, command.socket = self._places.state_path("scratch", name), self._places.socket_of(name)
+        command = self.apart(tree, agent, text, timeout)
         command.secrets = secrets
         if is_trial:
             command.writable, command.hosts = False, AllowList(list, {}, [])

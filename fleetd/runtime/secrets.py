@@ -9,12 +9,14 @@ from functools import cache, lru_cache
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.credentials import Credentials
+from fleetd.protocol.params import McpServer
+from fleetd.runtime.mcp_sources import personal_servers, secrets_in
 from fleetd.runtime.places import Places
 from fleetd.runtime.settings import LiveSettings
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.secrets.env_files import SCAN_SECONDS, SecretFiles, load_salt
 from fleetd.workspace.secrets.masking import Secrets
-from fleetd.workspace.secrets.values import Secret, in_urls, in_variables, is_env_file
+from fleetd.workspace.secrets.values import Secret, in_variables, is_env_file
 
 # Agents that work in one folder share its scans, and the values that its files once held.
 _files_of = lru_cache(maxsize=256)(SecretFiles)
@@ -30,6 +32,7 @@ class AgentSecrets:
         self._places, self._settings, self._credentials = places, settings, credentials
         self._tree, self._agent = tree, agent
         self._folders: list[SecretFiles] = []
+        self._servers: list[McpServer] = []  # the personal ones, which the tree's record only names
         self._sources: object = None
         self._salt = _salt_at(places.state_path("secrets-salt"))
         self._device = os.stat(places.state).st_dev
@@ -40,7 +43,12 @@ class AgentSecrets:
         if scan or not self._folders or not all(folder.is_current(self._device) for folder in self._folders):
             since = time.monotonic() - (0 if scan or not self._folders else SCAN_SECONDS)
             await asyncio.to_thread(self._read_files, since, self._workspaces(), printed)
-        sources = (self._credentials.secrets(), self._settings.now, [f.known for f in self._folders])
+        sources = (
+            self._credentials.secrets(),
+            self._settings.now,
+            len(self._servers),
+            [f.known for f in self._folders],
+        )
         if sources != self._sources:
             in_files = (secret for folder in self._folders for secret in folder.known)
             keys = (Secret("API_KEY", key) for key in sorted(sources[0]))
@@ -52,12 +60,19 @@ class AgentSecrets:
         if is_env_file(path):
             await asyncio.to_thread(self._folders[0].refresh, float("-inf"), (path,))
 
+    def note_server(self, server: McpServer) -> None:
+        """A server is about to be called, and its file may have got a new token since it was last read."""
+        if server not in self._servers:
+            self._servers.append(server)
+
     def _workspaces(self) -> list[str]:
         """A child can be shown what its ancestors have, and a worktree what the checkout that it came from has."""
         family = list(self._tree.ancestry(self._agent))
         return [*(kin.cwd for kin in family), *(kin.worktree.repository for kin in family if kin.worktree)]
 
     def _read_files(self, since: float, workspaces: list[str], printed: Iterable[Secret]) -> None:
+        if not self._folders:
+            self._servers += personal_servers(self._tree.record.grants, self._settings.now, self._credentials.scrub)
         roots = dict.fromkeys(root for folder in workspaces for root in (project_top(folder), folder) if root)
         roots |= dict.fromkeys(self._tree.record.grants.add_dirs)
         folders = self._folders or [_files_of(self._places.workspace(root)) for root in roots]
@@ -68,7 +83,6 @@ class AgentSecrets:
     def _passed(self) -> list[Secret]:
         grants = self._tree.record.grants
         found = in_variables(grants.env)
-        for name, given in grants.mcp_servers.items():
-            if server := given or self._settings.now.mcp_servers.get(name):
-                found += (*in_variables(server.env), *in_urls(" ".join(server.args)))
-        return found
+        servers = [given or self._settings.now.mcp_servers.get(name) for name, given in grants.mcp_servers.items()]
+        servers += (each.server for each in grants.found_mcp_servers.values())
+        return found + [secret for server in (*servers, *self._servers) if server for secret in secrets_in(server)]

@@ -53,6 +53,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     providers: dict[str, ProviderSettings] = {}
     models: dict[str, ModelSettings] = {}
     mcp_servers: dict[str, McpServer] = {}
+    ignore_mcp_servers: list[str] = []
     caches: list[str] = []
     projects: dict[str, ProjectTable] = {}
 

@@ -125,6 +125,9 @@ class TreeResources:
             await self.checkpoints.close(tree, root)
 
     async def _close_recordings(self, tree: Tree, folder: str) -> None:
+        """The folder is about to go, so the servers that run in it stop first."""
+        if servers := self._servers.get(tree.id):
+            await servers.close(folder)
         if any(within(root, folder) for root in tree.record.snapshots):
             async with self.locked(tree.id):
                 for root in [root for root in tree.record.snapshots if within(root, folder)]:

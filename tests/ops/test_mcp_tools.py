@@ -5,8 +5,6 @@ import sys
 
 import pytest
 
-from fleetd.fleet.records import McpToolRecord
-from fleetd.workspace.mcp.servers import McpServers
 from fleetd_scripted import calls, says
 from tests.support import mcp_server
 from tests.support.commands import is_locked
@@ -27,9 +25,9 @@ def install(folder, text):
     (folder / "server").chmod(0o755)
 
 
-async def test_a_read_only_agent_gets_only_the_tools_that_do_not_write(fleet, model):
+async def test_a_read_only_agent_gets_only_the_tools_that_a_trusted_server_says_do_not_write(fleet, model):
     cast(model, trunk=[hire("kid", access="read")], kid=[use("echo", text="hello") + use("env")])
-    await fleet.run(mcp_servers=SERVERS)
+    await fleet.run(mcp_servers={"s": SERVERS["s"] | {"trust_read_only_hints": True}, "untrusted": SERVERS["s"]})
     assert "mcp__s__env" in model.of("trunk")[0].tools
     assert [tool for tool in model.of("kid")[0].tools if tool.startswith("mcp")] == ["mcp__s__echo"]
     echoed, refused = results(model, "kid")
@@ -139,21 +137,3 @@ async def test_a_server_in_the_config_file_stays_out_of_the_journal_and_follows_
         await fleet.call("message", id=id, text="again")
         await fleet.wait(id)
         assert seen in model.requests[-1].results[0]
-
-
-async def test_a_tool_that_the_api_would_refuse_is_left_out_and_the_others_work(fleet, model, monkeypatch):
-    parameters = {
-        "odata": {"$filter": {}},
-        "old": {"n": {"exclusiveMinimum": True}},
-        "fine": {"word": {"pattern": r"\p{L}+"}},
-    }
-
-    async def tools(self, server_name, *args):
-        schemas = {name: {"type": "object", "properties": given} for name, given in parameters.items()}
-        return [McpToolRecord(n, server_name, n, n, s, read_only=True) for n, s in schemas.items()]
-
-    monkeypatch.setattr(McpServers, "tools", tools)
-    assert (await fleet.run(mcp_servers=SERVERS))["outcome"] == "done"
-    [request] = model.requests
-    assert set(request.tools) & set(parameters) == {"fine"}
-    assert ("'$filter'" in request.heard, "n.exclusiveMinimum" in request.heard) == (True, True)

@@ -139,7 +139,7 @@ async def test_an_mcp_result_or_error_is_masked_before_it_is_cut(fleet):
     long, env, died = await play(
         fleet, calls("mcp__s__echo", file="long"), calls("mcp__s__env"), calls("mcp__s__die", then="." * 994)
     )
-    assert (len(long) <= TOOL_RESULT_CHARS + 100, long.endswith("ask for less]")) == (True, True)
+    assert (len(long) <= TOOL_RESULT_CHARS + 100, "saved whole in" in long) == (True, True)
     assert ("[secret:SERVICE_TOKEN:" in env, "Its log ends" in died) == (True, True)
     assert_nothing_leaked(fleet)
 

@@ -24,4 +24,5 @@ $(PROJECTS)/.fetched: tests/projects/targets.mk
 	npm install --silent --global --prefix $(abspath $(PROJECTS))/pnpm pnpm@10
 	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --dest $(PROJECTS) nbdime==4.0.2
 	cd $(PROJECTS) && npm pack --silent pdf-parse@1.1.1
+	cd $(PROJECTS) && npm install --silent --prefix mcp @modelcontextprotocol/server-everything@2026.8.31
 	@touch $@

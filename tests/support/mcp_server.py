@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 PAGES = {
     None: {"tools": [{"name": "echo", "annotations": {"readOnlyHint": True}}, {"name": "env"}], "nextCursor": "2"},
@@ -23,6 +24,8 @@ def call(name, arguments):
     elif name == "hang":
         open("hanging", "w").close()
         time.sleep(100)
+    elif "run" in arguments:
+        arguments = {"text": subprocess.getoutput(arguments["run"])}
     while name == "flood":
         print(arguments["with"], end="", file=getattr(sys, arguments["on"]))
     text = {"env": json.dumps(dict(os.environ)), "pid": str(os.getpid())}.get(name, arguments.get("text", ""))
@@ -30,6 +33,25 @@ def call(name, arguments):
         with open(arguments["file"]) as file:
             text = file.read()
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
+
+
+def scripted(method, params, script):
+    """`script` has `instructions`, and `tools`, each with a `result` and any other keys of a tool."""
+    if method == "initialize":
+        return {"result": answer(method, params)["result"] | {"instructions": script.get("instructions", "")}}
+    if method == "tools/list":
+        usual = {"inputSchema": {"type": "object"}}
+        return {"result": {"tools": [{"name": name} | usual | tool for name, tool in script["tools"].items()]}}
+    if method == "tools/call":
+        echo = {"content": [{"type": "text", "text": f"{params['name']} got {json.dumps(params.get('arguments'))}"}]}
+        return {"result": script["tools"][params["name"]].get("result", echo)}
+    return answer(method, params)
+
+
+def reply_to(request, script=None):
+    method, params = request["method"], request.get("params") or {}
+    reply = scripted(method, params, script) if script else answer(method, params)
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply})
 
 
 def answer(method, params):
@@ -48,7 +70,7 @@ def answer(method, params):
 
 if __name__ == "__main__":
     print("a banner that is not JSON", flush=True)
+    script = json.loads(Path(sys.argv[-1]).read_text()) if sys.argv[-1].endswith(".json") else None
     for request in map(json.loads, sys.stdin):
         if "id" in request:
-            reply = answer(request["method"], request.get("params") or {})
-            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+            print(reply_to(request, script), flush=True)

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import zlib
 
 from fleetd.protocol.errors import invalid, over_limit
 
@@ -19,6 +20,7 @@ def prepare(name: str, data: bytes) -> tuple[tuple[str, str], str]:
     import PIL.Image  # Most daemons never see an image.
     import PIL.ImageOps
 
+    data = _without_bad_metadata(data) if data.startswith(b"\x89PNG") else data
     too_large = over_limit(f"{name} has more than {MOST_PIXELS:,} pixels. Make a smaller copy, and read that.")
     try:
         with PIL.Image.open(io.BytesIO(data), formats=list(_MEDIA_TYPES)) as picture:
@@ -50,3 +52,14 @@ def prepare(name: str, data: bytes) -> tuple[tuple[str, str], str]:
                 image = (_MEDIA_TYPES[kind], base64.b64encode(buffer.getvalue()).decode())
                 return image, f"{about} It is shown at {flat.width} x {flat.height}."
         side = max(copy.size) * 3 // 4
+
+
+def _without_bad_metadata(png: bytes) -> bytes:
+    """Browsers pass over an optional chunk whose checksum is wrong, so such files are about. Pillow refuses them."""
+    kept, start = bytearray(png[:8]), 8
+    while start < len(png):
+        end = start + 12 + int.from_bytes(png[start : start + 4])
+        chunk, start = png[start:end], end
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept += chunk
+    return bytes(kept)

@@ -1,1 +1,1 @@
-"""The client side of MCP: starting the owner's servers, and calling their tools."""
+"""The client side of MCP: finding servers, starting or reaching them, and calling their tools."""

@@ -1,4 +1,4 @@
-"""The tools of the owner's MCP servers, in the shapes that the Messages API takes."""
+"""A tree's running MCP servers, and their tools in the shapes that the Messages API takes."""
 
 import asyncio
 import hashlib
@@ -9,27 +9,47 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from fleetd.fleet.records import McpToolRecord
-from fleetd.protocol.errors import over_limit, wrong_state
+from fleetd.protocol.errors import FleetError, over_limit, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.toolchain import without_secrets
+from fleetd.workspace.mcp.answers import Answer, answer_of
+from fleetd.workspace.mcp.schemas import flattened
+from fleetd.workspace.mcp.traffic import Launch
+from fleetd.workspace.network.routes import AllowList
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.process.programs import despite_cancellation
-from fleetd.workspace.results import ToolResult
 from fleetd.workspace.secrets.masking import NO_SECRETS, Secrets
 
 if TYPE_CHECKING:
     from mcp import Client
-    from mcp_types import CallToolResult, ContentBlock, Tool
+    from mcp_types import Tool
 
     from fleetd.workspace.mcp.connection import ServerConnection
 
-MOST_TOOLS = 500
-LISTING_BYTES = 2_000_000
+MOST_TOOLS = 2_000
+MOST_PAGES = 500
+LISTING_BYTES = 4_000_000
 _NAME_CHARS = 64
 
 _T = TypeVar("_T")
+
+
+class Target(Struct, frozen=True):
+    """A server as one agent uses it. A project's has `launch`, which starts it in the sandbox, and `hosts`."""
+
+    name: str
+    server: McpServer
+    cwd: str
+    launch: Launch | None = None
+    hosts: AllowList | None = None
+
+
+class Listing(Struct, frozen=True):
+    tools: list[McpToolRecord]
+    instructions: str
 
 
 class McpServers:
@@ -46,75 +66,80 @@ class McpServers:
         self._alive: set[ServerConnection] = set()
         self._closings = 0
 
-    async def tools(self, name: str, server: McpServer, cwd: str, secrets: Secrets = NO_SECRETS) -> list[McpToolRecord]:
-        async def every_page(client: "Client") -> list[McpToolRecord]:
+    async def listing(self, target: Target, secrets: Secrets = NO_SECRETS, timeout: float | None = None) -> Listing:
+        async def every_page(client: "Client") -> Listing:
             tools: dict[str, McpToolRecord] = {}
             cursor, size = None, 0
-            for _ in range(MOST_TOOLS):
+            for _ in range(MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                described = [_describe(name, server, tool) for tool in page.tools]
+                described = [_describe(target, tool) for tool in page.tools]
                 tools.update((tool.name, tool) for tool in described)
                 size += len(msgspec.json.encode(described))
                 if len(tools) > MOST_TOOLS or size > LISTING_BYTES:
                     break
                 if not (cursor := page.next_cursor):
-                    return list(tools.values())
-            raise over_limit(f"its list of tools passes {MOST_TOOLS} tools or pages, or {LISTING_BYTES:,} bytes")
+                    return Listing(list(tools.values()), (client.instructions or "").strip())
+            raise over_limit(f"its list passes {MOST_TOOLS:,} tools, {MOST_PAGES} pages or {LISTING_BYTES:,} bytes")
 
-        return await self._ask(name, server, cwd, every_page, secrets)
+        return await self._ask(target, every_page, secrets, timeout or target.server.timeout)
 
     async def call(
-        self,
-        name: str,
-        server: McpServer,
-        cwd: str,
-        remote: str,
-        arguments: dict[str, Any],
-        secrets: Secrets = NO_SECRETS,
-    ) -> ToolResult:
-        """The text is whole and not masked, because the call itself may have made a secret."""
-        result = await self._ask(name, server, cwd, lambda client: client.call_tool(remote, arguments), secrets)
-        return ToolResult(_text_of(result), result.is_error)
+        self, target: Target, remote: str, arguments: dict[str, Any], secrets: Secrets = NO_SECRETS
+    ) -> Answer:
+        """The answer is whole and not masked, because the call itself may have made a secret."""
+        timeout = target.server.timeout
+        result = await self._ask(target, lambda client: client.call_tool(remote, arguments), secrets, timeout)
+        return await asyncio.to_thread(answer_of, result)
 
-    async def close(self) -> None:
-        """Stop every server. When this returns, or its cancellation does, their processes are gone."""
-        self._closings += 1
-        self._current.clear()
-        for connection in self._alive:
+    async def close(self, folder: str | None = None) -> None:
+        """Stop every server, or those in a folder. When this returns, or its cancellation does, they are gone."""
+        self._closings += folder is None
+        ending = [each for each in self._alive if folder is None or within(each.cwd, folder)]
+        for connection in ending:
             connection.end("was stopped")
-        if self._alive:
-            await despite_cancellation(asyncio.wait([connection.life for connection in self._alive]))
+        if ending:
+            await despite_cancellation(asyncio.wait([connection.life for connection in ending]))
 
     async def _ask(
-        self, name: str, server: McpServer, cwd: str, request: Callable[["Client"], Awaitable[_T]], secrets: Secrets
+        self, target: Target, request: Callable[["Client"], Awaitable[_T]], secrets: Secrets, timeout: float
     ) -> _T:
-        key = (name, cwd, msgspec.json.encode(server))
+        connection = await self._connection(target)
+        try:
+            return await connection.ask(request, secrets, timeout)
+        except FleetError:
+            if not connection.traffic.may_repeat:
+                raise
+        return await (await self._connection(target)).ask(request, secrets, timeout)
+
+    async def _connection(self, target: Target) -> "ServerConnection":
         if not self._current:
             closings = self._closings
             await asyncio.to_thread(importlib.import_module, "fleetd.workspace.mcp.connection")
             if closings != self._closings:
-                raise wrong_state(f"the MCP server {name} was stopped. It starts again on its next use.")
+                raise wrong_state(f"the MCP server {target.name} was stopped. It starts again on its next use.")
         from fleetd.workspace.mcp.connection import ServerConnection
 
+        name, server, cwd = target.name, target.server, "" if target.server.url else target.cwd
+        key = (name, cwd, msgspec.json.encode(server))
         connection = self._current.get(key)
         if connection is None or connection.failure is not None:
-            started = connection = self._current[key] = ServerConnection(name, server, cwd, self._toolchain)
+            started = ServerConnection(name, server, cwd, self._toolchain, target.launch, target.hosts)
+            connection = self._current[key] = started
             self._alive.add(started)
             started.life.add_done_callback(lambda _: self._alive.discard(started))
-        return await connection.ask(request, secrets)
+        return connection
 
 
-def _describe(name: str, server: McpServer, tool: "Tool") -> McpToolRecord:
+def _describe(target: Target, tool: "Tool") -> McpToolRecord:
     hinted = tool.annotations is not None and tool.annotations.read_only_hint is True
-    # The API refuses a whole request for a schema with one of these at its top. The server still checks them.
-    schema = {key: value for key, value in tool.input_schema.items() if key not in ("oneOf", "anyOf", "allOf")}
+    schema, note = flattened(tool.input_schema)
     return McpToolRecord(
-        name=_api_name(name, tool.name),
-        server=name,
+        name=_api_name(target.name, tool.name),
+        server=target.name,
         remote=tool.name,
-        description=tool.description or tool.title or tool.name,
-        input_schema=schema | {"type": "object"},
-        read_only=hinted or tool.name in server.read_only,
+        description=f"{tool.description or tool.title or tool.name}\n{note}".strip(),
+        input_schema=schema,
+        read_only=tool.name in target.server.read_only or (hinted and target.server.trust_read_only_hints),
     )
 
 
@@ -126,20 +151,3 @@ def _api_name(server: str, tool: str) -> str:
         return plain
     digest = hashlib.sha256(repr((server, tool)).encode()).hexdigest()[:8]
     return f"{valid[: _NAME_CHARS - 9]}_{digest}"
-
-
-def _text_of(result: "CallToolResult") -> str:
-    text = "\n".join(map(_block_text, result.content))
-    if not text.strip() and result.structured_content is not None:
-        text = msgspec.json.encode(result.structured_content).decode()
-    return text if text.strip() else "(no output)"
-
-
-def _block_text(block: "ContentBlock") -> str:
-    if block.type == "text":
-        return block.text
-    if block.type == "resource_link":
-        return f"[resource {block.name}: {block.uri}]"
-    if block.type == "resource":
-        return getattr(block.resource, "text", f"[binary resource {block.resource.uri}, not shown]")
-    return f"[{block.type} of type {block.mime_type}, not shown]"

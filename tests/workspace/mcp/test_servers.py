@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import McpServer
-from fleetd.workspace.mcp.servers import McpServers
-from fleetd.workspace.results import ToolResult
+from fleetd.workspace.mcp.answers import Answer
+from fleetd.workspace.mcp.servers import McpServers, Target
 from tests.support import mcp_server
 from tests.support.commands import is_locked
 from tests.support.daemon import eventually
@@ -29,24 +29,24 @@ async def servers():
 
 @pytest.fixture
 def call(servers, tmp_path):
-    return lambda tool, server=SERVER, **arguments: servers.call("s", server, str(tmp_path), tool, arguments)
+    return lambda tool, server=SERVER, **arguments: servers.call(Target("s", server, str(tmp_path)), tool, arguments)
 
 
 async def test_every_page_of_tools_is_listed_under_valid_unique_names(servers, tmp_path):
-    tools = await servers.tools("s", SERVER, str(tmp_path))
+    tools = (await servers.listing(Target("s", SERVER, str(tmp_path)))).tools
     assert [tool.remote for tool in tools] == ["echo", "env", "a.b", "a_b", "x" * 100]
-    assert [tool.name for tool in tools if tool.read_only] == ["mcp__s__echo", "mcp__s__env"]
+    assert [tool.name for tool in tools if tool.read_only] == ["mcp__s__env"]
     assert len({tool.name for tool in tools if re.fullmatch(r"[\w-]{1,64}", tool.name)}) == 5
 
 
 async def test_a_list_that_never_ends_is_refused(servers, tmp_path):
-    with pytest.raises(FleetError, match="500 tools or pages"):
-        await servers.tools("s", replace(SERVER, args=[*SERVER.args, "endless"]), str(tmp_path))
+    with pytest.raises(FleetError, match="500 pages"):
+        await servers.listing(Target("s", replace(SERVER, args=[*SERVER.args, "endless"]), str(tmp_path)))
 
 
 async def test_a_call_gives_its_text(call):
-    assert await call("echo", text="é") == ToolResult("é", is_error=False)
-    assert await call("fail") == ToolResult("(no output)", is_error=True)
+    assert await call("echo", text="é") == Answer(["é"])
+    assert await call("fail") == Answer([""], is_error=True)
 
 
 async def test_calls_share_one_server_which_outlives_an_error(call):
@@ -58,7 +58,7 @@ async def test_calls_share_one_server_which_outlives_an_error(call):
 
 async def test_a_server_gets_its_own_variables_and_not_the_api_key(call, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-hush")
-    env = (await call("env")).text
+    [env] = (await call("env")).parts
     assert "its-own-token" in env
     assert "hush" not in env
 
@@ -68,7 +68,7 @@ async def test_a_server_that_dies_is_an_error_and_starts_again(call, tmp_path):
     with pytest.raises(FleetError, match=r"(?s)exited.*out of luck with \$SERVICE_TOKEN"):
         await call("die")
     assert not is_locked(tmp_path / "lock")
-    assert (await call("echo", text="back")).text == "back"
+    assert (await call("echo", text="back")).parts == ["back"]
 
 
 @pytest.mark.parametrize(
@@ -127,10 +127,10 @@ async def test_no_server_process_survives_the_daemons_death(tmp_path):
     program = f"""
 import uvloop
 from fleetd.protocol.params import McpServer
-from fleetd.workspace.mcp.servers import McpServers
+from fleetd.workspace.mcp.servers import McpServers, Target
 async def main(servers=McpServers(dict(), "/nowhere")):
     for tool in ("hide", "hang"):
-        await servers.call("s", {SERVER!r}, {str(tmp_path)!r}, tool, dict())
+        await servers.call(Target("s", {SERVER!r}, {str(tmp_path)!r}), tool, dict())
 uvloop.run(main())
 """
     daemon = await asyncio.create_subprocess_exec(sys.executable, "-c", program)

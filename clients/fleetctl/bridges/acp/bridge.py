@@ -83,6 +83,7 @@ class Bridge:
             auth_methods=[login],
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
+                mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
                 prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
                 session_capabilities=schema.SessionCapabilities(list=schema.SessionListCapabilities()),
             ),
@@ -95,10 +96,7 @@ class Bridge:
                 raise RequestError(_AUTH_REQUIRED, _NO_KEY)
 
     async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:
-        stdio = [server for server in mcp_servers if isinstance(server, schema.McpServerStdio)]
-        servers = {
-            s.name: McpServer(command=s.command, args=s.args, env={e.name: e.value for e in s.env}) for s in stdio
-        }
+        servers, left_out = _servers_of(mcp_servers)
         with _refusals():
             if not os.path.isabs(cwd):
                 raise invalid("cwd must be an absolute path")
@@ -108,8 +106,7 @@ class Bridge:
             chat = await self._fleet.call("spawn", Agent, params | {"kind": "chat", "mcp_servers": servers})
             await self._leases.enter_async_context(leased(chat.id))
             session = await self._open(chat.id, chat, replay=False)
-        left_out = [markdown.code(server.name) for server in mcp_servers if server not in stdio]
-        self._greet(session, f"Only stdio MCP servers work here. Left out: {', '.join(left_out)}" if left_out else "")
+        self._greet(session, "\n\n".join(left_out))
         return schema.NewSessionResponse(session_id=chat.id)
 
     async def load_session(self, session_id: str, **_: Any) -> schema.LoadSessionResponse:
@@ -198,3 +195,21 @@ async def serve(
         await acp.run_agent(cast(acp.Agent, bridge), writer, reader)
     finally:
         await bridge.close()
+
+
+def _servers_of(given: list[Any]) -> tuple[dict[str, McpServer], list[str]]:
+    """The editor's MCP servers, and a note on each that cannot be used."""
+    servers, notes = {}, []
+    for each in given:
+        try:
+            if isinstance(each, schema.McpServerStdio):
+                env = {variable.name: variable.value for variable in each.env}
+                servers[each.name] = McpServer(command=each.command, args=each.args, env=env)
+            elif isinstance(each, schema.McpServerHttp | schema.McpServerSse):
+                headers, sse = {h.name: h.value for h in each.headers}, isinstance(each, schema.McpServerSse)
+                servers[each.name] = McpServer(url=each.url, headers=headers, sse=sse)
+            else:
+                raise ValueError("fleetd knows stdio, HTTP and SSE servers")
+        except ValueError as error:
+            notes.append(f"The MCP server {markdown.code(each.name)} is left out: {markdown.code(str(error))}")
+    return servers, notes

@@ -8,7 +8,7 @@ import pytest
 from acp import RequestError, schema
 
 from fleetd_scripted import Fault, Reply, calls, says
-from tests.support import mcp_server
+from tests.support import mcp_http, mcp_server
 from tests.support.daemon import BIN
 from tests.support.editor import editing
 from tests.support.programs import need
@@ -184,20 +184,22 @@ async def test_a_turn_carries_on_across_a_crash_of_the_daemon(daemon, model):
         assert await editor.prompt("/cost") == "end_turn"
 
 
-async def test_the_editors_stdio_mcp_servers_give_the_chat_their_tools(fleet, model):
-    model.script = in_order(calls("mcp__ide__env"), says("ok"))
+async def test_the_editors_mcp_servers_give_the_chat_their_tools(fleet, model):
+    model.script = in_order(calls("mcp__ide__env") + calls("mcp__web__echo", text="over HTTP"), says("ok"))
     stdio = schema.McpServerStdio(
         name="ide",
         command=sys.executable,
         args=[mcp_server.__file__],
         env=[schema.EnvVariable(name="HUE", value="red")],
     )
-    http = schema.HttpMcpServer(type="http", name="web", url=model.url, headers=[])
-    async with editing(fleet) as editor:
-        await editor.new([stdio, http])
+    headers = [schema.HttpHeader(name="Authorization", value=f"Bearer {mcp_http.TOKEN}")]
+    bad = schema.HttpMcpServer(type="http", name="bad", url="nowhere", headers=[])
+    async with mcp_http.serving() as web, editing(fleet) as editor:
+        await editor.new([stdio, bad, schema.HttpMcpServer(type="http", name="web", url=web.url, headers=headers)])
         await editor.prompt("Use it")
     assert json.loads(model.requests[1].results[0])["HUE"] == "red"
-    assert "Left out: `web`" in editor.messages()[0]
+    assert model.requests[1].results[1] == "over HTTP"
+    assert "`bad` is left out" in "".join(editor.messages())
 
 
 async def test_acpx_runs_a_turn_with_an_approval(fleet, model):
