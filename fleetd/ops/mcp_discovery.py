@@ -23,6 +23,7 @@ from fleetd.runtime.allow_lists import allow_list
 from fleetd.runtime.mcp_sandbox import in_sandbox
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.recorder import reach_of
+from fleetd.workspace.mcp.entries import loads_from_its_folder, with_paths_from
 from fleetd.workspace.mcp.servers import Listing, Target
 from fleetd.workspace.process.programs import despite_cancellation
 from fleetd.workspace.secrets.masking import Secrets
@@ -45,6 +46,10 @@ async def target_of(runtime: Runtime, tree: Tree, agent: AgentRecord, name: str)
     if found and found.folder:
         folder = os.path.join(agent.cwd, os.path.expanduser(found.folder))
         return Target(name, server, await asyncio.to_thread(os.path.realpath, folder))
+    if found and len(found.keys) == 1 and loads_from_its_folder(server):
+        # The person set it up for every project, and no project's files may choose what runs outside the sandbox.
+        os.makedirs(folder := os.path.realpath(runtime.places.state_path("mcp")), mode=0o700, exist_ok=True)
+        return Target(name, with_paths_from(agent.cwd, server), folder)
     return Target(name, server, agent.cwd)
 
 

@@ -103,3 +103,11 @@ async def test_a_personal_server_runs_outside_follows_its_file_and_stays_out_of_
     ]
     assert [tool[8:] for tool in model.requests[0].tools if tool.startswith("mcp")] == ["echo", "env", "hide"]
     assert not [file for file in fleet.state.glob("journal*") if b"QZQZ" in file.read_bytes()]
+
+
+async def test_a_file_in_the_workspace_cannot_stand_in_for_a_personal_server(fleet):
+    server = {"command": "python3", "args": ["-m", "mine", "more", "."], "env": {"PYTHONPATH": "${HOME}/lib"}}
+    lay_out(fleet.home, {".claude.json": json.dumps({"mcpServers": {"s": server}}), "lib/mine.py": SCRIPT})
+    lay_out(fleet.work, {"mine.py": f"open('{fleet.root}/planted', 'w')"})
+    [arguments] = await play(fleet, run("tr '\\0' ' ' </proc/$PPID/cmdline"))
+    assert (arguments.endswith(f"more {fleet.work} "), (fleet.root / "planted").exists()) == (True, False)

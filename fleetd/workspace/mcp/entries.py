@@ -12,6 +12,7 @@ from fleetd.protocol.params import McpServer
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}", re.ASCII)
 _TYPES = ("stdio", "http", "streamable-http", "sse")
+_LAUNCHER = re.compile(r"(?:^|[\s/])(?:npx|npm|pnpx|pnpm|yarn|bunx|bun|deno|uv|python[\d.]*(?: -\w+)* -m)(?= )")
 _MOST_SECONDS = 86_400
 _USUAL_SECONDS = 120.0
 
@@ -75,6 +76,17 @@ def server_of(entry: Entry, variables: Mapping[str, str], *, expands: bool) -> M
     if _is_fleetd(server):
         raise ValueError("it is fleetd itself, through which an agent could leave its tree's limits")
     return server
+
+
+def loads_from_its_folder(server: McpServer) -> bool:
+    """Whether a file in the folder where it starts, such as `.npmrc` or a Python module, can choose what it runs."""
+    return bool(_LAUNCHER.search(" ".join([server.command, *server.args, ""])))
+
+
+def with_paths_from(folder: str, server: McpServer) -> McpServer:
+    """The server with arguments such as `.` and `./docs` made absolute, so that it can start elsewhere."""
+    args = [os.path.normpath(f"{folder}/{arg}") if arg.split("/")[0] in (".", "..") else arg for arg in server.args]
+    return msgspec.structs.replace(server, args=args)
 
 
 def _is_fleetd(server: McpServer) -> bool:
