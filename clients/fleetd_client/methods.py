@@ -111,6 +111,7 @@ class ClientMethods(ABC, Generic[E]):
         *,
         kind: Literal["worker", "chat"] | None = None,
         schema: Json | None = None,
+        role: str | None = None,
         until: str | None = None,
         check_timeout: float | None = None,
         merge: bool | None = None,
@@ -195,6 +196,10 @@ class ClientMethods(ABC, Generic[E]):
         attempts: int | None = None,
     ) -> None:
         """The worst case of a new tree, or of the tree of `id`."""
+
+    @method(results.SetupReport)
+    def setup(self, id: str | None = None, *, cwd: str | os.PathLike[str] | None = None) -> None:
+        """The skills, commands and roles that the tree of `id` has, or that a new tree in an absolute `cwd` would."""
 
     @method(results.LogPage)
     def log(self, id: str, *, cursor: str | None = None) -> None:

@@ -76,7 +76,7 @@ async def _loop(session: Session, attempts: Attempts) -> None:
         await session.committer.until(agent.id, lambda: agent.id not in tree.ending_processes)
         if session.conversation.unanswered:
             await _run_call(session, next(iter(session.conversation.unanswered.values())))
-        elif agent.steps >= tree.record.limits.max_steps:
+        elif agent.steps >= tree.max_steps(agent):
             lifecycle.out_of_steps(tree, agent)
             session.commit()
         else:

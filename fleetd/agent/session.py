@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetd.agent import prompts
+from fleetd.agent import briefing, prompts
 from fleetd.fleet import mail, progress, states
 from fleetd.fleet.gates import caller_for
 from fleetd.fleet.records import AgentRecord
@@ -17,15 +18,17 @@ from fleetd.model.catalog import Catalog
 from fleetd.model.conversation import Conversation, Preamble
 from fleetd.model.entries import Call, Entry, Role, mail_entry, notice
 from fleetd.model.transport import Transport
-from fleetd.protocol.agents import WaitingFor
+from fleetd.protocol.agents import Kind, WaitingFor
 from fleetd.protocol.events import DiscardedEvent
+from fleetd.protocol.results import Mail, Source
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.history import History
 from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.settings import LiveSettings
-from fleetd.workspace.files.instructions import load_instructions
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.results import ToolResult
+from fleetd.workspace.setup import expansion
+from fleetd.workspace.setup.found import Prompt, Setup
 
 
 class Toolbox(Protocol):
@@ -40,6 +43,11 @@ class Toolbox(Protocol):
     def preamble(self, tree: Tree, agent: AgentRecord) -> Preamble: ...
 
     async def run(self, session: "Session", call: Call) -> ToolResult: ...
+
+    def setup(self, tree: Tree) -> Setup: ...
+
+    async def saved_command(self, session: "Session", prompt: Prompt, arguments: str) -> str:
+        """What the model is told for `/NAME ARGS`."""
 
 
 class Finishing(Protocol):
@@ -77,6 +85,11 @@ class Session:
         self.streamed: list[str] = []  # the text of the response in flight, for a client that joins midway
         self._on_hold = 0.0
         self._holds = 0
+        self._looked_up: set[str] = set()  # the paths whose instructions the conversation has been given
+
+    @cached_property
+    def setup(self) -> Setup:
+        return self.uses.toolbox.setup(self.tree)
 
     def commit(self) -> None:
         self.tree.touch(self.agent)
@@ -95,17 +108,47 @@ class Session:
             self.committer.events.emit(self.agent, DiscardedEvent(agent=self.agent.id, tree=self.tree.id))
             self.streamed.clear()
 
-    def take_mail(self) -> None:
-        for item in mail.take(self.tree, self.agent):
+    async def take_mail(self) -> None:
+        """A saved command is run before its mail is taken, so a stop or a crash meanwhile loses nothing."""
+        saved: dict[int, str] = {}
+        while ahead := [letter for letter in mail.inbox(self.tree, self.agent) if letter.id not in saved]:
+            for letter in ahead:
+                saved[letter.id] = await self._saved_command(letter.mail)
+        texts = [saved[letter.id] for letter in mail.inbox(self.tree, self.agent)]
+        for item, text in zip(mail.take(self.tree, self.agent), texts, strict=True):
             masked = replace(item, text=self.secrets.now.mask_known(item.text))
-            mail.mask_task(self.tree, self.agent, item.text, masked.text)
             self.append(mail_entry(masked, keep=mail.instructs(self.agent, item)))
+            if text:
+                self.append(replace(notice(self.secrets.now.mask_known(text)), keep=True))
+
+    async def _saved_command(self, item: Mail) -> str:
+        """Only the person runs one, directly or through a program of theirs that drives a guest."""
+        if not item.text.startswith("/"):
+            return ""
+        trunk = self.tree.trunk
+        is_guests = item.source is Source.AGENT and trunk.kind is Kind.GUEST and item.sender == trunk.id
+        typed = expansion.typed(self.setup, item.text) if item.source is Source.OWNER or is_guests else None
+        return await self.uses.toolbox.saved_command(self, *typed) if typed else ""
+
+    async def hear_of_files(self) -> None:
+        """Give the instructions of the agent's own folder, and those that come with the files that it has touched."""
+        paths = [path for path in (f"{self.workspace.root}/", *self.conversation.seen) if path not in self._looked_up]
+        if paths and paths != [f"{self.setup.folder}/"]:
+            entries = briefing.for_files(self.setup, self.workspace, paths, self.conversation.given, self.secrets.now)
+            for entry in await asyncio.to_thread(list, entries):
+                self.append(entry)
+        self._looked_up.update(paths)
 
     async def brief(self) -> None:
-        """Tell a new conversation whose it is. A fork has the workspace's instructions from its parent."""
-        inherits, today = self.conversation.inherits, self.committer.clock.today()
-        if not inherits and (text := await asyncio.to_thread(load_instructions, self.workspace, self.secrets.now)):
-            self.append(notice(prompts.INSTRUCTIONS.format(text=text)))
+        """Tell a new conversation whose it is. A fork has the tree's instructions from its parent."""
+        inherits, today, agent = self.conversation.inherits, self.committer.clock.today(), self.agent
+        entries = [] if inherits else list(briefing.of_tree(self.setup, self.caller, self.secrets.now))
+        if (agent.role or agent.skills) and not (inherits and agent.kind is Kind.CHAT):
+            own = briefing.of_agent(self.setup, agent, self.workspace, self.secrets.now)
+            entries += await asyncio.to_thread(list, own)
+        self._looked_up.clear()
+        for entry in entries:
+            self.append(entry)
         self.append(notice(prompts.introduction(self.tree, self.agent, today, inherits=inherits)))
         progress.set_briefed(self.agent, True)
         self.commit()

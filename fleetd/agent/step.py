@@ -47,7 +47,8 @@ class Step:
         while reservation is None:
             summary_prompt = compaction.SUMMARY_PROMPT if compacting.is_wanted(session, model) else None
             if summary_prompt is None:
-                session.take_mail()
+                await session.hear_of_files()
+                await session.take_mail()
                 allowance.warn_if_running_low(session, model)
                 if progress.announce_last_step(self._tree, agent):
                     how = prompts.LAST_STEP_OF_WORKER if agent.kind is Kind.WORKER else ""

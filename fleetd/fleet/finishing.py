@@ -84,7 +84,7 @@ def send_back(tree: Tree, agent: AgentRecord, why: str, advice: str, states: tup
         findings.note(agent, answer)
     if agent.rejections >= MOST_REJECTIONS:
         lifecycle.end(tree, agent, Outcome.FAILED, f"{why}, {MOST_REJECTIONS} times with no file changed in between")
-    elif agent.steps >= tree.record.limits.max_steps:
+    elif agent.steps >= tree.max_steps(agent):
         lifecycle.end(tree, agent, Outcome.STEP_LIMIT, f"{why}, and it has used all {agent.steps} of its steps")
     else:
         back_to_work(tree, agent)
@@ -113,7 +113,7 @@ def reply(tree: Tree, agent: AgentRecord, result: Any, *, unfinished: bool) -> N
         finish(tree, agent)
         return
     findings.note(agent, findings.as_text(result))
-    if agent.steps >= tree.record.limits.max_steps:
+    if agent.steps >= tree.max_steps(agent):
         lifecycle.out_of_steps(tree, agent)
     elif agent.sent_back_because:
         lifecycle.end(tree, agent, Outcome.FAILED, f"{agent.sent_back_because}, and it gave up")

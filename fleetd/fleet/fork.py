@@ -80,6 +80,10 @@ def _make(tree: Tree, parent: AgentRecord | None, new: NewAgent, fuel: int) -> A
         check=new.check,
         merge=new.merge,
         effort=new.effort,
+        role=new.role,
+        tool_limits=tuple(dict.fromkeys((*(parent.tool_limits if parent else ()), *new.tool_limits))),
+        max_steps=new.max_steps,
+        skills=new.skills,
     )
     tree.add(agent)
     if new.worktree:

@@ -1,12 +1,16 @@
 """A gate says which callers an operation exists for."""
 
 from enum import Enum, auto
+from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.records import AgentRecord, ToolLimit
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access, Kind
+
+# No role takes these away: they only end an agent, or reach its own tree.
+_IN_EVERY_ROLE = ("reply", "agents", "message", "agent_cancel")
 
 
 class Gate(Enum):
@@ -25,18 +29,30 @@ class Caller(Struct, frozen=True):
     gates: frozenset[Gate]
     id: str | None = None
     tree: str | None = None
+    tool_limits: tuple[ToolLimit, ...] = ()
+
+    def may_use(self, tool: str) -> bool:
+        """Whether the roles of the agent and its ancestors, and the deny rules, all leave it this tool."""
+        return tool in _IN_EVERY_ROLE or all(_leaves(limit, tool) for limit in self.tool_limits)
+
+
+def _leaves(limit: ToolLimit, tool: str) -> bool:
+    is_allowed = limit.allowed is None or any(fnmatchcase(tool, pattern) for pattern in limit.allowed)
+    return is_allowed and not any(fnmatchcase(tool, pattern) for pattern in limit.denied)
 
 
 OWNER = Caller(frozenset({Gate.ALWAYS, Gate.OWNER}))
 
 
 def caller_for(tree: Tree, agent: AgentRecord) -> Caller:
+    # Closing the gate also takes `spawn` from the socket that the agent's commands have.
+    may_spawn = any(all(_leaves(limit, tool) for limit in agent.tool_limits) for tool in ("amnemon", "mnemon"))
     is_open = {
         Gate.ALWAYS: True,
         Gate.GUEST: agent.kind is Kind.GUEST,
-        Gate.SPAWNS: agent.fuel > 0,
+        Gate.SPAWNS: agent.fuel > 0 and (may_spawn or agent.kind is Kind.GUEST),
         Gate.RETURNS: agent.kind is Kind.WORKER,
         Gate.SCHEDULES: tree.record.grants.allow_schedule,
         Gate.WRITES: agent.access is Access.WRITE,
     }
-    return Caller(frozenset(gate for gate in Gate if is_open.get(gate)), agent.id, tree.id)
+    return Caller(frozenset(gate for gate in Gate if is_open.get(gate)), agent.id, tree.id, agent.tool_limits)

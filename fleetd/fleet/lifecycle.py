@@ -88,7 +88,7 @@ def ask_to_compact(tree: Tree, agent: AgentRecord) -> None:
         raise wrong_state(f"{agent.id} has no live conversation to compact")
     if not agent.busy and between_turns(tree, agent):
         agent.steps = agent.failed_attempts = 0
-    elif not agent.busy and agent.steps + 1 >= tree.record.limits.max_steps:
+    elif not agent.busy and agent.steps + 1 >= tree.max_steps(agent):
         raise wrong_state(f"{agent.id} has no step to spare for a summary in this turn: ask again when it is over")
     agent.only_compact |= not agent.busy
     agent.must_compact = agent.busy = True
@@ -102,7 +102,7 @@ def rest(tree: Tree, agent: AgentRecord) -> None:
 
 
 def out_of_steps(tree: Tree, agent: AgentRecord) -> None:
-    give_up(tree, agent, Outcome.STEP_LIMIT, f"it used all {tree.record.limits.max_steps} of its steps (max_steps)")
+    give_up(tree, agent, Outcome.STEP_LIMIT, f"it used all {tree.max_steps(agent)} of its steps (max_steps)")
 
 
 def give_up(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str) -> None:

@@ -45,7 +45,7 @@ def end_job(tree: Tree, agent: AgentRecord, job: JobRecord, report: str | None) 
 
 def waits_for_jobs(tree: Tree, agent: AgentRecord) -> bool:
     """A worker with no step left could not read a job's end."""
-    return bool(agent.jobs) and agent.kind is Kind.WORKER and agent.steps < tree.record.limits.max_steps
+    return bool(agent.jobs) and agent.kind is Kind.WORKER and agent.steps < tree.max_steps(agent)
 
 
 def tell_of_jobs(tree: Tree, agent: AgentRecord) -> bool:

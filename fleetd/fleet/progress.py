@@ -13,7 +13,7 @@ WARNING_SHARES = (0.5, 0.25, 0.1)
 
 
 def is_last_step(tree: Tree, agent: AgentRecord) -> bool:
-    return agent.steps + 1 >= tree.record.limits.max_steps
+    return agent.steps + 1 >= tree.max_steps(agent)
 
 
 def announce_last_step(tree: Tree, agent: AgentRecord) -> bool:
@@ -36,6 +36,10 @@ def set_action(tree: Tree, agent: AgentRecord, action: str) -> None:
 
 def set_briefed(agent: AgentRecord, briefed: bool) -> None:
     agent.briefed = briefed
+
+
+def use_skill(agent: AgentRecord, name: str) -> None:
+    agent.skills = (*(each for each in agent.skills if each != name), name)
 
 
 def begin_call(agent: AgentRecord, call: str) -> None:

@@ -142,6 +142,13 @@ class MergeRecord(Struct, kw_only=True, omit_defaults=True):
         return self.saved is not None and self.saved.version != self.base
 
 
+class ToolLimit(Struct, frozen=True, array_like=True):
+    """The tools that a role or the deny rules leave, as patterns of their names. None allows all that is not denied."""
+
+    allowed: tuple[str, ...] | None
+    denied: tuple[str, ...]
+
+
 class NewAgent(Struct, kw_only=True, omit_defaults=True):
     """What the maker of an agent chooses. Fuel is not among it."""
 
@@ -156,6 +163,10 @@ class NewAgent(Struct, kw_only=True, omit_defaults=True):
     check: CheckRecord | None = None
     merge: MergeRecord | None = None
     effort: Effort | None = None
+    role: str | None = None
+    tool_limits: tuple[ToolLimit, ...] = ()
+    max_steps: int | None = None
+    skills: tuple[str, ...] = ()
 
 
 class AttemptsRecord(Struct, kw_only=True, omit_defaults=True):
@@ -196,6 +207,10 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     rejected_state: str = ""  # what its files were like when it was last sent back
     sent_back_because: str = ""
     rejection: str = ""  # the end of what it was told then
+    role: str | None = None
+    tool_limits: tuple[ToolLimit, ...] = ()  # its own and all of its ancestors'
+    max_steps: int | None = None  # its role's, which counts only below the tree's
+    skills: tuple[str, ...] = ()  # those that each new conversation of its own starts with, the newest last
 
     outcome: Outcome | None = None
     turn_outcome: Outcome | None = None  # how a chat's turn was cut short; it then sleeps through all but the owner
@@ -289,6 +304,7 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     project: str = ""  # the top of the repository in which the tree was started, or else that folder itself
     aliases: list[str] = []  # paths that lead into `project` through links
     add_dirs: list[str] = []  # real paths
+    skill_dirs: list[str] = []  # real paths outside the workspace, which agents may read too
     hide: list[str] = []  # globs that are absolute, or begin with `**/`
     protect: list[str] = []  # absolute paths in the owner's checkout
     allow_hosts: list[str] = []

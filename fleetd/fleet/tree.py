@@ -120,6 +120,9 @@ class Tree:
     def has_model(self, agent: AgentRecord) -> bool:
         return agent.kind is not Kind.GUEST and (agent.parent is not None or self.record.attempts is None)
 
+    def max_steps(self, agent: AgentRecord) -> int:
+        return min(self.record.limits.max_steps, agent.max_steps or self.record.limits.max_steps)
+
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())
 

@@ -65,6 +65,7 @@ class Conversation:
         self.preamble = preamble
         self.unanswered: dict[str, Call] = {}
         self.seen: dict[str, str] = {}  # the stamp of each file as this conversation last saw it
+        self.given: set[str] = set()  # the files of instructions that came when they were needed
         self.responses = 0
         self.results_bound = 0  # the most tokens that the results of the last response can take
         self.inherits = False
@@ -117,7 +118,7 @@ class Conversation:
         self._messages += b",".join(entry.blocks)
         self._ends_with = entry.role
         self.inherits |= entry.inherited and not entry.carried
-        if entry.inherited and entry.role is Role.USER:
+        if (entry.inherited and entry.role is Role.USER) or (entry.shared and not self.responses):
             self._cache_point = len(self._messages)
         bound = entry.bound or sum(map(_most_tokens, entry.blocks))
         if entry.size:
@@ -127,12 +128,13 @@ class Conversation:
         if entry.answers is not None:
             self.unanswered.pop(entry.answers, None)
             self.results_bound += bound
+        self.given.update(entry.gives)
         if entry.saw is not None:
             self.seen[entry.saw[0]] = entry.saw[1]
         self.seen.update(entry.changed or ())
 
     def inherited_prefix(self) -> bytes | None:
-        """A hash of the history that a fork shares with its siblings. None once the fork has had a response."""
+        """A hash of the history that an agent shares with its siblings. None once it has had a response."""
         if self._has_own_response or not self._cache_point:
             return None
         return hashlib.sha256(self.preamble.body + self._messages[: self._cache_point]).digest()

@@ -31,7 +31,7 @@ def with_project(
     """The grants, with what the params and the project's tables say about the real folder `cwd`. This blocks."""
     passed = _passed(project.env, params, scrub)
     hide = [*project.hide, *(each for pattern in params.hide for each in globs.anchored(pattern, cwd))]
-    _check_globs(hide, cwd)
+    check_globs(hide, cwd)
     protect = [path for given in params.protect for path in _protected(given, cwd, params.cwd, must_be_inside=True)]
     protect += (path for given in project.protect for path in _protected(given, cwd, cwd, must_be_inside=False))
     return replace(
@@ -88,7 +88,7 @@ def _added(path: str, cwd: str, hidden: tuple[str, ...]) -> str:
     return real
 
 
-def _check_globs(hide: list[str], cwd: str) -> None:
+def check_globs(hide: list[str], cwd: str) -> None:
     try:
         absolute, relative = globs.compiled(tuple(hide))
     except Exception as error:  # wcmatch has no public class for its errors

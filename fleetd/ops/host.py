@@ -5,7 +5,7 @@ import os
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.limits import worst_case
 from fleetd.model import key_trial
-from fleetd.ops import spawn_checks
+from fleetd.ops import own_setup, spawn_checks
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol import VERSION
 from fleetd.protocol.errors import FleetError
@@ -59,11 +59,12 @@ async def try_key(request: Request, params: TryKey) -> KeyTrial:
 
 
 async def limits(request: Request, params: AskLimits) -> WorstCase:
-    runtime = request.runtime
+    runtime, loaded = request.runtime, ""
     if wanted := params.id or request.caller.id:
         tree, agent = request.find(wanted)
         settings, model, chosen = runtime.settings.now, agent.model, tree.record.limits
         wakeups, attempts = tree.record.grants.allow_schedule, tree.record.attempts.count if tree.record.attempts else 1
+        loaded = "" if request.caller.id else own_setup.summary(runtime.setups.of(tree.id))
     else:
         settings, wakeups, attempts = runtime.settings.reload(keep_safeguards=True), False, params.attempts or 1
         model = params.model or settings.model
@@ -71,9 +72,11 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
             runtime, params.limits, [model, settings.worker_model or model], attempts
         )
     price = await runtime.catalog.price(model, settings.of_model(model))
-    return worst_case(
+    worst = worst_case(
         chosen, model, settings.daily_usd, wakeups=wakeups, renewals=price.most_renewals(), attempts=attempts
     )
+    worst.loaded = loaded
+    return worst
 
 
 async def prune(request: Request, params: Prune) -> Pruned:

@@ -10,20 +10,21 @@ import msgspec
 from msgspec.structs import replace
 
 from fleetd.fleet import fork
+from fleetd.fleet.gates import caller_for
 from fleetd.fleet.limits import choose
-from fleetd.fleet.records import AgentRecord, Grants, NewAgent
+from fleetd.fleet.records import AgentRecord, Grants, NewAgent, ToolLimit
 from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
-from fleetd.ops import finishing_checks, grant_checks, json_schemas
+from fleetd.ops import finishing_checks, grant_checks, json_schemas, own_setup, roles
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
-from fleetd.runtime import mcp_sources
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.paths.confine import Workspace, check_workspace, locate
+from fleetd.workspace.setup.found import Setup
 
 _NAME_CHARS = 24
 _FILLER = {"a", "an", "the", "please", "of", "to", "in", "this", "that", "and", "is", "each", "all", "you", "are"}
@@ -62,15 +63,11 @@ def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None
 
 async def for_trunk(
     runtime: Runtime, params: Spawn | OpenGuest, kind: Kind, prompt: str, schema: dict[str, Any] | None
-) -> tuple[NewAgent, Limits, Grants]:
+) -> tuple[NewAgent, Limits, Grants, Setup]:
     if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
         raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
     settings = runtime.settings.reload()
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
-    for name in (model, worker_model or model):
-        runtime.transport.endpoint(name).check()
-    workers = params.workers if isinstance(params, OpenGuest) else params.attempts or 1
-    limits = await tree_limits(runtime, params.limits, [model, worker_model or model], workers)
     grants = Grants(
         allow_schedule=params.allow_schedule,
         allow_network=params.allow_network,
@@ -84,22 +81,23 @@ async def for_trunk(
     grants = await asyncio.to_thread(
         grant_checks.with_project, grants, params, project, cwd, runtime.places.hidden, runtime.credentials.scrub
     )
-    grants = replace(grants, until=project.until)
-    servers = await asyncio.to_thread(
-        mcp_sources.found_for, grants, cwd, runtime.places.hidden, settings, runtime.credentials.scrub
-    )
-    grants = mcp_sources.with_found(grants, servers)
-    name = name_of(runtime, params.name, prompt, kind.value)
-    new = NewAgent(id="", name=name, kind=kind, access=params.access, cwd=cwd, model=model, schema=schema)
+    setup, grants = await asyncio.to_thread(own_setup.read_setup, runtime, replace(grants, until=project.until), cwd)
+    role = roles.find(setup, params.role if isinstance(params, Spawn) else None)
+    model = params.model or roles.model_of(role, [model, worker_model or model, *settings.child_models]) or model
+    for name in (model, worker_model or model):
+        runtime.transport.endpoint(name).check()
+    workers = params.workers if isinstance(params, OpenGuest) else params.attempts or 1
+    limits = await tree_limits(runtime, params.limits, [model, worker_model or model], workers)
+    name, access = name_of(runtime, params.name, prompt, kind.value), roles.access_of(role, params.access)
+    new = NewAgent(id="", name=name, kind=kind, access=access, cwd=cwd, model=model, schema=schema)
+    new.tool_limits = (ToolLimit(None, tuple(setup.denied.tools)),) if setup.denied.tools else ()
+    roles.give(new, role, grants.effort)
     if isinstance(params, Spawn):
         await finishing_checks.add_finishing(new, params, project.until)
         finishing_checks.check_attempts(params, new)
     has_attempts = isinstance(params, Spawn) and params.attempts is not None
-    return (
-        await _completed(runtime, new, worktree=not has_attempts and (params.worktree or bool(new.merge))),
-        limits,
-        grants,
-    )
+    worktree = params.worktree or bool(new.merge) or roles.wants_worktree(role, new, access)
+    return await _completed(runtime, new, worktree=worktree and not has_attempts), limits, grants, setup
 
 
 async def for_attempts(runtime: Runtime, trunk: NewAgent, count: int) -> list[NewAgent]:
@@ -111,14 +109,16 @@ async def for_attempts(runtime: Runtime, trunk: NewAgent, count: int) -> list[Ne
 async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: SpawnChild) -> NewAgent:
     fork.check_spawn(tree, parent)
     usual = tree.record.grants.worker_model or parent.model
-    model, allowed = params.model or usual, {parent.model, usual, *runtime.settings.now.child_models}
+    role = roles.find(runtime.setups.of(tree.id), params.role) if params.role else None
+    allowed = dict.fromkeys((usual, parent.model, *runtime.settings.now.child_models))
+    model = params.model or roles.model_of(role, list(allowed)) or usual
     if model not in allowed:
         raise invalid(f"model: the owner allows only {', '.join(sorted(allowed))}")
     if model not in (parent.model, usual):
         runtime.transport.endpoint(model).check()
     if model not in (parent.model, usual) and not await _is_priced(runtime, model):
         _check_no_dollar_limit(runtime, tree.record.limits, model)
-    access, cwd = params.access or parent.access, parent.cwd
+    access, cwd = roles.access_of(role, params.access or parent.access), parent.cwd
     if params.cwd is not None and params.cwd != cwd:
         if "\0" in params.cwd:
             raise invalid("cwd: a path cannot hold a NUL character")
@@ -127,12 +127,16 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         await asyncio.to_thread(_check_folder, workspace_of(runtime.places, tree, parent), cwd, access)
     if params.worktree and parent.access is Access.READ:
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
+    if params.until and parent.kind is not Kind.GUEST and not caller_for(tree, parent).may_use("bash"):
+        raise invalid("until: it is a command, and you may not run commands. Leave it out")
     name = name_of(runtime, params.name, params.prompt, "worker")
     new = NewAgent(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
+    roles.give(new, role, parent.effort or tree.record.grants.effort)
     # The project's check is for a task that the owner set, and not for the parts that an agent splits it into.
     usual_until = tree.record.grants.until if parent.kind is Kind.GUEST else None
     await finishing_checks.add_finishing(new, params, usual_until, tree, parent)
-    return await _completed(runtime, new, worktree=params.worktree or new.merge is not None)
+    worktree = params.worktree or new.merge is not None or roles.wants_worktree(role, new, parent.access)
+    return await _completed(runtime, new, worktree=worktree)
 
 
 def _check_folder(parent: Workspace, path: str, access: Access) -> None:

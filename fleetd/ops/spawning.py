@@ -15,13 +15,26 @@ from fleetd.ops import spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind, Outcome
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
-from fleetd.protocol.params import Branch, ModelName, Name, OpenGuest, Params, Schema, Spawn, SpawnChild, Text, Until
+from fleetd.protocol.params import (
+    Branch,
+    ModelName,
+    Name,
+    OpenGuest,
+    Params,
+    RoleName,
+    Schema,
+    Spawn,
+    SpawnChild,
+    Text,
+    Until,
+)
 
 
 class Delegate(Params, kw_only=True):
     prompt: Text
     name: Annotated[Name, Meta(description="A short label, which the owner sees.")] | None = None
     access: Annotated[Access, Meta(description="`read` for a job that changes nothing. Default: yours.")] | None = None
+    role: Annotated[RoleName, Meta(description="Only one that you were told of.")] | None = None
     schema: Schema | None = None
     cwd: Annotated[str, Meta(description="A folder within your workspace to confine it to.")] | None = None
     model: Annotated[ModelName, Meta(description="Only if the owner named one for workers.")] | None = None
@@ -41,9 +54,10 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
     if params.schema is not None and kind is Kind.CHAT:
         raise invalid("schema: a chat returns no result, so only a worker can have one")
     prompt = runtime.credentials.scrub(params.prompt or "")
-    new, limits, grants = await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
+    new, limits, grants, setup = await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
     workers = await spawn_checks.for_attempts(runtime, new, params.attempts) if params.attempts else None
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
+    request.runtime.setups.keep(tree.id, setup)
     if workers:
         attempts.begin(tree, prompt, workers, escalates=params.escalate)
     elif prompt:
@@ -52,8 +66,9 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
 
 
 async def guest(request: Request, params: OpenGuest) -> Agent:
-    new, limits, grants = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
+    new, limits, grants, setup = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
+    request.runtime.setups.keep(tree.id, setup)
     described = request.committed(tree, agent)
     try:
         await request.runtime.resources.worktrees.make_ready(tree, agent)  # its program may work there at once
@@ -118,6 +133,10 @@ async def branch(request: Request, params: Branch) -> Agent:
         access=parent.access,
         cwd=parent.cwd,
         model=parent.model,
+        effort=parent.effort,
+        role=parent.role,
+        max_steps=parent.max_steps,
+        skills=parent.skills,
     )
     child = fork.branch(tree, parent, new, (params.turn or parent.turns) if len(shared) > 1 else 0)
     if len(shared) > 1:

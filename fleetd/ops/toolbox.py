@@ -10,12 +10,12 @@ import structlog
 from fleetd.agent.prompts import SYSTEM_PROMPT
 from fleetd.agent.session import Session
 from fleetd.fleet.findings import as_text
-from fleetd.fleet.gates import Gate, caller_for
+from fleetd.fleet.gates import Caller, Gate, caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import Preamble, ToolSpec
 from fleetd.model.entries import Call
-from fleetd.ops import mcp_discovery, mcp_tools
+from fleetd.ops import mcp_discovery, mcp_tools, saved_commands
 from fleetd.ops.descriptions import Powers, fitted
 from fleetd.ops.effects import end_effects
 from fleetd.ops.mcp_search import with_search
@@ -30,6 +30,7 @@ from fleetd.runtime.workspaces import workspace_of
 from fleetd.store.journal import JournalError
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.results import ToolResult
+from fleetd.workspace.setup.found import Prompt, Setup
 
 log = structlog.get_logger()
 _NOT_SHOWN = {"key", "trunks", "ignore_case", "context", "files_only"}
@@ -47,18 +48,24 @@ class Tools:
     async def prepare(self, tree: Tree) -> list[str]:
         return await mcp_discovery.discover(self._runtime, tree)
 
+    def setup(self, tree: Tree) -> Setup:
+        return self._runtime.setups.of(tree.id)
+
+    async def saved_command(self, session: Session, prompt: Prompt, arguments: str) -> str:
+        return await saved_commands.text_of(self._runtime, session, prompt, arguments)
+
     @staticmethod
     def preamble(tree: Tree, agent: AgentRecord) -> Preamble:
-        gates = caller_for(tree, agent).gates
-        powers = Powers.of(gates, tree.record.grants)
-        if not tree.record.mcp_tools:
-            return _usual_preamble(gates, powers)
-        view = _view(tree, gates)
+        caller = caller_for(tree, agent)
+        powers = Powers.of(caller.gates, tree.record.grants)
+        if not (tree.record.mcp_tools or caller.tool_limits):
+            return _usual_preamble(caller.gates, powers)
+        view = _view(tree, caller)
         return _preamble_of(view, powers, mcp_tools.instructions(tree, view))
 
     async def run(self, session: Session, call: Call) -> ToolResult:
         try:
-            op = _view(session.tree, session.caller.gates).get(call.name)
+            op = _view(session.tree, session.caller).get(call.name)
             if op is None:
                 raise invalid(f"there is no tool named {call.name}: use the tools that you were given")
             request = Request(self._runtime, self._sessions, self.preamble, session.caller, call, self._sockets)
@@ -78,12 +85,12 @@ class Tools:
         return ToolResult(as_text(op.for_model(result) if op.for_model else result))
 
 
-def _view(tree: Tree, gates: frozenset[Gate]) -> dict[str, Operation]:
-    view = view_of(gates, Via.TOOL)
-    if not tree.record.mcp_tools:
+def _view(tree: Tree, caller: Caller) -> dict[str, Operation]:
+    view = view_of(caller.gates, Via.TOOL)
+    if not (tree.record.mcp_tools or caller.tool_limits):
         return view
-    of_servers = map(mcp_tools.operation, tree.record.mcp_tools)
-    return with_search(view | {op.name: op for op in of_servers if op.gate in gates})
+    of_servers = (op for op in map(mcp_tools.operation, tree.record.mcp_tools or ()) if op.gate in caller.gates)
+    return with_search({op.name: op for op in (*view.values(), *of_servers) if caller.may_use(op.name)})
 
 
 def _preamble_of(view: dict[str, Operation], powers: Powers, instructions: str = "") -> Preamble:

@@ -253,6 +253,7 @@ class Agent(Struct, kw_only=True):
     pause: Pause | None = None
     task: str = ""
     model: str
+    role: str | None = None
     cwd: str
     access: Access
     worktree: Worktree | None = None

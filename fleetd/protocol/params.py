@@ -20,6 +20,7 @@ Paths = Annotated[
     list[Annotated[str, Meta(pattern=r"^(?=\s*\S)[^\x00]+$", max_length=4096)]], Meta(max_length=sizes.PATHS)
 ]
 ModelName = Annotated[str, Meta(min_length=1, max_length=200)]
+RoleName = Annotated[str, Meta(min_length=1, max_length=100)]
 Key = Annotated[str, Meta(min_length=1, max_length=200, description="A repeat with this key does nothing twice.")]
 Schema = Annotated[dict[str, Any], Meta(description="A JSON Schema that the result must satisfy.")]
 Cursor = Annotated[str, Meta(max_length=40, description="The `cursor` of the page before.")]
@@ -77,6 +78,7 @@ class SpawnChild(Params, kw_only=True):
     name: Name | None = None
     model: ModelName | None = None
     access: Access | None = None
+    role: Annotated[RoleName, Meta(description="A role from .claude/agents or .codex/agents.")] | None = None
     schema: Schema | None = None
     worktree: Annotated[bool, Meta(description="Work in a git worktree and branch of its own.")] = False
     until: Annotated[Until, _UNTIL] | None = None
@@ -119,6 +121,7 @@ class OpenGuest(OpenTree, kw_only=True):
 class Spawn(OpenTree, kw_only=True):
     prompt: Annotated[Text, Meta(description="The task. A chat without one starts idle.")] | None = None
     kind: Literal["worker", "chat"] = "worker"
+    role: Annotated[RoleName, Meta(description="A role from .claude/agents or .codex/agents.")] | None = None
     schema: Schema | None = None
     until: Annotated[Until, _UNTIL] | None = None
     check_timeout: CheckTimeout = CHECK_TIMEOUT
@@ -185,6 +188,11 @@ class AskLimits(Params, kw_only=True):
     limits: LimitChoices = LimitChoices()
     model: ModelName | None = None
     attempts: Attempts | None = None
+
+
+class AskSetup(Params, kw_only=True):
+    id: Annotated[Id, Meta(title="What this agent's tree loaded when it started.")] | None = None
+    cwd: Annotated[Folder, Meta(title="What a new tree in this folder would load.")] | None = None
 
 
 class Log(Target, kw_only=True):

@@ -47,6 +47,34 @@ class WorstCase(Struct):
     daily_usd: float | None
     summary: str
     renewals: int = 0  # of the cache, in each of an agent's waits. They are paid from the wallet, and are not steps
+    loaded: str = ""  # for the owner, one line on what an existing tree loaded of their set-up
+
+
+class Named(Struct, frozen=True):
+    """A skill, a role or a saved command. `arguments` is a hint at what to type after a command."""
+
+    name: str
+    description: str
+    arguments: str = ""
+
+
+class Unused(Struct, frozen=True):
+    """A file of the person's set-up that is not used, or not all of it."""
+
+    path: str
+    why: str
+
+
+class SetupReport(Struct, kw_only=True):
+    """`loaded` says it all in a few words. `commands` is all that `/NAME` can run, so it has skills too."""
+
+    loaded: list[str]
+    instructions: list[str]
+    skills: list[Named]
+    commands: list[Named]
+    roles: list[Named]
+    mcp_servers: list[str]
+    unused: list[Unused]
 
 
 class KeyVerdict(StrEnum):

@@ -98,6 +98,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         pause=tree.record.pause,
         task=agent.task,
         model=agent.model,
+        role=agent.role,
         cwd=agent.cwd,
         access=agent.access,
         worktree=agent.worktree,

@@ -21,6 +21,7 @@ from fleetd.runtime.places import Places
 from fleetd.runtime.pruning import Pruner
 from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.settings import LiveSettings, Settings
+from fleetd.runtime.setups import Setups
 from fleetd.runtime.tree_resources import TreeResources
 from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.results import ToolResult
@@ -37,6 +38,7 @@ class Runtime:
         self.places, self.committer, self.credentials = places, committer, credentials
         self.pool = Pool()
         self.history = History(committer.journal, committer.history_rows, committer.clock)
+        self.setups = Setups(committer.journal, committer.history_rows)
         self.transport = Transport(credentials, Routes(), 0)
         self.catalog = Catalog(self.transport, committer.clock)
         self.settings = LiveSettings(places.config, read, self._apply)
@@ -54,7 +56,10 @@ class Runtime:
         self.transport.configure(settings.routes(), settings.stall_timeout)
 
     def secrets_of(self, tree: Tree, agent: AgentRecord) -> AgentSecrets:
-        return AgentSecrets(self.places, self.settings, self.credentials, tree, agent)
+        """A child can be shown what its ancestors have, and a worktree what the checkout that it came from has."""
+        family = list(tree.ancestry(agent))
+        workspaces = [*(kin.cwd for kin in family), *(kin.worktree.repository for kin in family if kin.worktree)]
+        return AgentSecrets(self.places, self.settings, self.credentials, tree.record.grants, workspaces)
 
     async def _run_setup(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> ToolResult:
         secrets = self.secrets_of(tree, agent)

@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-from fleetd.fleet.records import AgentRecord
-from fleetd.fleet.tree import Tree
+from fleetd.fleet.records import Grants
 from fleetd.model.credentials import Credentials
 from fleetd.protocol.params import McpServer
 from fleetd.runtime.mcp_sources import personal_servers, secrets_in
@@ -27,10 +26,10 @@ class AgentSecrets:
     """`now` holds the secrets that the last `refresh` found."""
 
     def __init__(
-        self, places: Places, settings: LiveSettings, credentials: Credentials, tree: Tree, agent: AgentRecord
+        self, places: Places, settings: LiveSettings, credentials: Credentials, grants: Grants, workspaces: list[str]
     ) -> None:
         self._places, self._settings, self._credentials = places, settings, credentials
-        self._tree, self._agent = tree, agent
+        self._grants, self._workspaces = grants, workspaces
         self._folders: list[SecretFiles] = []
         self._servers: list[McpServer] = []  # the personal ones, which the tree's record only names
         self._sources: object = None
@@ -42,7 +41,15 @@ class AgentSecrets:
         """Known files are always checked. New ones are looked for every few seconds, and when `scan` is set."""
         if scan or not self._folders or not all(folder.is_current(self._device) for folder in self._folders):
             since = time.monotonic() - (0 if scan or not self._folders else SCAN_SECONDS)
-            await asyncio.to_thread(self._read_files, since, self._workspaces(), printed)
+            await asyncio.to_thread(self._read_files, since, printed)
+        return self._update()
+
+    def read(self) -> Secrets:
+        """`refresh` with a scan, for a caller that is in a thread already."""
+        self._read_files(time.monotonic(), ())
+        return self._update()
+
+    def _update(self) -> Secrets:
         sources = (
             self._credentials.secrets(),
             self._settings.now,
@@ -65,23 +72,18 @@ class AgentSecrets:
         if server not in self._servers:
             self._servers.append(server)
 
-    def _workspaces(self) -> list[str]:
-        """A child can be shown what its ancestors have, and a worktree what the checkout that it came from has."""
-        family = list(self._tree.ancestry(self._agent))
-        return [*(kin.cwd for kin in family), *(kin.worktree.repository for kin in family if kin.worktree)]
-
-    def _read_files(self, since: float, workspaces: list[str], printed: Iterable[Secret]) -> None:
+    def _read_files(self, since: float, printed: Iterable[Secret]) -> None:
         if not self._folders:
-            self._servers += personal_servers(self._tree.record.grants, self._settings.now, self._credentials.scrub)
-        roots = dict.fromkeys(root for folder in workspaces for root in (project_top(folder), folder) if root)
-        roots |= dict.fromkeys(self._tree.record.grants.add_dirs)
+            self._servers += personal_servers(self._grants, self._settings.now, self._credentials.scrub)
+        roots = dict.fromkeys(root for folder in self._workspaces for root in (project_top(folder), folder) if root)
+        roots |= dict.fromkeys((*self._grants.add_dirs, *self._grants.skill_dirs))
         folders = self._folders or [_files_of(self._places.workspace(root)) for root in roots]
         for folder in folders:
             folder.refresh(since, printed=printed)
         self._folders = folders
 
     def _passed(self) -> list[Secret]:
-        grants = self._tree.record.grants
+        grants = self._grants
         found = in_variables(grants.env)
         servers = [given or self._settings.now.mcp_servers.get(name) for name, given in grants.mcp_servers.items()]
         servers += (each.server for each in grants.found_mcp_servers.values())

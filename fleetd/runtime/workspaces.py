@@ -31,7 +31,7 @@ def workspace_of(places: Places, tree: Tree, agent: AgentRecord) -> Workspace:
     )
     return replace(
         places.workspace(agent.cwd),
-        shown=(*(Shown(folder, folder) for folder in grants.add_dirs), *own),
+        shown=(*(Shown(folder, folder) for folder in (*grants.add_dirs, *grants.skill_dirs)), *own),
         hide=tuple(grants.hide),
         protected=tuple(protected),
         project=grants.project,

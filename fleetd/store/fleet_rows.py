@@ -163,7 +163,12 @@ class FleetRows:
         if agents:
             for table in ("mail", "entries"):
                 self._journal.write(f"DELETE FROM {table} WHERE agent IN (SELECT id FROM agents WHERE tree = ?)", tree)
-            for table in ("events", "keys", "checkpoints", "agents"):
+            self._journal.write(
+                "DELETE FROM setups WHERE id = (SELECT setup FROM tree_setups WHERE tree = ?1) "
+                "AND NOT EXISTS (SELECT 1 FROM tree_setups WHERE setup = setups.id AND tree != ?1)",
+                tree,
+            )
+            for table in ("events", "keys", "checkpoints", "agents", "tree_setups"):
                 self._journal.write(f"DELETE FROM {table} WHERE tree = ?", tree)
             self._journal.write("DELETE FROM trees WHERE id = ?", tree)
         return agents

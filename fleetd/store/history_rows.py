@@ -54,6 +54,16 @@ class HistoryRows:
         rows = self._journal.read("SELECT body FROM preambles WHERE id = ?", id)
         return bytes(rows[0][0]) if rows else b""
 
+    def add_setup(self, tree: str, id: str, body: bytes) -> None:
+        self._journal.write("INSERT OR IGNORE INTO setups VALUES (?, ?)", id, body)
+        self._journal.write("INSERT INTO tree_setups VALUES (?, ?)", tree, id)
+
+    def setup_id(self, tree: str) -> str | None:
+        return next((id for (id,) in self._journal.read("SELECT setup FROM tree_setups WHERE tree = ?", tree)), None)
+
+    def setup(self, id: str) -> bytes:
+        return b"".join(body for (body,) in self._journal.read("SELECT body FROM setups WHERE id = ?", id))
+
     def add_event(self, seq: int, tree: str, lineage: str, body: bytes) -> None:
         self._journal.write("INSERT INTO events VALUES (?, ?, ?, ?)", seq, tree, lineage, body)
 

@@ -54,4 +54,10 @@ MIGRATIONS = [
     ALTER TABLE checkpoints ADD COLUMN record TEXT;
     ALTER TABLE checkpoints ADD COLUMN activities BLOB;
     """,
+    """
+    -- The person's instructions, skills, commands and roles, as each tree found them. `id` is a hash of `body`.
+    CREATE TABLE setups (id TEXT PRIMARY KEY, body BLOB NOT NULL);
+    CREATE TABLE tree_setups (tree TEXT PRIMARY KEY, setup TEXT NOT NULL) WITHOUT ROWID;
+    CREATE INDEX tree_setups_setup ON tree_setups (setup);
+    """,
 ]

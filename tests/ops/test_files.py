@@ -52,7 +52,8 @@ async def test_the_child_of_a_read_only_agent_is_read_only_too(fleet, model):
 
 
 async def test_each_agent_gets_the_instructions_down_to_its_own_folder(fleet, model):
-    commit(fleet.work, {"AGENTS.md": "\ufeffUse tabs.\r\nAlways.", "CLAUDE.md": "Unused.", "pkg/CLAUDE.md": "Café."})
+    files = {"AGENTS.md": "\ufeffUse tabs.\r\nAlways."}
+    commit(fleet.work, files | {"other/CLAUDE.md": "Unused.", "pkg/CLAUDE.md": "Café."})
     cast(model, trunk=[hire("kid", cwd="pkg")])
     await fleet.run()
     for name, wanted in (("trunk", [True, False, False]), ("kid", [True, True, False])):

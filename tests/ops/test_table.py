@@ -9,7 +9,7 @@ from fleetd_scripted import Reply, calls, says
 from tests.support.scripts import by_name
 from tests.support.wire import RpcError, connect
 
-TOOLS = {"agents", "message", "agent_cancel", "read", "glob", "grep", "bash", "job_stop", "web_fetch"}
+TOOLS = {"agents", "message", "agent_cancel", "read", "glob", "grep", "bash", "job_stop", "web_fetch", "skill"}
 METHODS = {
     "message",
     "agents",
@@ -36,7 +36,7 @@ HOST = {
     "prune",
     "shutdown",
 }
-HOST |= {"lease", "release", "merge", "discard"}
+HOST |= {"lease", "release", "setup", "merge", "discard"}
 BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 
 

@@ -25,4 +25,5 @@ $(PROJECTS)/.fetched: tests/projects/targets.mk
 	$(PROJECTS)/venv/bin/python -m pip download --quiet --no-deps --dest $(PROJECTS) nbdime==4.0.2
 	cd $(PROJECTS) && npm pack --silent pdf-parse@1.1.1
 	cd $(PROJECTS) && npm install --silent --prefix mcp @modelcontextprotocol/server-everything@2026.8.31
+	cd $(PROJECTS) && npm pack --silent @claude-flow/cli@3.42.5 cc-sdd@3.0.2
 	@touch $@

@@ -27,7 +27,7 @@ from fleetd_client.wire import Json
 MOST_LINES = 10_000
 # Spawns that are sent together share one sync of the journal.
 _AT_ONCE = 32
-_FOR_EACH_WORKER = ("schema", "worktree", "until", "check_timeout", "merge", "commit")
+_FOR_EACH_WORKER = ("schema", "role", "worktree", "until", "check_timeout", "merge", "commit")
 
 
 def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json) -> Exit:
@@ -70,7 +70,7 @@ class _Batch:
                     self._repeat_earlier()
                 if (guest := todo.guest) is None:
                     return None
-                progress.note(report.opening(guest.id, (await fleet.limits(guest.id)).summary))
+                progress.note(report.opening(guest.id, await fleet.limits(guest.id)))
                 work = self._detach(guest, todo) if args.detach else self._follow(fleet, guest, todo)
                 try:
                     guest = await until_stopped(fleet, guest.id, stop, work)

@@ -26,6 +26,7 @@ from fleetctl.term import sanitise, screen, wording
 from fleetctl.term.screen import BOLD, DIM, RED, STDERR, YELLOW
 from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
 from fleetd.protocol.errors import FleetError
+from fleetd.protocol.results import Named
 from fleetd_client.state import TreeState
 
 _TURNS_ON_RETURN = 3
@@ -60,7 +61,8 @@ class ChatSession:
     def __init__(self, *, is_new: bool) -> None:
         self._is_new = is_new
         self._view: ChatView | None = None
-        self._line = InputLine(self._footer, SlashCompleter(lambda: self._view), self._is_busy)
+        self._saved: dict[str, Named] = {}
+        self._line = InputLine(self._footer, SlashCompleter(lambda: self._view, self._saved), self._is_busy)
         self._fleet = client_for(self._line, patience=math.inf)
         self._is_sending = False
 
@@ -97,6 +99,8 @@ class ChatSession:
             if self._view is not None or not self._is_new:
                 kind = "" if move.agent.kind is Kind.CHAT else f", a {move.agent.kind}"
                 self._remark(f"── {move.agent.name} ({move.agent.id}){kind}", BOLD)
+            self._saved.clear()
+            self._saved.update(await slash.saved_commands(self._fleet, move.agent.id))
             self._view = view = ChatView(TreeState(move.agent), move.turns)
             prompts = PromptQueue(self._fleet, view.state, TerminalAsker(view.state, self._line))
             move = await first_of(self._handle_input(view, prompts, move.message), self._show(view), prompts.run())
@@ -122,7 +126,7 @@ class ChatSession:
         """Returns where to go next, or None to leave."""
         await view.state.until(lambda: view.has_shown_replay)
         if first:
-            await self._handle(view, prompts, f" {first}")
+            await self._handle(view, prompts, first if slash.is_saved(first, self._saved) else f" {first}")
         while True:
             typed = await self._line.typed.get()
             try:
@@ -137,11 +141,11 @@ class ChatSession:
                 await self._interrupt(view.state.root_id)
             elif not typed.strip():
                 prompts.ask_again()
-            elif command := slash.parse(typed):
+            elif command := slash.parse(typed, self._saved):
                 return await self._run_command(view, prompts, *command)
             else:
                 self._is_sending = True
-                await self._fleet.message(view.state.root_id, slash.as_message(typed))
+                await self._fleet.message(view.state.root_id, slash.as_message(typed, self._saved))
         except (FleetError, ConnectionError) as error:
             self._remark(message_of(error), RED)
             if isinstance(typed, str) and not typed.startswith("/"):
@@ -190,8 +194,8 @@ class ChatSession:
 class SlashCompleter(Completer):
     """Completes the slash commands, and the agents and turns that they take."""
 
-    def __init__(self, view: Callable[[], ChatView | None]) -> None:
-        self._view = view
+    def __init__(self, view: Callable[[], ChatView | None], saved: dict[str, Named]) -> None:
+        self._view, self._saved = view, saved
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         if not document.text.startswith("/"):
@@ -204,7 +208,8 @@ class SlashCompleter(Completer):
     def _choices(self, before: str) -> list[tuple[str, str, str]]:
         """Each choice is the text to insert, its label in the menu, and the explanation beside that label."""
         if not before:
-            return [(name, name, command.summary) for name, command in slash.COMMANDS.items()]
+            own = [(name, name, command.description) for name, command in self._saved.items()]
+            return [(name, name, command.summary) for name, command in slash.COMMANDS.items()] + own
         if (view := self._view()) is None:
             return []
         if before in ("/switch", "/cancel"):

@@ -68,7 +68,7 @@ class McpCommand(Subcommand):
 
     def declare(self, parser: Parser) -> None:
         parser.usage = "%(prog)s [options]"
-        tree_flags.add_tree_flags(parser)
+        tree_flags.add_tree_flags(parser, has_model=False)
 
     def run(self, args: Args) -> None:
         if os.isatty(0):

@@ -99,7 +99,8 @@ class RestartCommand(Subcommand):
 class DoctorCommand(Subcommand):
     """Check the daemon, its socket, the config file, the keys, the sandbox and the
     service, and say how to fix each. It tries each provider's key with a free call,
-    and exits 1 if something needs fixing.
+    and exits 1 if something needs fixing. It also lists what it cannot use of the
+    instructions, skills, commands and roles that it finds from this folder.
     """
 
     examples = "fleetctl doctor"

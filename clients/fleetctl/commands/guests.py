@@ -25,7 +25,7 @@ class GuestCommand(Subcommand):
     def declare(self, parser: Parser) -> None:
         parser.usage = "%(prog)s [options]"
         parser.add_key()
-        tree_flags.add_tree_flags(parser)
+        tree_flags.add_tree_flags(parser, has_model=False)
 
     def run(self, args: Args) -> None:
         link = Link()

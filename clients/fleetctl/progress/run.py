@@ -122,7 +122,7 @@ async def _spawn(params: Json, timeout: float | None) -> tuple[Agent, int, Exit 
     try:
         async with client_for(display) as fleet:
             agent = await fleet.call("spawn", Agent, params)
-            display.note(report.opening(agent.id, (await fleet.limits(agent.id)).summary))
+            display.note(report.opening(agent.id, await fleet.limits(agent.id)))
             follower = RunFollower(fleet, agent, display)
             agent = await until_stopped(fleet, agent.id, stop, follower.follow())
             if stop.status is not None:  # The stream was closed before the items about the cancel arrived.

@@ -43,6 +43,18 @@ def examine() -> Iterator[Check]:
     yield from (_daemon(status), _socket(), _config(status), _key(status))
     yield from (_provider(status, provider) for provider in status.get("providers") or ())
     yield from (_sandbox(status), service(status))
+    yield from _setup()
+
+
+def _setup() -> Iterator[Check]:
+    """What a tree that started in this folder would load. A file that cannot be used stops nothing, so it is a note."""
+    try:
+        found = Link().call("setup", cwd=os.getcwd())
+    except (OSError, FleetError) as error:
+        yield Check("set-up", Verdict.NOTE, f"not read: {error}")
+        return
+    yield Check("set-up", Verdict.OK, ", ".join(found["loaded"]) or "no instructions, skills, commands or roles here")
+    yield from (Check("not used", Verdict.NOTE, f"{each['path']}: {each['why']}") for each in found["unused"])
 
 
 def _daemon(status: Json) -> Check:

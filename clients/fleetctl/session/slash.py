@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from fleetctl.term.tree_table import tree_table, wallet_bar
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import plural
+from fleetd.protocol.results import Named
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.state import TreeState
 
@@ -71,25 +72,35 @@ class SlashCommand(Struct):
     arguments: str = ""
 
 
-def parse(line: str) -> tuple[str, str] | None:
+async def saved_commands(fleet: AsyncClient, agent: str) -> dict[str, Named]:
+    """The person's own commands and skills, by what is typed. The daemon runs them, and fleetd's own names win."""
+    typed = {f"/{each.name}": each for each in (await fleet.setup(agent)).commands}
+    return {name: each for name, each in typed.items() if name.lower() not in (*COMMANDS, *_ALIASES)}
+
+
+def is_saved(line: str, saved: Collection[str]) -> bool:
+    return line.startswith("/") and line.split(maxsplit=1)[0] in saved
+
+
+def parse(line: str, saved: Collection[str] = ()) -> tuple[str, str] | None:
     """A command's name and what follows it, or None for a message, such as `/etc/hosts is wrong` or `/tmp is full`."""
-    if (found := _COMMAND.fullmatch(line.rstrip())) is None:
+    if is_saved(line, saved) or (found := _COMMAND.fullmatch(line.rstrip())) is None:
         return None
     word, rest = found[1], found[2] or ""
     name = _ALIASES.get(word.lower(), word.lower())
     if name not in COMMANDS:
         if word != "/" and os.path.lexists(word):
             return None
-        hint = suggestion(name, COMMANDS) if word != "/" else ""
+        hint = suggestion(name, [*COMMANDS, *saved]) if word != "/" else ""
         raise invalid(f"There is no command {word}.{hint} To send it as a message, put a space or a word before it.")
     if rest and not COMMANDS[name].arguments:
         raise invalid(f"{name} takes nothing after it.")
     return name, rest
 
 
-def as_message(line: str) -> str:
-    """A single leading space only says that the line is not a command, so it is not sent."""
-    return re.sub(r"\A (?! )", "", line)
+def as_message(line: str, saved: Collection[str] = ()) -> str:
+    """A single leading space only says that the line is not a command, so it is sent only if the daemon needs it."""
+    return line if is_saved(line[1:], saved) else re.sub(r"\A (?! )", "", line)
 
 
 def turn_and_message(words: str) -> tuple[int | None, str]:
@@ -181,9 +192,11 @@ async def _cancel(context: SlashContext, wanted: str) -> SlashResult:
 async def _help(context: SlashContext, _: str) -> SlashResult:
     entries = [(f"{name} {command.arguments}".strip(), command.summary) for name, command in COMMANDS.items()]
     entries += context.keys
+    saved = await saved_commands(context.fleet, context.state.root_id)
+    own = context.say(f"Your own: {' '.join(saved)}", PLAIN) if saved else []
     if max(len(label) for label, _ in entries) + 2 + max(len(text) for _, text in entries) <= context.width:
-        return SlashResult(layout.pairs(entries, context.screen).split("\n"))
-    return SlashResult([row for label, text in entries for row in context.say(f"{label}: {text}", PLAIN)])
+        return SlashResult(layout.pairs(entries, context.screen).split("\n") + own)
+    return SlashResult([row for label, text in entries for row in context.say(f"{label}: {text}", PLAIN)] + own)
 
 
 async def _quit(context: SlashContext, _: str) -> SlashResult:

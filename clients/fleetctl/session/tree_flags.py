@@ -33,7 +33,7 @@ _LIST_FLAGS = {
     "protect": ("--protect", "PATH", "a path in the workspace that no agent may change"),
     "allow_hosts": ("--allow-host", "HOST", "let agents reach a host, *.DOMAIN, localhost:PORT or `packages`"),
 }
-_FOR_ANYONE = ("cwd", "name", "model", "access", "worktree")
+_FOR_ANYONE = ("cwd", "name", "model", "role", "access", "worktree")
 _FOR_THE_OWNER = ("worker_model", "effort", "allow_network", "allow_schedule", "approvals", *_LIST_FLAGS)
 
 
@@ -43,7 +43,7 @@ def add_limit_flags(parser: Parser) -> None:
         group.add_argument(flag, dest=key, type=parse, metavar=metavar, help=help)
 
 
-def add_tree_flags(parser: Parser) -> None:
+def add_tree_flags(parser: Parser, *, has_model: bool = True) -> None:
     """The limits, the workspace, the grants and the model. `tree_params` reads them."""
     add_limit_flags(parser)
     group = parser.add_argument_group("workspace and grants")
@@ -64,6 +64,9 @@ def add_tree_flags(parser: Parser) -> None:
     group.add_argument("--approvals", choices=("ask", "deny"), help="deny refuses whatever would need you")
     group = parser.add_argument_group("model")
     group.add_argument("--model", help="the model (default: the config file's)")
+    parser.set_defaults(role=None)
+    if has_model:
+        group.add_argument("--role", help="a role from .claude/agents or .codex/agents")
     group.add_argument("--worker-model", metavar="MODEL", help="the model of every worker below the trunk")
     group.add_argument("--effort", choices=("low", "medium", "high", "xhigh", "max"), help="how hard the model thinks")
 

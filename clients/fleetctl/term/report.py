@@ -14,16 +14,18 @@ from fleetd_client.link import Link
 
 if TYPE_CHECKING:
     from fleetd.protocol.agents import Agent
+    from fleetd.protocol.results import WorstCase
 
 _FILES_SHOWN = 20
 
 
 def opened(link: Link, agent: Agent) -> None:
-    screen.err(opening(agent.id, link.read("limits", id=agent.id).summary))
+    screen.err(opening(agent.id, link.read("limits", id=agent.id)))
 
 
-def opening(id: str, worst_case: str) -> str:
-    return f"{STDERR.bold(id)}: {sanitise.one_line(worst_case)}"
+def opening(id: str, limits: WorstCase) -> str:
+    loaded = sanitise.one_line(getattr(limits, "loaded", ""))  # An older daemon does not say.
+    return f"{STDERR.bold(id)}: {sanitise.one_line(limits.summary)}" + (f"\n{STDERR.dim(loaded)}" if loaded else "")
 
 
 def result(agent: Agent, *, as_json: bool, has_schema: bool = False) -> None:

@@ -1,1 +1,1 @@
-"""The file tools (`read`, `write`, `edit`, `glob` and `grep`), and a project's instructions for agents."""
+"""The file tools (`read`, `write`, `edit`, `glob` and `grep`)."""

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from fleetd.workspace import encoding
 from fleetd.workspace.encoding import Decoded, decode, replacements
 from fleetd.workspace.files.grep import Query, grep
-from fleetd.workspace.files.instructions import load_instructions
 from fleetd.workspace.files.reading import read
 from fleetd.workspace.files.writing import edit, write
+from fleetd.workspace.setup.scan import scan
 from tests.support.folders import lay_out, refused
 
 CODE = '#include "lib\\util.h"\r\nint main(void) { return 0; }\r\n'
@@ -57,7 +57,7 @@ def test_a_file_is_read_searched_edited_and_written_in_its_own_encoding(ws, code
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_the_bom_and_the_byte_order_stay(ws, codec):
     lay_out(ws.root, dict.fromkeys(("f", "AGENTS.md"), "\ufeff上 one\r\ntwo\r\n".encode(codec)))
-    assert load_instructions(ws).endswith("\n\n上 one\ntwo")
+    assert scan(ws).instructions[0].text == "上 one\ntwo"
     assert read(ws, "f", 2).text.startswith("2\ttwo")
     assert "f:1:上 one" in found(ws, "^上")
     edit(ws, "f", "one\ntwo", "🙂\n2", False, {})

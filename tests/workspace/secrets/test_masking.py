@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetd.workspace.encoding import decode
-from fleetd.workspace.files import instructions
 from fleetd.workspace.files.grep import Query, grep
 from fleetd.workspace.files.reading import read
 from fleetd.workspace.files.writing import edit, write
@@ -14,6 +13,7 @@ from fleetd.workspace.secrets import env_files
 from fleetd.workspace.secrets.env_files import SecretFiles
 from fleetd.workspace.secrets.masking import Secrets
 from fleetd.workspace.secrets.values import in_env_file, in_variables
+from fleetd.workspace.setup.scan import scan
 from tests.support.folders import lay_out, refused
 
 SECRET = "QZ-made-up-QZ9f3Kq7QZ"
@@ -123,7 +123,7 @@ def test_read_grep_and_instructions_mask_before_they_cut(ws):
     texts = [
         read(ws, "AGENTS.md", secrets=KNOWN).text,
         grep(ws, Query("pin"), KNOWN),
-        instructions.load_instructions(ws, KNOWN),
+        scan(ws, lambda: KNOWN).instructions[0].text,
     ]
     assert [("Q" in text, PLACEHOLDER in text) for text in texts] == [(False, True)] * 3
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, cast
 
 import acp
@@ -21,6 +21,7 @@ from fleetd.protocol import VERSION
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import Code, FleetError, invalid
 from fleetd.protocol.params import McpServer
+from fleetd.protocol.results import Named
 from fleetd_client.async_client import AsyncClient
 
 _AUTH_REQUIRED, _NOT_FOUND = -32000, -32002
@@ -45,12 +46,12 @@ def _refusals() -> Iterator[None]:
         raise RequestError(code, sanitise.prose(str(error))) from None
 
 
-def _available_commands() -> schema.AvailableCommandsUpdate:
-    listed = []
-    for name, command in slash.COMMANDS.items():
-        hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=command.arguments))
-        input = hint if command.arguments else None
-        listed.append(schema.AvailableCommand(name=name.removeprefix("/"), description=command.summary, input=input))
+def _available_commands(saved: dict[str, Named]) -> schema.AvailableCommandsUpdate:
+    listed, entries = [], [(name, command.summary, command.arguments) for name, command in slash.COMMANDS.items()]
+    entries += [(name, command.description, command.arguments or "[ARGUMENTS]") for name, command in saved.items()]
+    for name, summary, arguments in entries:
+        input = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=arguments)) if arguments else None
+        listed.append(schema.AvailableCommand(name=name.removeprefix("/"), description=summary, input=input))
     return schema.AvailableCommandsUpdate(available_commands=listed)
 
 
@@ -155,7 +156,8 @@ class Bridge:
 
         async def greet() -> None:
             await asyncio.wait([request])
-            await session.thread.send(_available_commands())
+            saved = await slash.saved_commands(self._fleet, session.chat.id)
+            await session.thread.send(_available_commands(saved))
             if note:
                 await session.thread.note(note)
             await session.note_pause()
@@ -192,7 +194,8 @@ async def serve(
     """Serve an editor until it hangs up. By default it is on stdin and stdout."""
     bridge = Bridge(args)
     try:
-        await acp.run_agent(cast(acp.Agent, bridge), writer, reader)
+        with suppress(ConnectionResetError):  # The editor hung up before it had read every update.
+            await acp.run_agent(cast(acp.Agent, bridge), writer, reader)
     finally:
         await bridge.close()
 

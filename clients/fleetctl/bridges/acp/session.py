@@ -109,8 +109,9 @@ class EditorSession:
             raise invalid("the prompt is empty")
         self._prompts += 1
         try:
-            command = slash.parse(text)
-            return await (self._run_command(*command) if command else self._say(slash.as_message(text)))
+            saved = await slash.saved_commands(self.fleet, self.chat.id) if text.lstrip().startswith("/") else {}
+            command = slash.parse(text, saved)
+            return await (self._run_command(*command) if command else self._say(slash.as_message(text, saved)))
         except asyncio.CancelledError:
             # Either the editor withdrew the request, or it has gone and the work must go on. If it has gone, this
             # update fails, and so the chat is not interrupted.
