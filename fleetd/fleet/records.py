@@ -344,6 +344,7 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     always_allowed: list[tuple[Need, str]] = []
     approved_hosts: list[str] = []  # what the owner has added to the allow-list since the tree began
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
+    mcp_tools_apart: bool = False  # the journal has them in a row of their own, as it does except for older trees
     mcp_instructions: dict[str, str] = {}  # by server
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
     activities: list[Activity] = []

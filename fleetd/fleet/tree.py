@@ -23,6 +23,7 @@ class Uncommitted(Struct):
     """What rules have done to a tree since its last commit."""
 
     tree: bool = False
+    mcp_tools: bool = False
     agents: dict[str, AgentRecord] = {}
     posted: list[Letter] = []
     taken: list[Letter] = []

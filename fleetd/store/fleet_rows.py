@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import msgspec
 
-from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
+from fleetd.fleet.records import AgentRecord, Letter, McpToolRecord, TreeRecord
 from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.agents import Kind, Worktree
 from fleetd.protocol.results import Source
@@ -25,6 +25,10 @@ def decoded(journal: Journal, body: bytes, kind: type[T]) -> T:
         raise journal.explain(error) from error
 
 
+def _encode_tree(record: TreeRecord) -> bytes:
+    return _encode(msgspec.structs.replace(record, mcp_tools=None) if record.mcp_tools_apart else record)
+
+
 class FleetRows:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -38,9 +42,11 @@ class FleetRows:
             write(
                 "INSERT INTO trees VALUES (?, ?, ?) "
                 "ON CONFLICT (id) DO UPDATE SET unfinished = excluded.unfinished, body = excluded.body",
-                *(tree.id, unfinished, partial(_encode, record)),
+                *(tree.id, unfinished, partial(_encode_tree, record)),
                 key=("tree", tree.id),
             )
+        if changes.mcp_tools:
+            write("REPLACE INTO mcp_tools VALUES (?, ?)", tree.id, _encode(tree.record.mcp_tools))
         for agent in changes.agents.values():
             self._save_agent(agent)
         for letter in changes.posted:
@@ -86,7 +92,11 @@ class FleetRows:
 
     def tree(self, id: str) -> TreeRecord:
         rows = self._journal.read("SELECT body FROM trees WHERE id = ?", id)
-        return decoded(self._journal, rows[0][0] if rows else b"", TreeRecord)
+        record = decoded(self._journal, rows[0][0] if rows else b"", TreeRecord)
+        if record.mcp_tools_apart:
+            rows = self._journal.read("SELECT body FROM mcp_tools WHERE tree = ?", id)
+            record.mcp_tools = decoded(self._journal, rows[0][0] if rows else b"", list[McpToolRecord])
+        return record
 
     def agent(self, id: str) -> AgentRecord | None:
         rows = self._journal.read("SELECT body FROM agents WHERE id = ?", id)
@@ -168,7 +178,7 @@ class FleetRows:
                 "AND NOT EXISTS (SELECT 1 FROM tree_setups WHERE setup = setups.id AND tree != ?1)",
                 tree,
             )
-            for table in ("events", "keys", "checkpoints", "agents", "tree_setups"):
+            for table in ("events", "keys", "checkpoints", "agents", "tree_setups", "mcp_tools"):
                 self._journal.write(f"DELETE FROM {table} WHERE tree = ?", tree)
             self._journal.write("DELETE FROM trees WHERE id = ?", tree)
         return agents

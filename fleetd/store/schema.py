@@ -59,5 +59,8 @@ MIGRATIONS = [
     CREATE TABLE setups (id TEXT PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE tree_setups (tree TEXT PRIMARY KEY, setup TEXT NOT NULL) WITHOUT ROWID;
     CREATE INDEX tree_setups_setup ON tree_setups (setup);
+
+    -- A tree's MCP tools can take megabytes and never change, so they are kept out of its record, which often does.
+    CREATE TABLE mcp_tools (tree TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
 ]

@@ -11,6 +11,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support import mcp_http, mcp_server
+from tests.support.folders import lay_out
 from tests.support.playing import bash, cast, hire, play, results
 
 
@@ -100,6 +101,7 @@ async def test_hundreds_of_tools_are_found_by_a_search_and_no_request_carries_th
     search, use = calls("mcp_search", query="money for customers"), calls("mcp_call", name="mcp__big__refund")
     cast(model, trunk=[search, use, hire("reader", access="read")], reader=[calls("mcp_search", query="big"), use])
     await fleet.run(mcp_servers=servers)
+    assert not fleet.committer.journal.read("SELECT id FROM trees WHERE length(body) > 20000")
     found, used, *_ = results(model)
     assert (json.loads(found)["input_schema"]["required"], used) == (["order"], "refund got {}")
     [tools] = {json.dumps(request.body["tools"]) for request in model.of("trunk")}
@@ -158,3 +160,11 @@ async def test_a_server_that_wants_a_token_or_is_down_is_named_with_its_cause(fl
         await play(fleet, mcp_servers={"locked": {"url": locked.url}, "down": {"url": down.url}})
     heard = model.requests[0].heard
     assert ("locked answered HTTP 401" in heard, "down could not be reached" in heard) == (True, True)
+
+
+async def test_mcp_call_reaches_no_tool_that_a_role_leaves_out(fleet):
+    lay_out(fleet.work, {".claude/agents/r.md": "---\nname: r\ndescription: d\ntools: mcp__s__t1\n---\nBe brief."})
+    servers = server(fleet, {f"t{number}": {} for number in range(100)})
+    uses = [calls("mcp_call", name=f"mcp__s__{name}") for name in ("t1", "t2")]
+    used, refused = await play(fleet, *uses, mcp_servers=servers, role="r")
+    assert (used, "you have no MCP tool named" in refused) == ("t1 got {}", True)

@@ -83,4 +83,5 @@ CREATE INDEX keys_tree ON keys (tree);
 CREATE TABLE setups (id TEXT PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE tree_setups (tree TEXT PRIMARY KEY, setup TEXT NOT NULL) WITHOUT ROWID;
 CREATE INDEX tree_setups_setup ON tree_setups (setup);
+CREATE TABLE mcp_tools (tree TEXT PRIMARY KEY, body BLOB NOT NULL);
 COMMIT;
