@@ -45,13 +45,13 @@ class HttpServer:
 
 
 @asynccontextmanager
-async def serving(script=None, style="json"):
+async def serving(script=None, style="json", tls=None):
     server, app = HttpServer(script, style), web.Application()
     app.router.add_route("*", "/mcp", server.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
         server.host = f"localhost:{runner.addresses[0][1]}"
         server.url = f"http://{server.host}/mcp"
         yield server
