@@ -304,7 +304,7 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     project: str = ""  # the top of the repository in which the tree was started, or else that folder itself
     aliases: list[str] = []  # paths that lead into `project` through links
     add_dirs: list[str] = []  # real paths
-    skill_dirs: list[str] = []  # real paths outside the workspace, which agents may read too
+    skill_dirs: list[str] = []  # real paths, which agents may read wherever they work
     hide: list[str] = []  # globs that are absolute, or begin with `**/`
     protect: list[str] = []  # absolute paths in the owner's checkout
     allow_hosts: list[str] = []

@@ -29,9 +29,10 @@ def workspace_of(places: Places, tree: Tree, agent: AgentRecord) -> Workspace:
         Shown("/tmp", f"{scratch}/tmp", writable=True),
         *(Shown(f"{SHARED}/{name}", f"{scratch}/shared/{name}") for name in ("output", "logs")),
     )
+    skills = (folder for folder in grants.skill_dirs if not within(folder, agent.cwd))
     return replace(
         places.workspace(agent.cwd),
-        shown=(*(Shown(folder, folder) for folder in (*grants.add_dirs, *grants.skill_dirs)), *own),
+        shown=(*(Shown(folder, folder) for folder in (*grants.add_dirs, *skills)), *own),
         hide=tuple(grants.hide),
         protected=tuple(protected),
         project=grants.project,

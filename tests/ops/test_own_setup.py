@@ -87,6 +87,28 @@ async def test_a_personal_skills_files_can_be_read_and_run_but_not_changed(fleet
     assert ("Read-only" in said[2], "HUSH" in said[2], "only the owner" in said[3]) == (True, False, True)
 
 
+@pytest.mark.parametrize("place", [{"worktree": True}, {"cwd": "pkg"}])
+async def test_a_worker_elsewhere_can_run_a_project_skill_that_git_ignores(fleet, model, place):
+    await need_sandbox()
+    files = {".claude/skills/s/SKILL.md": "Body", ".claude/skills/s/go.sh": "echo RAN", ".claude/other": "HUSH"}
+    commit(fleet.work, files | {".gitignore": ".claude", "pkg/a": ""})
+    folder = f"{fleet.work}/.claude/skills/s"
+    kid = [calls("skill", name="s"), read(f"{folder}/go.sh"), bash(f"sh {folder}/go.sh; cat {folder}/../../other")]
+    cast(model, trunk=[hire("kid", **place)], kid=kid)
+    await fleet.run()
+    said = results(model, "kid")
+    assert (folder in said[0], "echo RAN" in said[1], "RAN" in said[2], "HUSH" in said[2]) == (True, True, True, False)
+
+
+async def test_each_line_of_a_batch_runs_the_saved_command_in_the_role(fleet, model):
+    lay_out(fleet.work, {".claude/commands/check.md": "CHECK $0", "list": "one\ntwo\n"} | role("r", tools="Read"))
+    model.script = lambda request: says("fine")
+    status, _, err = await fleet.fleetctl("spawn", "--each", "list", "--role", "r", "/check {}")
+    assert status == 0, err
+    assert sorted(request.heard.rpartition("CHECK ")[2][:3] for request in model.requests) == ["one", "two"]
+    assert all("PROMPT-OF-r" in request.heard and "bash" not in request.tools for request in model.requests)
+
+
 async def test_a_saved_command_gets_its_arguments_files_and_output_and_changes_nothing(fleet, model):
     await need_sandbox()
     body = 'Check @$0.\n!`echo "got $ARGUMENTS"`\n!`touch made`\n!`cat .env`\n@~/key.txt'

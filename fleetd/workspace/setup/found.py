@@ -59,7 +59,7 @@ class Setup(Struct, omit_defaults=True):
     commands: dict[str, Prompt] = {}
     roles: dict[str, Role] = {}
     denied: Denied = field(default_factory=Denied)
-    skill_dirs: list[str] = []  # the real folders outside the workspace that hold skills
+    skill_dirs: list[str] = []  # the real folders that hold skills
     mcp_servers: list[str] = []  # the names of those in other agents' files
     unused: list[Unused] = []
 

@@ -12,7 +12,7 @@ DESCRIPTION_CHARS = 1_024
 
 
 def find_skills(reader: Reader) -> tuple[dict[str, Prompt], list[str]]:
-    """The skills, and the real folders outside the workspace that agents must be shown to read their files."""
+    """The skills, and the real folders that hold them, which agents in a worktree or a subfolder can read too."""
     skills: dict[str, Prompt] = {}
     shown = []
     for base, origin in reader.folders():
@@ -24,10 +24,8 @@ def find_skills(reader: Reader) -> tuple[dict[str, Prompt], list[str]]:
                         # A project's link must not open a folder that agents could not read without it.
                         is_trusted = origin is Origin.PERSONAL or skill.folder == folder
                         shown += [root if skill.folder == folder else skill.folder] * is_trusted
-    ws = reader.ws
-    closed = (ws.root, reader.home, *ws.hidden)
-    outside = (each for each in shown if not within(each, ws.root) and not any(within(path, each) for path in closed))
-    return skills, list(dict.fromkeys(outside))
+    closed = (reader.ws.root, reader.home, *reader.ws.hidden)
+    return skills, [each for each in dict.fromkeys(shown) if not any(within(path, each) for path in closed)]
 
 
 def _skill(reader: Reader, folder: str, origin: Origin) -> Prompt | None:
