@@ -4,12 +4,14 @@ All that can be refused is refused before any spend.
 """
 
 import asyncio
+import os
 
 from fleetd.fleet.records import AgentRecord, CheckRecord, MergeRecord, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access, Kind
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Spawn, SpawnChild
+from fleetd.workspace.git import submodules
 from fleetd.workspace.git.filters import filtered_files
 from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
 from fleetd.workspace.merges import combining, committing
@@ -67,10 +69,21 @@ def _check_folder(top: str, *, commits: bool) -> None:
         return
     git = Git(git_folders(top)[0], top)
     committing.check_branch(git, top)
-    status = git("status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=all", timeout=CHECKOUT_SECONDS)
-    # This git runs no filter, so it cannot tell whether a filtered file with a new time has changed.
-    filtered = filtered_files(git)
-    if changed := [line[3:] for line in status.split("\0") if line and not (line[:2] == " M" and line[3:] in filtered)]:
+    changed = [
+        os.path.relpath(f"{place}/{path}", top)
+        for inner, place in submodules.working_trees(git, top)
+        for path in _uncommitted(inner, untracked_too=place == top)  # A build often leaves files in a submodule.
+    ]
+    if changed:
         raise wrong_state(
             f"commit: {top} has uncommitted changes ({some(changed, 5)}). Commit or stash them, or use `merge` alone"
         )
+
+
+def _uncommitted(git: Git, *, untracked_too: bool) -> list[str]:
+    """A submodule counts if it is at another commit. To look inside one, this git would obey that one's config."""
+    options = ["--no-renames", "--ignore-submodules=dirty", *([] if untracked_too else ["--untracked-files=no"])]
+    status = git("status", "--porcelain", "-z", *options, timeout=CHECKOUT_SECONDS)
+    # This git runs no filter, so it cannot tell whether a filtered file with a new time has changed.
+    filtered = filtered_files(git)
+    return [line[3:] for line in status.split("\0") if line and not (line[:2] == " M" and line[3:] in filtered)]

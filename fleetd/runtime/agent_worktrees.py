@@ -98,7 +98,7 @@ class AgentWorktrees:
 
     async def _prepare(self, tree: Tree, owner: AgentRecord) -> None:
         """Make a fresh checkout ready to run. If this is cut short, the worktree is made again from nothing."""
-        await self.versions.fill(owner, in_sandbox(self._places, tree.record.grants.env))
+        await self.versions.fill(tree, owner)
         ws, grants = workspace_of(self._places, tree, owner), tree.record.grants
         if not ws.copies:
             return

@@ -18,8 +18,6 @@ from fleetd.runtime.landing import Landing
 from fleetd.runtime.places import Places
 from fleetd.runtime.tree_resources import TreeResources
 from fleetd.runtime.workspaces import workspace_of
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS
-from fleetd.workspace.merges import committing
 from fleetd.workspace.merges.combining import combine, unresolved
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, repositories, repositories_above
@@ -34,7 +32,10 @@ _CONFLICTS = (
     "and finish again. Remove the markers (<<<<<<< YOURS, >>>>>>> FOLDER). If a file has none, write it or remove it."
 )
 _TAKEN_IN = "The folder's newer changes are now in your worktree, and the check ran on both together. "
-_FORBIDDEN = "Put them back as they were, and say in your result what should change there."
+_FORBIDDEN = (
+    "They are protected, outside your workspace, or in a submodule that the merge's commit cannot cover. "
+    "Put them back as they were, and say in your result what should change there."
+)
 _IN_THE_WAY = (
     "It has files of those names that git ignores, or that have just changed. Use other names, or finish again."
 )
@@ -44,7 +45,7 @@ class MergeQueue:
     def __init__(
         self, committer: Committer, places: Places, resources: TreeResources, commands: Commands, checks: Checks
     ) -> None:
-        self._committer, self._places, self._commands, self._checks = committer, places, commands, checks
+        self._committer, self._places, self._checks = committer, places, checks
         self._versions = resources.worktrees.versions
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.landing = Landing(committer, resources, commands)
@@ -89,6 +90,9 @@ class MergeQueue:
         await self._plan_restore(tree, agent, folder, version, combined.conflicts)
         if version != yours:
             await self._versions.restore(tree, agent)
+            if agent.check is not None and agent.cwd != worktree.top:
+                # Outside its subfolder, the check sees only the files that git tracks.
+                await self._versions.commit_all(tree, agent)
         if combined.conflicts:
             advice = printable("\n".join([_CONFLICTS, *combined.messages[:50]]))
             await self._send_back(
@@ -140,7 +144,7 @@ class MergeQueue:
         """Leave the worktree fit for its agent to go on in."""
         if merging.of(agent).restore is not None:
             await self._versions.restore(tree, agent)
-        await self._commands.run_apart(tree, agent, committing.SAVE_WORKTREE, CHECKOUT_SECONDS)
+        await self._versions.commit_all(tree, agent)
 
     async def forbidden(self, tree: Tree, agent: AgentRecord, checkout: Checkout, old: str, new: str) -> list[str]:
         """The changed paths that no agent may change in the folder."""

@@ -10,8 +10,9 @@ from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Worktree
 from fleetd.protocol.errors import wrong_state
 from fleetd.runtime.committer import Committer
+from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
-from fleetd.workspace.git.filters import InSandbox
+from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.merges import archive, committing
 from fleetd.workspace.merges.applying import apply
 from fleetd.workspace.merges.combining import conflict_state
@@ -69,7 +70,7 @@ class WorktreeVersions:
             store = await finish_in_thread(self.store(agent).open)
             await finish_in_thread(archive.give_back, store, saved.commit, worktree_of(agent).base)
 
-    async def fill(self, agent: AgentRecord, in_sandbox: InSandbox) -> None:
+    async def fill(self, tree: Tree, agent: AgentRecord) -> None:
         """Give a fresh checkout what it held when it was removed.
 
         A merging worker with no work starts from its folder.
@@ -85,7 +86,7 @@ class WorktreeVersions:
         elif merge.is_automatic:
             base = await self.record_folder(agent)
             if await finish_in_thread(_force, worktree, base):
-                await in_sandbox(worktree.top, committing.SAVE_WORKTREE)
+                await self.commit_all(tree, agent)
             tree, agent = self._committer.loader.get(agent.id)
             merging.set_base(tree, agent, base)
             merging.end_restore(tree, agent, {})
@@ -93,6 +94,14 @@ class WorktreeVersions:
             return
         self._committer.commit(tree)
         await self._committer.syncer.durable()
+
+    async def commit_all(self, tree: Tree, agent: AgentRecord) -> None:
+        """Commit the whole worktree, even for an agent in a subfolder.
+
+        Hidden files are left out, because the agent can read the history.
+        """
+        run = in_sandbox(self._places, tree.record.grants.env, workspace_of(self._places, tree, agent))
+        await run(worktree_of(agent).path, committing.SAVE_WORKTREE)
 
     async def after_checkout(self, id: str) -> None:
         """The worktree is whole. Finish whatever a crash cut short in it."""

@@ -5,7 +5,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support.folders import commit, git, lay_out
-from tests.support.playing import bash, cast, hire
+from tests.support.playing import bash, cast, hire, play
 from tests.support.waiting import eventually
 
 LINES = "".join(f"line {number}\n" for number in range(20))
@@ -211,6 +211,34 @@ async def test_a_worker_in_a_subfolder_merges_there(fleet, model):
     cast(model, trunk=[bash("echo new > new.sh")])
     trunk = await fleet.run(cwd=str(fleet.work / "tests"), commit=True, until="test -e new.sh")
     assert (trunk["merge"]["checks_changed"], git(fleet.work, "show", "HEAD:tests/new.sh")) == (["tests/new.sh"], "new")
+
+
+async def test_a_check_in_a_subfolder_sees_a_file_that_the_rest_of_the_repository_has_gained(fleet, model):
+    def work(request):
+        commit(fleet.work, {"lib/new": "shared\n"})
+        return bash("touch mine")
+
+    cast(model, trunk=[work])
+    trunk = await fleet.run(cwd=str(fleet.work / "tests"), merge=True, until="grep shared ../lib/new")
+    assert (trunk["outcome"], trunk["check"]["runs"]) == ("done", 1)
+
+
+@pytest.mark.parametrize("folder", [".", "tests"])
+async def test_uncommitted_hidden_files_stay_out_of_the_worktrees_history_and_stay_as_they_are(fleet, folder):
+    commit(fleet.work, {"tests/old.pem": "committed\n"})
+    lay_out(fleet.work, {"new.pem": "SECRET\n", "tests/old.pem": "SECRET\n", "tests/draft": "my draft\n"})
+    before, look = files(fleet.work), bash("git log -p; git status -s; git commit -qam all")
+    (history,) = await play(fleet, look, cwd=str(fleet.work / folder), merge=True, hide=["*.pem"])
+    assert ("my draft" in history, "SECRET" in history, files(fleet.work)) == (True, False, before)
+
+
+@pytest.mark.parametrize(("change", "named"), [(commit, "(lib)"), (lay_out, "(lib/code)")])
+async def test_commit_is_refused_while_a_submodule_differs_from_what_the_branch_records(fleet, change, named):
+    commit(fleet.root / "lib", {"code": "1\n"})
+    git(fleet.work, "submodule", "add", str(fleet.root / "lib"))
+    commit(fleet.work, {})
+    change(fleet.work / "lib", {"code": "2\n"})
+    assert named in (await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), commit=True)).message
 
 
 async def test_a_worker_in_the_queue_holds_no_slot_and_its_clock_stands_still(fleet, model, clock):
