@@ -50,7 +50,7 @@ async def merge(request: Request, params: Target) -> Changes:
         if record is None or record.base is None or not (is_on_disk or record.is_discarded):
             raise wrong_state(f"{agent.id} has no work that is not merged: `diff` shows what it changed")
         if is_on_disk or record.saved is None:
-            yours = record.restore or await finish_in_thread(held.versions.worktree(agent).record)
+            yours = record.restore or await finish_in_thread(held.versions.record_work, agent)
         else:
             yours = record.saved.version
         store = await finish_in_thread(held.versions.store(agent).open)

@@ -104,7 +104,8 @@ class AgentWorktrees:
             return
         await finish_in_thread(partial(supplying.supply, ws, grants.env, overlays=await self._overlays_work()))
         if grants.setup:
-            await self._set_up(tree, owner, ws.copies, grants.setup)
+            async with self.versions.setting_up(owner):
+                await self._set_up(tree, owner, ws.copies, grants.setup)
 
     async def _overlays_work(self) -> bool:
         return not await sandbox_problem() and await overlays_work(self._places.state_path("caches"))

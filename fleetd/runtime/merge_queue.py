@@ -70,7 +70,7 @@ class MergeQueue:
         async with self.turn_at(merging.of(agent).top):
             if not agent.delivering:
                 return
-            given = version = await finish_in_thread(worktree.record)
+            given = version = await finish_in_thread(self._versions.record_work, agent)
             if left := await finish_in_thread(unresolved, worktree.top, merging.of(agent).conflicts):
                 self._checks.send_back(tree, agent, f"conflicts remain in {some(left)}", _CONFLICTS, (given, given))
                 return

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from fleetd.fleet import merging
+from fleetd.fleet import finishing, merging
 from fleetd.fleet.records import AgentRecord, SavedWorktree
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Worktree
@@ -13,7 +15,7 @@ from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
 from fleetd.runtime.workspaces import workspace_of
-from fleetd.workspace.merges import archive, committing
+from fleetd.workspace.merges import archive, committing, setup_changes
 from fleetd.workspace.merges.applying import apply
 from fleetd.workspace.merges.combining import conflict_state
 from fleetd.workspace.merges.versions import Checkout
@@ -55,6 +57,10 @@ class WorktreeVersions:
         async with self.lock(folder := self.folder(agent)):
             return await finish_in_thread(folder.record)
 
+    def record_work(self, agent: AgentRecord) -> str:
+        """The worktree's version as a merge would take it. This blocks."""
+        return setup_changes.record_without(self.worktree(agent), merging.of(agent).base)
+
     def common_version(self, agent: AgentRecord) -> str:
         """The newest commit that a plain worktree shares with its folder. This blocks."""
         worktree = self.worktree(agent)
@@ -79,6 +85,7 @@ class WorktreeVersions:
             return
         worktree = self.worktree(agent)
         await finish_in_thread(worktree.forget)
+        await finish_in_thread(setup_changes.forget, worktree)
         if merge.saved is not None and (merge.is_discarded or not merge.is_automatic):
             await finish_in_thread(_force, worktree, merge.saved.with_ignored)
             tree, agent = self._committer.loader.get(agent.id)
@@ -94,6 +101,20 @@ class WorktreeVersions:
             return
         self._committer.commit(tree)
         await self._committer.syncer.durable()
+
+    @asynccontextmanager
+    async def setting_up(self, agent: AgentRecord) -> AsyncIterator[None]:
+        """Note what the setup changes in a merging worker's worktree. Work that it overwrites is put back."""
+        if not finishing.merges(agent):
+            yield
+            return
+        worktree = self.worktree(agent)
+        before = await finish_in_thread(worktree.record)
+        yield
+        if await finish_in_thread(setup_changes.note, worktree, before):
+            base = merging.of(self._committer.loader.get(agent.id)[1]).base
+            version = await finish_in_thread(setup_changes.added_to, before, worktree, base)
+            await finish_in_thread(_force, worktree, version)
 
     async def commit_all(self, tree: Tree, agent: AgentRecord) -> None:
         """Commit the whole worktree, even for an agent in a subfolder.
@@ -116,7 +137,8 @@ class WorktreeVersions:
         """Put the worktree back to the version that its record names."""
         merge, worktree = merging.of(agent), self.worktree(agent)
         assert merge.restore is not None
-        await finish_in_thread(_force, worktree, merge.restore)
+        version = await finish_in_thread(setup_changes.added_to, merge.restore, worktree, merge.base)
+        await finish_in_thread(_force, worktree, version)
         tree, agent = self._committer.loader.get(agent.id)
         merging.end_restore(tree, agent, {path: conflict_state(worktree.top, path) for path in merge.conflicts})
         self._committer.commit(tree)
@@ -126,7 +148,7 @@ class WorktreeVersions:
         worktree, merge = self.worktree(agent), merging.of(agent)
 
         def keep() -> SavedWorktree:
-            version = merge.restore or worktree.record()
+            version = merge.restore or self.record_work(agent)
             whole = worktree.record(ignored_too=True) if ignored_too else version
             start = worktree_of(agent).base
             branch = f"refs/heads/{worktree_of(agent).branch}"

@@ -241,6 +241,24 @@ async def test_commit_is_refused_while_a_submodule_differs_from_what_the_branch_
     assert named in (await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), commit=True)).message
 
 
+async def test_what_setup_changed_serves_the_check_and_is_merged_only_if_the_worker_changes_it(fleet, model):
+    def work(request):
+        commit(fleet.work, {"same": "set\n", "main.port": "2\n"})
+        return bash("echo mine >> edited")
+
+    setup = "mkdir env; echo set | tee env/tool a.txt main.port same edited; rm tests/t.sh"
+    fleet.config.write_text(f'[projects."{fleet.work}"]\nsetup = "{setup}"')
+    gives_up, before = calls("reply", result="stuck", unfinished=True), files(fleet.work)
+    cast(model, trunk=[work, says("done"), says("done"), gives_up, bash("touch fixed")])
+    id = (await fleet.run(commit=True, until="grep set env/tool && grep set a.txt && ls fixed"))["id"]
+    assert [file["path"] for file in (await fleet.call("diff", id=id))["files"]] == ["edited"]
+    # The setup runs again in the worktree of a revived worker.
+    gained = {"same": "set\n", "main.port": "2\n", "edited": "set\nmine\n", "fixed": ""}
+    await fleet.call("message", id=id, text="go on")
+    assert ((await fleet.wait(id))["outcome"], files(fleet.work)) == ("done", before | gained)
+    assert (git(fleet.work, "status", "--porcelain"), leftovers(fleet)) == ("", ("", []))
+
+
 async def test_a_worker_in_the_queue_holds_no_slot_and_its_clock_stands_still(fleet, model, clock):
     cast(model, w=[bash("touch w")])
     guest = await fleet.call("guest", cwd=str(fleet.work), limits={"max_concurrent": 1, "ceiling": 100})

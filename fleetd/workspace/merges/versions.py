@@ -97,6 +97,21 @@ class Checkout:
             edits.append(FileEdit(path, _blob(old_mode, old_id), _blob(new_mode, new_id)))
         return [edit for edit in edits if edit.old or edit.new]
 
+    def edited(self, version: str, edits: list[FileEdit]) -> str:
+        """The version with those of the edits that fit: it has the file in its old state, and nothing in the way."""
+        if not edits:
+            return version
+        draft = Git(self.folder, index=f"{self.folder}/draft", is_private=True)
+        Path(self.folder, "draft.lock").unlink(missing_ok=True)
+        draft("read-tree", version)
+        files, lines = _entries(draft), []
+        folders = {folder for path in files for folder in _folders_above(path)}
+        for path, old, new in edits:
+            if files.get(path) == old and path not in folders and files.keys().isdisjoint(_folders_above(path)):
+                lines.append(f"{' '.join(new or ('0', '0' * len(version)))}\t{path}")
+        draft("update-index", "-z", "--index-info", stdin=_joined(lines))
+        return draft("write-tree", "--missing-ok")
+
     def version_of_commit(self, commit: str) -> str:
         """A commit as a version. A file that git converts is taken from this checkout, if it is unchanged there."""
         self.record()
@@ -179,6 +194,11 @@ class Checkout:
 def _entries(git: Git) -> dict[str, Blob]:
     lines = (line.split("\t", 1) for line in _split(git("ls-files", "--stage", "-z")))
     return {path: Blob(*about.split()[:2]) for about, path in lines}
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _blob(mode: str, id: str) -> Blob | None:
