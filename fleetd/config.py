@@ -87,8 +87,8 @@ def _parsed(text: str) -> dict[str, Any]:
 def _check_places(table: dict[str, Any]) -> None:
     """In TOML a key belongs to the header above it, so one that is added at the end lands in the wrong table."""
     limits = LimitChoices.__struct_fields__
-    for name in table:
-        if name in ProjectTable.__struct_fields__ and name not in Settings.__struct_fields__:
+    for name in (name for name in table if name not in Settings.__struct_fields__):
+        if name in ProjectTable.__struct_fields__:
             raise ValueError(f'`{name}` belongs under [projects."PATH"]. With "/" as the path, it holds everywhere')
         meant = get_close_matches(name, (*Settings.__struct_fields__, *limits), 1)
         if meant and meant[0] in limits:

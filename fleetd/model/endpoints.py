@@ -3,6 +3,7 @@
 import re
 import sys
 from enum import StrEnum
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -184,6 +185,7 @@ def _is_installed(module: str) -> bool:
         return False
 
 
+@lru_cache(maxsize=256)
 def same_address(one: str, other: str) -> bool:
     def parts(url: str) -> tuple[object, ...]:
         split = urlsplit(url)

@@ -1,6 +1,7 @@
 """The file tools."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any
@@ -85,7 +86,8 @@ def _finding_look_alikes(
     """Give a tool the path as it is on disk, if the model's differs from that only by something invisible."""
 
     async def handle(request: Request, params: Params) -> ToolResult:
-        if (given := getattr(params, param)) is None:
+        given = getattr(params, param)
+        if given is None or os.path.lexists(os.path.join(request.session.workspace.root, given)):
             return await handler(request, params)
         path = await asyncio.to_thread(reach.as_on_disk, request.session.workspace, given)
         result = await handler(request, replace(params, **{param: path}))

@@ -76,12 +76,7 @@ async def for_trunk(
         effort=params.effort or settings.effort,
         mcp_servers={**dict.fromkeys(settings.mcp_servers), **params.mcp_servers},
     )
-    cwd = await asyncio.to_thread(check_workspace, params.cwd, params.access, runtime.places.hidden)
-    project = await asyncio.to_thread(settings.project_of, cwd)
-    grants = await asyncio.to_thread(
-        grant_checks.with_project, grants, params, project, cwd, runtime.places.hidden, runtime.credentials.scrub
-    )
-    setup, grants = await asyncio.to_thread(own_setup.read_setup, runtime, replace(grants, until=project.until), cwd)
+    cwd, setup, grants = await asyncio.to_thread(_look_at_folder, runtime, params, grants)
     role = roles.find(setup, params.role if isinstance(params, Spawn) else None)
     model = params.model or roles.model_of(role, [model, worker_model or model, *settings.child_models]) or model
     for name in (model, worker_model or model):
@@ -93,11 +88,19 @@ async def for_trunk(
     new.tool_limits = (ToolLimit(None, tuple(setup.denied.tools)),) if setup.denied.tools else ()
     roles.give(new, role, grants.effort)
     if isinstance(params, Spawn):
-        await finishing_checks.add_finishing(new, params, project.until)
+        await finishing_checks.add_finishing(new, params, grants.until)
         finishing_checks.check_attempts(params, new)
     has_attempts = isinstance(params, Spawn) and params.attempts is not None
     worktree = params.worktree or bool(new.merge) or roles.wants_worktree(role, new, access)
     return await _completed(runtime, new, worktree=worktree and not has_attempts), limits, grants, setup
+
+
+def _look_at_folder(runtime: Runtime, params: Spawn | OpenGuest, grants: Grants) -> tuple[str, Setup, Grants]:
+    """The real workspace, its set-up, and the grants with all that they add. This blocks."""
+    cwd = check_workspace(params.cwd, params.access, runtime.places.hidden)
+    project = runtime.settings.now.project_of(cwd)
+    grants = grant_checks.with_project(grants, params, project, cwd, runtime.places.hidden, runtime.credentials.scrub)
+    return cwd, *own_setup.read_setup(runtime, replace(grants, until=project.until), cwd)
 
 
 async def for_attempts(runtime: Runtime, trunk: NewAgent, count: int) -> list[NewAgent]:

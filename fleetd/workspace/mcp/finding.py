@@ -61,7 +61,8 @@ def find_servers(
     found, files = Found(), _Files(ws)
     disabled = _restrictions(files, found)
     for file, keys, folder in files.tables():
-        table = files.value(file, keys, dict) or {}
+        if not (table := files.value(file, keys, dict)):
+            continue
         sandboxed = not files.is_personal(file)
         variables = _variables(files.top, tree_env, {} if sandboxed else owner_env)
         for name, given in table.items():
@@ -113,6 +114,7 @@ class _Files:
         self.claude = os.path.join(self.home, ".claude.json")
         self._ws = replace(ws, root=self.top, shown=())
         self._contents: dict[str, object] = {}
+        self._holds_home = within(os.path.realpath(self.home), self.top)  # Such a workspace is read-only.
         self._own = [self.claude, *(f"{self.home}/{name}" for name in (".codex/config.toml", ".claude/settings.json"))]
 
     def tables(self) -> Iterator[tuple[str, list[str], str]]:
@@ -132,8 +134,7 @@ class _Files:
 
     def is_personal(self, file: str) -> bool:
         """A link into the project, as in a repository of dot-files, makes a file the project's: agents can edit it."""
-        holds_home = within(os.path.realpath(self.home), self.top)  # Such a workspace is read-only.
-        return file in self._own and (holds_home or not within(os.path.realpath(file), self.top))
+        return file in self._own and (self._holds_home or not within(os.path.realpath(file), self.top))
 
     def value(self, file: str, keys: list[str], kind: type) -> Any:
         if file not in self._contents:

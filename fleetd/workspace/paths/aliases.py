@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
+from itertools import accumulate, dropwhile
 from pathlib import Path
 
 from fleetd.workspace.paths.gitconfig import small_text
@@ -19,10 +21,11 @@ def aliases_of(project: str, cwd: str, mentions: Iterable[str]) -> list[str]:
         for name in (".venv", "venv"):
             activate = small_text(f"{folder}/{name}/bin/activate")
             paths += re.findall(r"""VIRTUAL_ENV=['"]?(/[^'"\n\0]+)""", activate)
-    found = set()
-    for path in map(Path, filter(os.path.isabs, paths)):
-        outermost_first = map(str, (*reversed(path.parents), path))
-        alias = next((each for each in outermost_first if within(os.path.realpath(each), project)), project)
+    found, is_link = set(), cache(os.path.islink)
+    for path in set(filter(os.path.isabs, paths)):
+        outermost_first = list(accumulate(filter(None, path.split("/")), "{}/{}".format, initial=""))[1:]
+        from_a_link = dropwhile(lambda each: not is_link(each), outermost_first)
+        alias = next((each for each in from_a_link if within(os.path.realpath(each), project)), project)
         if not within(alias, project):
-            found.add(alias)
+            found.add(str(Path(alias)))
     return sorted(found)

@@ -180,10 +180,10 @@ def _means_the_hosts(ws: Workspace, seen: str, own: str) -> bool:
 def resolve(ws: Workspace, path: str) -> str:
     """The path of the host's that this one would lead a command to. A link's target means what it means to commands."""
     _check_name(path)
-    start = os.path.expanduser(path) if path.startswith("~/") else os.path.join(seen_at(ws, ws.root), path)
+    path = os.path.expanduser(path) if path.startswith("~/") else path
     if len(_places(ws)) == 1:
-        return os.path.realpath(start)
-    seen, ahead, links = "/", start.split("/")[::-1], 0
+        return os.path.realpath(os.path.join(ws.root, path))
+    seen, ahead, links = "/" if os.path.isabs(path) else seen_at(ws, ws.root), path.split("/")[::-1], 0
     while ahead:
         step = os.path.normpath(f"{seen.rstrip('/')}/{ahead.pop()}")
         try:
