@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fleetd_client import Client
+from fleetd_client.errors import NotListening
 from fleetd_client.link import Link
 from tests.benchmarks.standin import job
 from tests.support.daemon import BIN, KEY
@@ -85,10 +86,11 @@ class Bench:
         """Returns once `agents` has answered."""
         with (self.work.parent / "daemon.log").open("ab") as log:
             self.process = subprocess.Popen(command, env=self.env, stderr=log, **options)
-        while not os.path.exists(self.socket):
+        while True:
+            with suppress(NotListening):
+                return self.link.call("agents")
             assert self.process.poll() is None, (self.work.parent / "daemon.log").read_text()
             time.sleep(0.002)
-        self.link.call("agents")
 
     def kill(self):
         self.process.kill()
