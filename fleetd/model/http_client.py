@@ -1,10 +1,11 @@
 """The HTTP client under the SDK: its proxy, its certificates, and knowing when a request can first be billed."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,6 +23,18 @@ _KEEP_ALIVE = 4.0
 _LOOP_TURNS = 3  # enough for the event loop to report a connection that is closed already, also through TLS
 
 
+class Envelope(NamedTuple):
+    """All of a request but its body and that body's length."""
+
+    url: httpx2.URL
+    headers: list[tuple[bytes, bytes]]
+    extensions: dict[str, Any]
+
+    def around(self, upload: "Upload") -> httpx2.Request:
+        headers = [*self.headers, (b"Content-Length", b"%d" % upload.size)]
+        return httpx2.Request("POST", self.url, headers=headers, stream=upload, extensions=self.extensions)
+
+
 class Upload(httpx2.AsyncByteStream, aiohttp.Payload):
     """A request's body. No server can bill a request before its last byte, so that byte is sent by itself.
 
@@ -34,6 +47,7 @@ class Upload(httpx2.AsyncByteStream, aiohttp.Payload):
         self._response: Response | None = response
         self._connection: asyncio.Transport | None = None
         self.finished = False
+        self.envelope: Envelope | None = None  # known once the SDK has built the request
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         yield self.body[:-1]
@@ -73,11 +87,27 @@ class _HttpClient(anthropic.DefaultAioHttpClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         """By now a cloud's client has rewritten and signed the body."""
         if upload := UPLOAD.get():
-            upload.body = request.content
-            request = httpx2.Request(
-                request.method, request.url, headers=request.headers, stream=upload, extensions=request.extensions
-            )
+            headers = [header for header in request.headers.raw if header[0].lower() != b"content-length"]
+            upload.body, upload.envelope = request.content, Envelope(request.url, headers, dict(request.extensions))
+            request = upload.envelope.around(upload)
         return await super().send(request, **options)
+
+    async def send_in(self, envelope: Envelope, upload: Upload) -> httpx2.Response:
+        """Stream a response as the SDK would, with its errors, but without building the same headers again."""
+        request = envelope.around(upload)
+        try:
+            answer = await super().send(request, stream=True)
+        except Exception as error:
+            raise anthropic.APIConnectionError(request=request) from error
+        if answer.is_success:
+            return answer
+        said: object = None
+        async with aclosing(answer):
+            with suppress(Exception):  # A refusal stands even if its text is cut off, or is not JSON.
+                await answer.aread()
+                said = answer.text.strip()
+                said = json.loads(answer.text)
+        raise anthropic.APIStatusError(f"Error code: {answer.status_code}", response=answer, body=said)
 
 
 def http_client(base_url: str) -> _HttpClient:

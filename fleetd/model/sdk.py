@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from fleetd.model import failures
 from fleetd.model.endpoints import WORKSPACE_HEADER, Endpoint, ProviderKind
 from fleetd.model.failures import Failure, Remedy
-from fleetd.model.http_client import UPLOAD, Upload, http_client
+from fleetd.model.http_client import UPLOAD, Envelope, Upload, http_client
 from fleetd.model.provider import ModelInfo
 from fleetd.model.stream import Count, Response
 
@@ -71,6 +71,7 @@ class SdkProvider:
         self._options = {"headers": {"Authorization": anthropic.omit} if is_keyless else {}}
         self._messages_url = httpx2.URL(endpoint.base_url.rstrip("/") + _MESSAGES_PATH)  # a path is parsed each time
         self._made: Any = None
+        self._envelope: Envelope | None = None  # that of the first streamed request which succeeded
         self._connection_failed = False
 
     def _make_client(self) -> Any:
@@ -158,7 +159,13 @@ class SdkProvider:
         try:
             # aiohttp does not time an upload that the network has stopped taking.
             async with asyncio.timeout(CONNECT_TIMEOUT + self._stall_timeout):
-                answer = await self._request(_MESSAGES_PATH, body, stream=streams)
+                if streams and self._envelope is not None:
+                    upload.body = body
+                    answer = await self._http.send_in(self._envelope, upload)
+                else:
+                    answer = await self._request(_MESSAGES_PATH, body, stream=streams)
+                    if streams and self._endpoint.kind is ProviderKind.ANTHROPIC:  # A cloud signs each request anew.
+                        self._envelope = upload.envelope
         except _NoCredentials as error:
             response.failure = error.failure
         except anthropic.APIStatusError as error:
@@ -237,7 +244,7 @@ def _is_network_trouble(error: BaseException) -> bool:
 
 
 def _is_stall(error: BaseException) -> bool:
-    return isinstance(error, TimeoutError) or isinstance(error.__cause__, httpx2.ReadTimeout)
+    return isinstance(error, TimeoutError | httpx2.ReadTimeout) or isinstance(error.__cause__, httpx2.ReadTimeout)
 
 
 def _cause_of(error: BaseException) -> str:

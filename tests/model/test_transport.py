@@ -39,12 +39,16 @@ async def transport_to(url, tmp_path, stall_timeout=60):
         await transport.close()
 
 
-async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}", reset=False):
+async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}", reset=False, later=False):
+    """A `later` request follows one that succeeded, so it is sent with that one's headers."""
     writers = []
 
     async def serve(reader, writer):
         writers.append(writer)
         await reader.readuntil(b"}" if body == b"{}" else b"{")
+        if later and len(writers) == 1:
+            writer.write(STREAM.replace(b"OK", b"OK\r\nconnection: close") + chunk(WHOLE) + chunk(b""))
+            return
         writer.write(answer)
         if reset:
             writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -55,6 +59,9 @@ async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}", re
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         async with transport_to(url, tmp_path, stall_timeout) as transport:
+            if later:
+                await transport.send("m", b"{}", first := Response(lambda *piece: None, lambda: None))
+                assert first.complete
             await transport.send("m", body, response)
             for writer in writers:
                 writer.close()
@@ -76,16 +83,20 @@ async def attempt(tmp_path, answer, *, hang_up, stall_timeout=60, body=b"{}", re
         (STREAM + chunk(OPENING) + chunk(b""), True, Remedy.RETRY, "cut off"),
     ],
 )
-async def test_a_broken_answer_is_a_failure_that_knows_if_it_may_be_billed(tmp_path, answer, billable, remedy, reason):
-    response = await attempt(tmp_path, answer, hang_up=True)
+@pytest.mark.parametrize("later", [False, True])
+async def test_a_broken_answer_is_a_failure_that_knows_if_it_may_be_billed(
+    tmp_path, answer, billable, remedy, reason, later
+):
+    response = await attempt(tmp_path, answer, hang_up=True, later=later)
     assert (response.complete, response.billable, response.failure.remedy) == (False, billable, remedy)
     assert reason in response.failure.reason
 
 
 @pytest.mark.parametrize("answer", [b"", STREAM + chunk(OPENING)])
-async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer):
-    response = await attempt(tmp_path, answer, hang_up=False, stall_timeout=0.1)
-    assert (response.billable, response.failure.reason) == (True, "the response stalled for 0.1 seconds")
+@pytest.mark.parametrize("later", [False, True])
+async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer, later):
+    response = await attempt(tmp_path, answer, hang_up=False, stall_timeout=0.5, later=later)
+    assert (response.billable, response.failure.reason) == (True, "the response stalled for 0.5 seconds")
 
 
 async def test_an_upload_that_is_not_taken_is_a_stall_too(tmp_path, monkeypatch):
