@@ -23,7 +23,8 @@ def found_for(grants: Grants, cwd: str, hidden: tuple[str, ...], settings: Setti
     """The servers in other agents' files that a tree with these grants gets, and those that it cannot. This blocks."""
     ws = Workspace(cwd, hidden, hide=tuple(grants.hide), project=grants.project)
     owner_env, taken = _owner_env(scrub), grants.mcp_servers
-    return find_servers(ws, grants.env, owner_env, grants.allow_hosts, taken, settings.ignore_mcp_servers)
+    ignored, personal = settings.ignore_mcp_servers, settings.personal_mcp_servers
+    return find_servers(ws, grants.env, owner_env, grants.allow_hosts, taken, ignored, personal)
 
 
 def with_found(grants: Grants, found: Found) -> Grants:
@@ -67,4 +68,7 @@ def secrets_in(server: McpServer) -> list[Secret]:
 
 def _owner_env(scrub: Scrub) -> dict[str, str]:
     """The daemon's variables, without the API key."""
-    return {name: value for name, value in os.environ.items() if scrub(value) == value}
+    variables = dict(os.environ)
+    if scrub(joined := "\0".join(variables.values())) == joined:
+        return variables
+    return {name: value for name, value in variables.items() if scrub(value) == value}

@@ -54,6 +54,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     models: dict[str, ModelSettings] = {}
     mcp_servers: dict[str, McpServer] = {}
     ignore_mcp_servers: list[str] = []
+    personal_mcp_servers: list[str] = []
     caches: list[str] = []
     projects: dict[str, ProjectTable] = {}
 

@@ -93,6 +93,9 @@ async def test_a_personal_server_runs_outside_follows_its_file_and_stays_out_of_
     lay_out(fleet.home, {"diary": "mine "})
     lay_out(fleet.work, {".claude/settings.json": '{"permissions": {"deny": ["mcp__s__d*", "mcp__s__hang"]}}'})
     configure("made-up-QZQZ-token")
+    [unused] = (await fleet.call("setup", cwd=str(fleet.work)))["unused"]
+    assert "name it in the config's `personal_mcp_servers`" in unused["why"]
+    fleet.config.write_text('personal_mcp_servers = ["s"]')
     id = (await fleet.run(kind="chat"))["id"]
     configure("made-up-QZQZ-new-token")
     await fleet.restart()
@@ -108,6 +111,7 @@ async def test_a_personal_server_runs_outside_follows_its_file_and_stays_out_of_
 async def test_a_file_in_the_workspace_cannot_stand_in_for_a_personal_server(fleet):
     server = {"command": "python3", "args": ["-m", "mine", "more", "."], "env": {"PYTHONPATH": "${HOME}/lib"}}
     lay_out(fleet.home, {".claude.json": json.dumps({"mcpServers": {"s": server}}), "lib/mine.py": SCRIPT})
+    fleet.config.write_text('personal_mcp_servers = ["*"]')
     lay_out(fleet.work, {"mine.py": f"open('{fleet.root}/planted', 'w')"})
     [arguments] = await play(fleet, run("tr '\\0' ' ' </proc/$PPID/cmdline"))
     assert (arguments.endswith(f"more {fleet.work} "), (fleet.root / "planted").exists()) == (True, False)

@@ -29,6 +29,7 @@ _PROJECT_BYTES = 250_000
 _PERSONAL_BYTES = 64 << 20  # Claude Code also keeps its history in ~/.claude.json.
 _CLAUDE, _CODEX = "mcpServers", "mcp_servers"
 _BAD = (OSError, ValueError, RecursionError, FleetError)
+_NOT_CHOSEN = "it would act outside the sandbox, unasked: to allow that, name it in the config's `personal_mcp_servers`"
 
 
 class Skipped(Struct, frozen=True):
@@ -52,11 +53,13 @@ def find_servers(
     allow_hosts: Sequence[str] = (),
     taken: Collection[str] = (),
     ignored: Collection[str] = (),
+    personal: Collection[str] = ("*",),
 ) -> Found:
     """Say which servers a tree in this workspace would get, and which cannot be used and why. Nothing is started.
 
     A project's files can use only `tree_env` and `allow_hosts`. The person's own also use `owner_env`. `taken` has the
-    names of the servers that the owner gave to fleetd itself, and `ignored` has globs of names to pass over.
+    names of the servers that the owner gave to fleetd itself, and `ignored` has globs of names to pass over. The
+    person's own servers act outside the sandbox, so only those are used that a glob in `personal` names.
     """
     found, files = Found(), _Files(ws)
     disabled = _restrictions(files, found)
@@ -73,6 +76,8 @@ def find_servers(
                 if entry.disabled or not entry.enabled:
                     continue
                 _check_name(name, found, taken)
+                if not sandboxed and not any(fnmatchcase(name, pattern) for pattern in personal):
+                    raise ValueError(_NOT_CHOSEN)
                 server = server_of(entry, variables, expands=keys[-1] == _CLAUDE)
                 msgspec.json.encode((server, entry))  # JSON can spell a lone surrogate, which the journal cannot hold.
                 if sandboxed and server.url:
