@@ -200,7 +200,7 @@ class Check(Struct, frozen=True):
 class Merge(Struct, frozen=True):
     """Where a worktree's work goes, and whether it has arrived there.
 
-    `files` counts the files that it changed, and `checks_changed` names those of them that are tests or that configure
+    `files` counts the files that it changed, and `checks_changed` names those of them that are older tests or configure
     the build. `commit` is the merge's commit, if it made one.
     """
 

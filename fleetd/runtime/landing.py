@@ -74,10 +74,11 @@ class Landing:
                 in_the_way = await finish_in_thread(lambda: apply(folder.open(), edits, is_resumed=is_resumed))
             if not in_the_way:
                 id = await self._commit(tree, agent, folder, edits, commit) if is_runs and merge.commits else None
-                named = check_files(map(printable, paths), agent.check.command if agent.check else "")[
-                    :_CHECK_FILES_SHOWN
-                ]
-                arrived = Merge(merge.folder, merged=True, files=len(edits), checks_changed=named, commit=id)
+                new = {printable(edit.path) for edit in edits if edit.old is None}
+                named = check_files(map(printable, paths), agent.check.command if agent.check else "", new)
+                arrived = Merge(
+                    merge.folder, merged=True, files=len(edits), checks_changed=named[:_CHECK_FILES_SHOWN], commit=id
+                )
             return in_the_way
         except OSError as error:
             raise wrong_state(f"cannot write the merge into {merge.folder} ({error}), so that is as it was") from None

@@ -210,7 +210,7 @@ async def test_merges_nest_and_the_parents_spend_no_request_on_them(fleet, model
 async def test_a_worker_in_a_subfolder_merges_there(fleet, model):
     cast(model, trunk=[bash("echo new > new.sh")])
     trunk = await fleet.run(cwd=str(fleet.work / "tests"), commit=True, until="test -e new.sh")
-    assert (trunk["merge"]["checks_changed"], git(fleet.work, "show", "HEAD:tests/new.sh")) == (["tests/new.sh"], "new")
+    assert (trunk["merge"]["checks_changed"], git(fleet.work, "show", "HEAD:tests/new.sh")) == ([], "new")
 
 
 async def test_a_check_in_a_subfolder_sees_a_file_that_the_rest_of_the_repository_has_gained(fleet, model):
