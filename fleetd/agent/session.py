@@ -117,6 +117,7 @@ class Session:
         texts = [saved[letter.id] for letter in mail.inbox(self.tree, self.agent)]
         for item, text in zip(mail.take(self.tree, self.agent), texts, strict=True):
             masked = replace(item, text=self.secrets.now.mask_known(item.text))
+            mail.mask_task(self.tree, self.agent, item.text, masked.text)
             self.append(mail_entry(masked, keep=mail.instructs(self.agent, item)))
             if text:
                 self.append(replace(notice(self.secrets.now.mask_known(text)), keep=True))

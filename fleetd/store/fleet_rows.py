@@ -95,7 +95,8 @@ class FleetRows:
         record = decoded(self._journal, rows[0][0] if rows else b"", TreeRecord)
         if record.mcp_tools_apart:
             rows = self._journal.read("SELECT body FROM mcp_tools WHERE tree = ?", id)
-            record.mcp_tools = decoded(self._journal, rows[0][0] if rows else b"", list[McpToolRecord])
+            tools = decoded(self._journal, rows[0][0] if rows else b"", list[McpToolRecord])
+            return msgspec.structs.replace(record, mcp_tools=tools)
         return record
 
     def agent(self, id: str) -> AgentRecord | None:

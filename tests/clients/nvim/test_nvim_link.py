@@ -60,6 +60,8 @@ async def test_a_spawn_whose_answer_is_lost_is_sent_again_with_the_same_key(flee
             if (call := json.loads(line))["method"] == "spawn":
                 keys.append(call["params"]["key"])
                 break
+            if call["method"] == "status":
+                writer.write(json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": {}}).encode() + b"\n")
         writer.close()
 
     async with await asyncio.start_unix_server(hang_up, fleet.root / "mute"):

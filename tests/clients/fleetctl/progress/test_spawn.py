@@ -45,11 +45,12 @@ async def test_every_flag_reaches_the_tree(fleet, model):
     (fleet.work / "sub").mkdir()
     flags = (
         "--fuel 1 --max-steps 7 --max-concurrent 2 --max-spawns 0 --max-tokens 90k --max-usd $1.50 --ceiling 1h30m "
+        "--max-memory 1G --max-processes 99 "
         "--read-only --name job --cwd sub --allow-schedule --allow-network --approvals deny --effort low "
         "--model claude-opus-5-6 --worker-model claude-haiku-5-5 --json"
     )
     agent = json.loads((await fleet.fleetctl("spawn", "go", *flags.split()))[1])
-    assert list(agent["limits"].values()) == [1, 7, 2, 0, 90_000, 1.5, 5400]
+    assert list(agent["limits"].values()) == [1, 7, 2, 0, 90_000, 1.5, 5400, 2**30, 99]
     assert (agent["name"], agent["access"], agent["cwd"]) == ("job", "read", str(fleet.work / "sub"))
     (request,) = model.requests
     assert (request.body["model"], request.body["output_config"]["effort"]) == ("claude-opus-5-6", "low")
