@@ -97,7 +97,7 @@ def die_with_git_holding(lock, arguments):
     call = Git.__call__
 
     def dying(self, *given, **more):
-        if given[:1] == arguments and "committing" in place():
+        if given[: len(arguments)] == arguments:
             lock.touch()
             kill(os.getpid(), with_children=True)
         return call(self, *given, **more)
@@ -105,10 +105,17 @@ def die_with_git_holding(lock, arguments):
     Git.__call__ = dying
 
 
-@pytest.mark.parametrize(("lock", "command"), [("refs/heads/main.lock", "update-ref"), ("index.lock", "reset")])
+@pytest.mark.parametrize(
+    ("lock", "command"),
+    [
+        ("refs/heads/main.lock", "update-ref -m"),
+        ("index.lock", "reset --quiet"),
+        ("packed-refs.lock", "branch --delete"),
+    ],
+)
 async def test_a_lock_that_fleetds_own_git_left_is_removed(forked, lock, command):
     backlog = Backlog(forked, "project", commits=True)
-    forked.start(partial(die_with_git_holding, backlog.folder / ".git" / lock, (command,)))
+    forked.start(partial(die_with_git_holding, backlog.folder / ".git" / lock, tuple(command.split())))
     async with asyncio.TaskGroup() as group:
         group.create_task(despite_kills(backlog.finish))
         await asyncio.to_thread(forked.process.join, 60)

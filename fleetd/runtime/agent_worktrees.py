@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import structlog
 from msgspec.structs import replace
 
-from fleetd.fleet import finishing, holdings, mail, progress
+from fleetd.fleet import finishing, holdings, mail, merging, progress
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree, Uncommitted
@@ -163,6 +163,8 @@ class AgentWorktrees:
                 await self._committer.until(owner, lambda: not self._committer.loader.get(owner)[1].is_applying)
                 if finishing.merges(agent := self._committer.loader.get(owner)[1]) and worktrees.is_whole(worktree):
                     await self.put_away(agent, ignored_too=False)
+                elif finishing.merges(agent) and merging.of(agent).saved:  # A crash cut its removal short.
+                    await worktrees.remove(worktree)
                 await self._close_recordings(tree, worktree.path)
                 is_gone = await worktrees.tidy(worktree, in_sandbox(self._places, tree.record.grants.env))
             except Exception as error:
@@ -178,6 +180,8 @@ class AgentWorktrees:
         left = worktrees.left_by_a_crash(
             self._places.state_path("worktrees"), lambda id: bool(committer.rows.agent(id))
         )
+        for worktree in left:
+            worktrees.remove_stale_locks(worktree)
         # A tree that was recovered finishes or removes its own worktrees.
         held = {agent.worktree for agent in committer.registry.agents.values() if agent.live}
         held.update(each for tree in committer.registry.trees.values() for each in tree.record.worktrees.values())

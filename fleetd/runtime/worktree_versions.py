@@ -170,7 +170,8 @@ class WorktreeVersions:
 def _force(worktree: Checkout, version: str) -> bool:
     """Make a worktree hold this version, and return whether that changed anything."""
     edits = worktree.edits(worktree.record(), version)
-    if in_the_way := apply(worktree, edits):  # These are ignored files, and the version now has files of their names.
+    # What is in the way are ignored files, and the version now has files of their names.
+    if in_the_way := apply(worktree, edits, is_resumed=True):
         edits = worktree.edits(worktree.record(also=in_the_way), version)
         if in_the_way := apply(worktree, edits):
             raise wrong_state(f"cannot write {some(in_the_way)} in the worktree {worktree.top}: move them aside")

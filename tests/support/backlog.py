@@ -23,7 +23,7 @@ test -z "$(cat *.port | sort | uniq -d)" && ! grep '^[<=>]' list
 _WORK = """
 touch {name}.doc; : > {name}.port
 port=1; while grep -qx $port *.port; do port=$((port + 1)); done; echo $port > {name}.port
-sed -i '/^[<=>]/d' list
+grep -v '^[<=>]' list > .list.swp; mv .list.swp list
 """
 _LIST = "grep -qx {name} list || echo {name} >> list"
 
@@ -45,7 +45,10 @@ class Backlog:
         self.fleet, self.name, self.commits = fleet, name, commits
         self.folder, self.guest = fleet.work / name, None
         self.have_worked, self.all_have_worked, self.sent_back = set(), asyncio.Event(), set()
-        commit(self.folder, {"main.port": "1\n", "main.doc": "", "list": "main\n", "check.sh": CHECK})
+        commit(
+            self.folder,
+            {"main.port": "1\n", "main.doc": "", "list": "main\n", "check.sh": CHECK, ".gitignore": "*.swp"},
+        )
         fleet.model.script = self._script
 
     def _script(self, request):
@@ -75,7 +78,8 @@ class Backlog:
             while git(folder, "branch", "--list", "fleetd/*") or list(folder.glob(".git/worktrees/*")):
                 await asyncio.sleep(0.05)
         made = {f"{name}.{kind}" for name in (*TASKS, "main") for kind in ("port", "doc")}
-        assert {path.name for path in folder.iterdir()} == {*made, "list", "check.sh", ".git"}
+        found = {path.name for path in folder.iterdir()}
+        assert found == {*made, "list", "check.sh", ".git", ".gitignore"}, found
         assert sorted((folder / "list").read_text().split()) == [*LISTED, "main"]
         assert passes(folder)
         assert not list(folder.glob(".git/**/*.lock"))

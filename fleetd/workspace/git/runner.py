@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 
 from fleetd.protocol.errors import wrong_state
@@ -14,6 +16,7 @@ from fleetd.workspace.process.started import STARTED
 
 CHECKOUT_SECONDS = 600
 _QUERY_SECONDS = 60
+_START_SECONDS = 2.0  # Git takes its locks within this time of being started.
 _FIRST_WITH_REFTABLE = (2, 45)
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -146,3 +149,11 @@ def _newer_program() -> str:
 def _version(path: str) -> tuple[int, ...]:
     said = subprocess.run([path, "version"], capture_output=True, text=True, env={}, timeout=_QUERY_SECONDS).stdout
     return tuple(map(int, re.findall(r"\d+", said)[:2]))
+
+
+def remove_locks(paths: Iterable[str], *, taken_at: float) -> None:
+    """Remove the locks of a git of fleetd's that started at this time and was killed. One of any other age stays."""
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if 0 <= os.lstat(path).st_mtime - taken_at <= _START_SECONDS:
+                os.unlink(path)

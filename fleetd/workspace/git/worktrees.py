@@ -1,6 +1,7 @@
 """A git worktree and branch for one agent, so that writers do not collide. Tidying never deletes work."""
 
 import asyncio
+import fcntl
 import hashlib
 import os
 import re
@@ -16,7 +17,7 @@ from fleetd.protocol.agents import Worktree
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.workspace.git import baseline, filters, submodules
 from fleetd.workspace.git.filters import InSandbox, no_sandbox
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, remove_locks
 from fleetd.workspace.git.worktree_notes import (
     FILTERS,
     PARTIAL,
@@ -36,6 +37,7 @@ T = TypeVar("T")
 
 BRANCHES, OTHER_BRANCHES = "fleetd/", "fleetd-agents/"
 _TIP = ".tip"
+_TAKEN_TO_DELETE = ("packed-refs.lock", "packed-refs.new", "config.lock", "reftable/tables.list.lock")
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "locked")
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -107,6 +109,14 @@ def left_by_a_crash(folder: str, is_known: Callable[[str], bool]) -> list[Worktr
             repository = git_folders(path)[1].removesuffix("/.git")
             found[path] = Worktree(path, BRANCHES + os.path.basename(path), repository, "HEAD")
     return [each for path, each in found.items() if note(each, PARTIAL).exists() or not is_known(agent_of(path))]
+
+
+def remove_stale_locks(worktree: Worktree) -> None:
+    """If git was killed while it deleted this worktree's branch, its locks would stop every later deletion."""
+    with suppress(OSError), note(worktree, PARTIAL).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # This fails while that git still runs.
+        locks = (f"{_shared_folder(worktree)}/{name}" for name in _TAKEN_TO_DELETE)
+        remove_locks(locks, taken_at=os.fstat(file.fileno()).st_mtime)
 
 
 def agent_of(path: str) -> str:
@@ -244,6 +254,7 @@ def _remove(worktree: Worktree, *, keep_branch: bool = False) -> None:
             if tip != worktree.base and os.path.isdir(os.path.dirname(worktree.path)):
                 _last_tip(worktree).write_text(tip)
             with suppress(FleetError):  # The person has checked the branch out, so it is theirs now.
+                os.utime(lock)  # for `remove_stale_locks`
                 _repository(worktree, lock)("branch", "--delete", "--force", worktree.branch)
         note(worktree, PARTIAL).unlink()
 

@@ -11,13 +11,12 @@ from pathlib import Path
 
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.workspace.git.filters import for_bash
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, remove_locks
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.gitpaths import git_folders
 
 _UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _LOCK_SECONDS = 5.0
-_START_SECONDS = 2.0  # Git takes its locks within this time of being started.
 _UPDATE_INDEX = "update-index --add --remove --replace -z --stdin"
 _FLEETD = {
     f"GIT_{role}_{part}": value
@@ -117,16 +116,14 @@ def _locking(folder: Checkout, *arguments: str, stdin: str = "") -> None:
 
 
 def remove_stale_locks(folder: Checkout) -> None:
-    """If fleetd's git was killed with the daemon, remove the locks that it took. A lock of any other age stays."""
+    """If fleetd's git was killed with the daemon, remove the locks that it took."""
     with suppress(FileNotFoundError), _note(folder).open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # If that git is still running, this waits for it.
         began, own = os.fstat(file.fileno()).st_mtime, git_folders(folder.top)[0]
         branch = folder.real_git("symbolic-ref", "--quiet", "HEAD", most_status=1)
         shared = (f"{folder.common}/{name}" for name in (branch, "reftable/tables.list"))
-        for name in (*shared, *(f"{own}/{name}" for name in ("index", "HEAD", "ORIG_HEAD"))):
-            with suppress(FileNotFoundError):
-                if 0 <= os.stat(f"{name}.lock").st_mtime - began <= _START_SECONDS:
-                    os.unlink(f"{name}.lock")
+        names = (*shared, *(f"{own}/{name}" for name in ("index", "HEAD", "ORIG_HEAD")))
+        remove_locks((f"{name}.lock" for name in names), taken_at=began)
         _note(folder).unlink()
 
 
