@@ -51,6 +51,7 @@ def summary(setup: Setup) -> str:
     """One line, which is empty if nothing was found."""
     parts = scan.loaded(setup)
     said = [f"Loaded {', '.join(parts)}."] * bool(parts)
+    said += (f"{label} cannot be used, so no deny rule in it holds." for label in setup.denied.skipped_files)
     return " ".join(said + [f"`fleetctl doctor` lists {len(setup.unused):,} not used."] * bool(setup.unused))
 
 

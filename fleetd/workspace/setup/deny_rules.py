@@ -17,6 +17,7 @@ from fleetd.workspace.setup.reader import Origin, Reader, UnusableError
 
 _MOST_RULES = 1_000
 _RULE = re.compile(r"\s*([\w*.-]+)(?:\(\s*([^\0]*?)\s*\))?\s*")
+_QUOTED = re.compile(r"""^(["'])(.+)\1$""")
 _CHANGES = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 _NOT_USED = {
     "hooks": "its `hooks` are not run. `--until COMMAND` does the job of a Stop hook",
@@ -39,16 +40,19 @@ def find_denied(reader: Reader) -> Denied:
     denied, unchangeable = Denied(), list[str]()
     for base, origin in reader.folders():
         for path in filter(os.path.lexists, (f"{base}/.claude/settings.json", f"{base}/.claude/settings.local.json")):
+            rules, left_out = None, []
             with reader.skipping(path):
-                left_out = []
-                for rule in _rules_in(reader, path, origin):
-                    if isinstance(rule, str) and _apply(reader, rule, base, origin, denied, unchangeable):
-                        denied.rules += 1
-                    else:
-                        left_out.append(str(rule)[:100])
-                if left_out:
-                    why = "only Read(PATH), Edit(PATH) and the name of a whole tool are"
-                    reader.note(path, f"these deny rules are not kept, as {why}: {some(left_out, 5)}")
+                rules = _rules_in(reader, path, origin)
+            if rules is None:
+                denied.skipped_files.append(reader.label(path))
+            for rule in rules or ():
+                if isinstance(rule, str) and _apply(reader, rule, base, origin, denied, unchangeable):
+                    denied.rules += 1
+                else:
+                    left_out.append(str(rule)[:100])
+            if left_out:
+                why = "only Read(PATH), Edit(PATH) and the name of a whole tool that fleetd has are"
+                reader.note(path, f"these deny rules are not kept, as {why}: {some(left_out, 5)}")
     denied.protect = _protected(reader, unchangeable)
     return denied
 
@@ -76,12 +80,15 @@ def _apply(reader: Reader, rule: str, base: str, origin: Origin, denied: Denied,
     if pattern in (None, "", "*") and (pattern != "*" or tool not in ("Read", *_CHANGES)):
         # A rule for `Edit` covers every tool that changes files, and one for `Read` every tool that shows them.
         names = {"Edit": _CHANGES, "Read": ("Read", "Grep")}.get(tool, (tool,))
-        denied.tools += (each for name in names for each in tool_names.patterns(name))
-        return True
+        tools = [each for name in names for each in tool_names.patterns(name)]
+        denied.tools += tools
+        return bool(tools)
     if tool not in ("Read", *_CHANGES):
         return False
+    # Quotes may be a part of the name, but were more likely put around it. The rule covers both.
+    spellings = dict.fromkeys((pattern, _QUOTED.sub(r"\2", pattern)))
     try:
-        anchored = _anchored(pattern, base, origin, reader.ws.root)
+        anchored = [each for spelling in spellings for each in _anchored(spelling, base, origin, reader.ws.root)]
         globs.compiled(tuple(anchored))
     except Exception:  # wcmatch has no public class for its errors
         return False

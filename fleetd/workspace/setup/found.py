@@ -50,6 +50,7 @@ class Denied(Struct, omit_defaults=True):
     hide: list[str] = []
     protect: list[str] = []
     tools: list[str] = []
+    skipped_files: list[str] = []  # the labels of settings files that cannot be used, whose rules do not hold
 
 
 class Setup(Struct, omit_defaults=True):

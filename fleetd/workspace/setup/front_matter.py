@@ -13,7 +13,8 @@ _OPENING = re.compile(r"---[ \t]*\n")
 _CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _KEYS = (
     "name|description|tools|disallowedTools|allowed-tools|model|effort|maxTurns|skills|isolation|permissionMode|color|"
-    "paths|argument-hint|disable-model-invocation|user-invocable|license|metadata|hooks|mcpServers|memory"
+    "paths|argument-hint|disable-model-invocation|user-invocable|license|metadata|hooks|mcpServers|memory|"
+    "disallowed-tools"
 )
 # Other agents take a description as plain text up to the next key that they know, whatever YAML would make of it.
 _PROSE = re.compile(

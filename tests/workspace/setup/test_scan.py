@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from fleetd.ops.own_setup import summary
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.setup import expansion, front_matter, instructions
 from fleetd.workspace.setup.reader import FILE_CHARS, MOST_NAMES
@@ -142,3 +143,33 @@ async def test_arguments_and_output_are_filled_in_once(body, arguments, wanted):
         return "$ARGUMENTS"
 
     assert await expansion.expanded(body, arguments, run) == wanted
+
+
+def test_a_deny_rule_that_names_no_tool_is_listed_and_not_counted(ws):
+    lay_out(ws.root, {".claude/settings.json": json.dumps({"permissions": {"deny": [".env", "Bsah", "Bash"]}})})
+    setup = scan(ws)
+    assert setup.denied.rules == 1
+    assert causes(setup)[".claude/settings.json"].endswith(": .env, Bsah")
+
+
+def test_a_deny_rule_holds_with_quotes_around_its_path(ws):
+    deny = json.dumps({"permissions": {"deny": ['Read("my notes.md")', "Edit('db/**')"]}})
+    lay_out(ws.root, {".claude/settings.json": deny, "CLAUDE.md": "@my\\ notes.md", "my notes.md": "HUSH"})
+    setup = scan(ws)
+    assert "HUSH" not in repr(setup)
+    assert f"{ws.root}/db" in setup.denied.protect
+
+
+@pytest.mark.parametrize("key", ["disallowedTools", "disallowed-tools"])
+def test_a_description_with_a_colon_does_not_swallow_the_tools_that_a_role_denies(ws, key):
+    lay_out(ws.root, {".claude/agents/r.md": f"---\nname: r\ndescription: Use when: asked\n{key}: Write\n---\nRole"})
+    role = scan(ws).roles["r"]
+    assert (role.description, role.denied) == ("Use when: asked", ("write",))
+
+
+def test_the_opening_says_that_the_deny_rules_of_a_broken_file_do_not_hold(ws):
+    broken = '{"permissions": {"deny": ["Read(.env)",]}}'
+    lay_out(ws.root, {".claude/settings.json": broken, ".claude/settings.local.json": "{}"})
+    assert summary(scan(ws)) == (
+        ".claude/settings.json cannot be used, so no deny rule in it holds. `fleetctl doctor` lists 1 not used."
+    )
