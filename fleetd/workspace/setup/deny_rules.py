@@ -45,6 +45,8 @@ def find_denied(reader: Reader) -> Denied:
                 rules = _rules_in(reader, path, origin)
             if rules is None:
                 denied.skipped_files.append(reader.label(path))
+            elif rules:  # Otherwise an agent could remove the rules for the next tree.
+                unchangeable.append(glob.escape(path))
             for rule in rules or ():
                 if isinstance(rule, str) and _apply(reader, rule, base, origin, denied, unchangeable):
                     denied.rules += 1

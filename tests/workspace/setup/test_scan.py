@@ -80,7 +80,11 @@ def test_how_a_file_was_saved_makes_no_difference(ws, saved):
     role = clean.roles["r"]
     assert (role.description, role.tools, clean.roles["c"].prompt) == ("Finds: bugs user: hi", ("read",), "Codex")
     denied = clean.denied
-    assert (denied.rules, denied.protect, denied.tools) == (3, [f"{ws.root}/db"], ["web_fetch"])
+    assert (denied.rules, denied.protect, denied.tools) == (
+        3,
+        [f"{ws.root}/.claude/settings.json", f"{ws.root}/db"],
+        ["web_fetch"],
+    )
     lay_out(ws.root, {name: saved(text) for name, text in files.items()})
     assert scan(ws) == clean
 
