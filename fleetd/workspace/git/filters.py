@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, nul_terminated
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import git_folders
@@ -58,7 +58,7 @@ def filtered_files(git: Git) -> dict[str, tuple[str, str]]:
         return {}
     entries = (line.split("\t", 1) for line in git("ls-files", "--stage", "-z").split("\0") if line)
     blobs = {path: about.split()[1] for about, path in entries if about.startswith("100") and about.endswith(" 0")}
-    fields = git("check-attr", "-z", "--stdin", "filter", stdin=_listed(list(blobs))).split("\0")
+    fields = git("check-attr", "-z", "--stdin", "filter", stdin=nul_terminated(list(blobs))).split("\0")
     return {path: (name, blobs[path]) for path, name in zip(fields[::3], fields[2::3], strict=False) if name in names}
 
 
@@ -93,7 +93,7 @@ def _begin(git: Git, top: str, progress: Path) -> dict[str, list[str]]:
 def _record(progress: Path, paths: list[str]) -> None:
     """It must be on the disk before an agent works: a list that came back would have its edits checked out over."""
     draft = Path(f"{progress}.new")
-    draft.write_bytes(os.fsencode(_listed(paths)))
+    draft.write_bytes(os.fsencode(nul_terminated(paths)))
     draft.rename(progress)
     with closing_descriptor(os.open(progress.parent, os.O_RDONLY)) as folder:
         os.fsync(folder)
@@ -102,10 +102,10 @@ def _record(progress: Path, paths: list[str]) -> None:
 def _keep_stored(git: Git, top: str, paths: list[str]) -> None:
     """They become read-only, because git would not notice an edit."""
     Path(git_folders(top)[0], "index.lock").unlink(missing_ok=True)
-    git("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=_listed(paths))
+    git("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=nul_terminated(paths))
     _for_each(top, paths, lambda folder, name: os.unlink(name, dir_fd=folder))
-    git("checkout-index", "--force", "--index", "-z", "--stdin", stdin=_listed(paths), timeout=CHECKOUT_SECONDS)
-    git("update-index", "--skip-worktree", "-z", "--stdin", stdin=_listed(paths))
+    git("checkout-index", "--force", "--index", "-z", "--stdin", stdin=nul_terminated(paths), timeout=CHECKOUT_SECONDS)
+    git("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_terminated(paths))
     _for_each(top, paths, _make_read_only)
 
 
@@ -119,10 +119,6 @@ def _for_each(top: str, paths: list[str], act: Callable[[int, str], None]) -> No
         parent, name = os.path.split(f"{top}/{path}")
         with suppress(OSError), closing_descriptor(open_folder(parent)) as folder:
             act(folder, name)
-
-
-def _listed(paths: list[str]) -> str:
-    return "".join(f"{path}\0" for path in paths)
 
 
 def for_bash(path: str) -> str:

@@ -119,6 +119,11 @@ class Git:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+def nul_terminated(paths: Iterable[str]) -> str:
+    """The form in which git reads a list of paths under `-z`."""
+    return "".join(f"{path}\0" for path in paths)
+
+
 def program(git_folder: str | None = None) -> str:
     """The system's git comes first, because the daemon's PATH may lead into a workspace's virtualenv."""
     folders = filter(os.path.isabs, ("/usr/local/bin", "/usr/bin", "/bin", *os.get_exec_path()))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.workspace.git.filters import for_bash
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, remove_locks
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, nul_terminated, remove_locks
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.gitpaths import git_folders
 
@@ -52,7 +52,7 @@ def head_of(folder: Checkout) -> str:
 
 def tree_of(folder: Checkout, worktree: str, head: str, paths: list[str]) -> str | None:
     """The id of the tree of `head` with these files as the worktree has them. None if one of them needs a filter."""
-    git, listed = Git(git_folders(folder.top)[0], worktree, index=f"{folder.folder}.draft"), _listed(paths)
+    git, listed = Git(git_folders(folder.top)[0], worktree, index=f"{folder.folder}.draft"), nul_terminated(paths)
     Path(f"{folder.folder}.draft.lock").unlink(missing_ok=True)
     git("read-tree", head, timeout=CHECKOUT_SECONDS)
     filters = git.filters()
@@ -86,14 +86,10 @@ def make_commit(folder: Checkout, head: str, tree: str, message: str, env: dict[
         return by(_FLEETD)
 
 
-def _listed(paths: list[str]) -> str:
-    return "".join(f"{path}\0" for path in paths)
-
-
 def move_branch(folder: Checkout, head: str, commit: str, paths: list[str]) -> None:
     """The rest of the index stays as it is, with whatever the person has staged."""
     _locking(folder, "update-ref", "-m", "fleetd: merge", "HEAD", commit, head)
-    listed, deadline = _listed(paths), time.monotonic() + _LOCK_SECONDS
+    listed, deadline = nul_terminated(paths), time.monotonic() + _LOCK_SECONDS
     while True:
         try:
             _locking(folder, "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=listed)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.filters import filtered_files
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, nul_terminated
 from fleetd.workspace.paths.atomic import STAGED_PREFIX
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, git_folders
@@ -63,9 +63,9 @@ class Checkout:
         names += _split(self._slow("diff-files", "-z", "--name-only", _SKIP))
         paths = dict.fromkeys(path for name in names for path in self._files_at(name))
         if gone := [name for name in names if name not in paths and not name.endswith("/")]:
-            self._slow("update-index", "--force-remove", "-z", "--stdin", stdin=_joined(gone))
+            self._slow("update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(gone))
         if paths:
-            self._slow("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=_joined(paths))
+            self._slow("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_terminated(paths))
         if names or not version:
             version = self._slow("write-tree", "--missing-ok")
         added.unlink(missing_ok=True)
@@ -77,7 +77,7 @@ class Checkout:
         """A file that fleetd adds is part of every later version, even if git ignores it here."""
         if added := [edit.path for edit in edits if edit.old is None]:
             with open(f"{self.folder}/added", "ab") as file:
-                file.write(os.fsencode(_joined(added)))
+                file.write(os.fsencode(nul_terminated(added)))
 
     def open(self) -> "Checkout":
         """Make it ready for work on versions that are already recorded."""
@@ -109,7 +109,7 @@ class Checkout:
         for path, old, new in edits:
             if files.get(path) == old and path not in folders and files.keys().isdisjoint(_folders_above(path)):
                 lines.append(f"{' '.join(new or ('0', '0' * len(version)))}\t{path}")
-        draft("update-index", "-z", "--index-info", stdin=_joined(lines))
+        draft("update-index", "-z", "--index-info", stdin=nul_terminated(lines))
         return draft("write-tree", "--missing-ok")
 
     def version_of_commit(self, commit: str) -> str:
@@ -123,7 +123,7 @@ class Checkout:
             for path, blob in _entries(draft).items()
             if stored.get(path) == blob != present.get(path, blob) and path not in modified
         ]
-        draft("update-index", "-z", "--index-info", stdin=_joined(lines))
+        draft("update-index", "-z", "--index-info", stdin=nul_terminated(lines))
         return draft("write-tree", "--missing-ok")
 
     def _slow(self, *arguments: str, stdin: str = "") -> str:
@@ -140,7 +140,7 @@ class Checkout:
             shutil.copy2(f"{self._own}/index", f"{self.folder}/index")
             flagged = [line[2:] for line in _split(self.git("ls-files", "-v", "-z")) if line[0] != "H"]
             doubtful = {*flagged, *filtered_files(self.real_git), *self._stored_at_another_size(entries)}
-            self.git("update-index", "--force-remove", "-z", "--stdin", stdin=_joined(sorted(doubtful)))
+            self.git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_terminated(sorted(doubtful)))
         except (FleetError, OSError):  # There is no index, or it is of a kind that needs other files beside it.
             Path(self.folder, "index").unlink(missing_ok=True)
             doubtful = set(entries)
@@ -207,7 +207,3 @@ def _blob(mode: str, id: str) -> Blob | None:
 
 def _split(text: str) -> list[str]:
     return text.split("\0")[:-1]
-
-
-def _joined(paths: Iterable[str]) -> str:
-    return "".join(f"{path}\0" for path in paths)
