@@ -102,7 +102,7 @@ class MergeQueue:
             await self._send_back(tree, agent, f"no merge may change {some(forbidden)}", _FORBIDDEN, states)
         elif await self._passes(tree, agent, folder, states):
             if finishing.has_new_instructions(tree, agent):
-                await self._hand_back(tree, agent, states)
+                await self._hand_back(tree, agent)
                 finishing.back_to_work(tree, agent)
             elif await self._versions.record_folder(agent) != folder:
                 return version
@@ -122,7 +122,7 @@ class MergeQueue:
         result = await self._checks.run(tree, agent)
         await self._versions.restore(tree, agent)
         if result.is_error:
-            await self._hand_back(tree, agent, states)
+            await self._hand_back(tree, agent)
         finishing.end_check(tree, agent, passed=not result.is_error)
         if result.is_error:
             self._checks.reject(tree, agent, result, states, _TAKEN_IN * (states[0] != states[1]))
@@ -137,10 +137,10 @@ class MergeQueue:
         await self._committer.syncer.durable()
 
     async def _send_back(self, tree: Tree, agent: AgentRecord, why: str, advice: str, states: tuple[str, str]) -> None:
-        await self._hand_back(tree, agent, states)
+        await self._hand_back(tree, agent)
         self._checks.send_back(tree, agent, why, advice, states)
 
-    async def _hand_back(self, tree: Tree, agent: AgentRecord, states: tuple[str, str]) -> None:
+    async def _hand_back(self, tree: Tree, agent: AgentRecord) -> None:
         """Leave the worktree fit for its agent to go on in."""
         if merging.of(agent).restore is not None:
             await self._versions.restore(tree, agent)
