@@ -72,6 +72,10 @@ class Layout:
         space = self._space_at(top + 1)
         self._newline = "\r\n" if "\r\n" in space else "\n" if "\n" in space else ""
         self._indent = space.rpartition("\n")[2] if self._newline else ""
+        # A notebook that is saved on one line may or may not have a space after each comma and colon.
+        first = next(iter(members.values()))
+        self._colon = ": " if text[first.start - 1] == " " else ":"
+        self._comma = ", " if text.startswith(", ", first.end) else ","
         self._only_ascii = text.removeprefix(BOM).isascii() and bool(re.search(r"(?<!\\)\\u(?!00[0-7])", text))
         self.sources = [joined(cell.value["source"]) or "" for cell in self._cells]
 
@@ -83,7 +87,7 @@ class Layout:
             new = changes[0][2]
             return source.start, source.end, self._dumped(_LINE.findall(new) if is_list else new, 3)
         strings = [match for match in _STRING.finditer(self._text, source.start, source.end) if match[1]]
-        line_break = f'",{self._space_at(source.start + 1)}"' if is_list else ""
+        line_break = f'"{self._comma}{self._space_at(source.start + 1)}"' if is_list else ""
         # Each character's spelling, and the JSON that follows it if it ends one of the list's strings.
         spellings: list[tuple[str, str]] = []
         for string, following in zip(strings, [*strings[1:], None], strict=True):
@@ -112,7 +116,7 @@ class Layout:
         cell |= {"id": uuid.uuid4().hex[:8]} if self._has_ids else {}
         if not self._cells:
             return self._list.start, self._list.end, self._dumped([cell], 1)
-        spelled, comma = self._dumped(cell, 2), f",{self._space_at(self._list.start + 1)}"
+        spelled, comma = self._dumped(cell, 2), self._comma + self._space_at(self._list.start + 1)
         if index == len(self._cells):
             return self._cells[-1].end, self._cells[-1].end, comma + spelled
         return self._cells[index].start, self._cells[index].start, spelled + comma
@@ -126,7 +130,8 @@ class Layout:
 
     def _dumped(self, value: Any, depth: int) -> str:
         indent = self._indent if self._newline else None
-        spelled = json.dumps(value, ensure_ascii=self._only_ascii, indent=indent, sort_keys=True)
+        separators = self._comma, self._colon
+        spelled = json.dumps(value, ensure_ascii=self._only_ascii, indent=indent, separators=separators, sort_keys=True)
         return spelled.replace("\n", self._newline + self._indent * depth)
 
     def _space_at(self, place: int) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import PIL.Image
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fleetd.workspace.encoding import spliced
@@ -98,11 +98,14 @@ def test_a_changed_notebook_is_byte_for_byte_what_its_own_writer_would_save(ws, 
 TEXT = st.text('ab\n"\\é😀', max_size=8)
 
 
-@given(TEXT, TEXT, TEXT, TEXT, st.sampled_from([1, None]))
-@settings(max_examples=150, deadline=None)
-def test_any_change_to_a_source_gives_the_json_of_the_new_source(before, old, after, new, indent):
+@given(
+    TEXT, TEXT, TEXT, TEXT, st.sampled_from([(1, ",", ": "), (None, ",", ":"), (None, ",", ": "), (None, ", ", ": ")])
+)
+@example("", "", "", "\n\\", (None, ",", ": "))
+@settings(max_examples=150)
+def test_any_change_to_a_source_gives_the_json_of_the_new_source(before, old, after, new, style):
     def saved(source):
-        return notebook(code(source), indent=indent, separators=(",", ": "))
+        return notebook(code(source), indent=style[0], separators=style[1:])
 
     text = saved(before + old + after)
     changed = Layout(text).changed(0, [(len(before), len(before + old), new)])
