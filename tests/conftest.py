@@ -1,11 +1,17 @@
 import pytest
 import uvloop
+from hypothesis import HealthCheck, settings
 
 from fleetd_scripted import ScriptedModel
 from tests.support.clock import FakeClock
 from tests.support.daemon import InProcess, Process
 from tests.support.sites import Sites
 from tests.support.waiting import deadline, source_of
+
+# Every run tries the same examples, however busy the machine is. `--hypothesis-profile explore` tries new ones.
+settings.register_profile("explore", database=None, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("repeatable", settings.get_profile("explore"), derandomize=True)
+settings.load_profile("repeatable")
 
 
 class ModelWithDeadline(ScriptedModel):

@@ -66,7 +66,7 @@ def test_whatever_matches_runs_exactly_the_expected_arguments_in_bash(tmp_path):
     rules, matched = [parse_rule("record go *")], []
 
     @seed(3)
-    @settings(max_examples=1000, deadline=None, database=None)
+    @settings(max_examples=1000)
     @given(st.lists(piece, max_size=5).map("".join))
     def check(arguments):
         command = f"record go {arguments}"

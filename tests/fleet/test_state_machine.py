@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 
-from hypothesis import HealthCheck, settings
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -304,11 +304,4 @@ class Forest(RuleBasedStateMachine):
 
 
 TestForest = Forest.TestCase
-TestForest.settings = settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=300,
-    stateful_step_count=60,
-    suppress_health_check=list(HealthCheck),
-)
+TestForest.settings = settings(max_examples=300, stateful_step_count=60)

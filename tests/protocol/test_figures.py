@@ -7,8 +7,6 @@ from hypothesis import strategies as st
 
 from fleetd.protocol.figures import format_duration, parse_duration
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
-
 
 @pytest.mark.parametrize(
     ("text", "seconds"), [("90", 90), ("90m", 5400), ("1h30m", 5400), (" 1H 30M\r\n", 5400), ("1.5d", 129_600)]
@@ -25,14 +23,14 @@ def test_anything_else_is_refused_with_the_forms_that_work(text):
         parse_duration(text)
 
 
-@seeded
+@settings(max_examples=300)
 @given(st.text("0123456789.wdhms eE-+\n²", max_size=12) | st.text())
 def test_any_text_is_a_finite_length_of_time_or_a_value_error(text):
     with suppress(ValueError):
         assert 0 <= parse_duration(text) < math.inf
 
 
-@seeded
+@settings(max_examples=300)
 @given(st.floats(0, 10**9))
 def test_a_written_duration_reads_back_as_nearly_the_same(seconds):
     assert parse_duration(format_duration(seconds)) == pytest.approx(seconds, rel=0.05, abs=0.051)

@@ -1,7 +1,7 @@
 import json
 import random
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetd.protocol.errors import Code
@@ -24,7 +24,6 @@ ODD += [
 ]
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.sampled_from([b"\n", b"\r\n", b" ", b"a", b"\xc3", b"b\nc", b""])))
 def test_lines_do_not_depend_on_how_the_stream_is_cut(chunks):
     lines = LineSplitter()

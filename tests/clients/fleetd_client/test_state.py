@@ -34,7 +34,7 @@ def test_said_adds_only_what_was_not_streamed(pieces, rest):
     assert shown(pieces, "one two") == pieces + rest
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100)
 @given(st.text("ab \n`", min_size=1), st.integers(0, 20))
 def test_however_much_was_streamed_each_character_is_shown_once(text, streamed):
     assert "".join(shown(list(text[:streamed]), text)) == text

@@ -85,7 +85,7 @@ def test_bytes_that_encoding_would_not_give_back_stay(ws, odd, codec, shown):
     assert file.read_bytes() == b"first\n%b\nlast\n" % odd
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from([b"\\", b"a", b"\n", b"\x95\x5c", b"\x87\x9a", b"\x81\xe6", b"\xfa\x5b"])))
 def test_only_the_characters_that_match_change(characters):
     data = b"".join(characters)

@@ -119,7 +119,7 @@ def test_an_edit_applies_and_line_ends_bom_and_foreign_bytes_stay(ws, before, ol
     assert {written.path: written.stamp} == seen(ws, "f")
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(["a", "b", "\n", "\r\n"])), st.text("ab\n", min_size=1, max_size=3), st.text("ab\n"))
 def test_replacing_in_mixed_line_ends_changes_only_the_text(parts, old, new):
     text = "".join(parts)

@@ -2,7 +2,7 @@ import os
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleetd.workspace.merges import applying
@@ -92,7 +92,7 @@ def arrange(top, layout):
                 os.chmod(path, 0o755)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=40)
 @given(LAYOUTS, LAYOUTS)
 def test_files_links_and_folders_can_replace_each_other(pair, old, new):
     folder, worktree = pair

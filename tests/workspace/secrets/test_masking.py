@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetd.workspace.encoding import decode
@@ -110,7 +110,6 @@ def test_a_short_value_is_masked_in_its_own_assignment_and_a_long_one_anywhere()
     )
 
 
-@settings(derandomize=True, database=None, deadline=None)
 @given(st.integers(0, 70), st.integers(0, 70))
 def test_no_cut_leaves_part_of_a_secret(start, length):
     masked = KNOWN.mask(f"one {SECRET}{SECRET} x://u:QZQZ@h", start, start + length)

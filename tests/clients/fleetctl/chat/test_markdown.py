@@ -30,7 +30,7 @@ def test_nothing_that_was_written_is_hidden(text, kept):
     assert kept in "\n".join(render(text, 80, PLAIN))
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(DOCUMENTS)
 def test_any_text_gives_printable_rows(text):
     assert all(row.isprintable() for row in render(text, 40, PLAIN))
@@ -42,7 +42,7 @@ def test_a_long_line_of_code_is_wrapped_and_not_cut():
     assert max(map(cells, rows)) <= 40
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(DOCUMENTS, st.integers(1, 9))
 def test_however_it_streams_each_character_is_shown_once(text, piece):
     answer = MarkdownBlocks()
