@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import closing
-from typing import Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
 import msgspec
 
@@ -16,7 +16,7 @@ from fleetd_client.endpoint import DELAY, PATIENCE, DaemonEndpoint, Retries
 from fleetd_client.errors import MAYBE_OUTDATED, ConnectionLost, NotListening, with_restart_advice
 from fleetd_client.feed import Event, Feed
 from fleetd_client.link import OPENS_A_TREE, with_local_defaults
-from fleetd_client.methods import ClientMethods, plain
+from fleetd_client.methods import AgentFilter, ClientMethods, plain
 from fleetd_client.wire import Json
 
 R = TypeVar("R")
@@ -60,10 +60,10 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
             self._owner = (await self.status()).caller is None
         return self._owner
 
-    async def all_agents(self, id: str | None = None, *, ended: bool = False, trunks: bool = False) -> list[Agent]:
-        pages = [await self.agents(id, ended=ended, trunks=trunks)]
+    async def all_agents(self, id: str | None = None, **options: Unpack[AgentFilter]) -> list[Agent]:
+        pages = [await self.agents(id, **options)]
         while pages[-1].cursor is not None:
-            pages.append(await self.agents(id, ended=ended, trunks=trunks, cursor=pages[-1].cursor))
+            pages.append(await self.agents(id, cursor=pages[-1].cursor, **options))
         return [agent for page in pages for agent in page.agents]
 
     def _subscribe(self, feed: Feed) -> "AsyncEvents":

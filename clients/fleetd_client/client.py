@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from typing import Self, TypeVar
+from typing import Self, TypeVar, Unpack
 
 import msgspec
 
@@ -12,7 +12,7 @@ from fleetd_client.endpoint import PATIENCE, Retries
 from fleetd_client.errors import ConnectionLost, NotListening
 from fleetd_client.feed import Event, Feed
 from fleetd_client.link import OPENS_A_TREE, Link, with_local_defaults
-from fleetd_client.methods import ClientMethods, plain
+from fleetd_client.methods import AgentFilter, ClientMethods, plain
 from fleetd_client.wire import BlockingConnection
 
 R = TypeVar("R")
@@ -36,8 +36,8 @@ class Client(ClientMethods["BlockingEvents"]):
             sent = with_local_defaults(sent, self._link.call("status"))
         return msgspec.convert(self._link.call(method, **sent), result)
 
-    def all_agents(self, id: str | None = None, *, ended: bool = False, trunks: bool = False) -> list[Agent]:
-        return [msgspec.convert(agent, Agent) for agent in self._link.agents(id=id, ended=ended, trunks=trunks)]
+    def all_agents(self, id: str | None = None, **options: Unpack[AgentFilter]) -> list[Agent]:
+        return [msgspec.convert(agent, Agent) for agent in self._link.agents(id=id, **plain(options))]
 
     def _subscribe(self, feed: Feed) -> "BlockingEvents":
         return BlockingEvents(self._link, feed)

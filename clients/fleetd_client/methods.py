@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 import msgspec
 
 from fleetd.protocol import results
-from fleetd.protocol.agents import Access, Agent, ApprovalPolicy, Effort, LimitChoices
+from fleetd.protocol.agents import Access, Agent, ApprovalPolicy, Effort, Kind, LimitChoices
 from fleetd.protocol.params import McpServer, UsageBy
 from fleetd_client.feed import Feed
 from fleetd_client.wire import Json
@@ -47,6 +47,16 @@ class TreeOptions(TypedDict, total=False):
     mcp_servers: Mapping[str, McpServer]
     worktree: bool
     key: str | None
+
+
+class AgentFilter(TypedDict, total=False):
+    """Which agents to list. `folder` is an absolute path."""
+
+    ended: bool
+    trunks: bool
+    folder: str | os.PathLike[str] | None
+    subfolders: bool
+    kind: Kind | Literal["worker", "chat", "guest"] | None
 
 
 def plain(params: Mapping[str, object]) -> Json:
@@ -132,7 +142,12 @@ class ClientMethods(ABC, Generic[E]):
 
     @method(results.AgentPage)
     def agents(
-        self, id: str | None = None, *, ended: bool = False, trunks: bool = False, cursor: str | None = None
+        self,
+        id: str | None = None,
+        *,
+        cursor: str | None = None,
+        page_size: int | None = None,
+        **options: Unpack[AgentFilter],
     ) -> None:
         """One page of agents. `all_agents` reads every page."""
 

@@ -16,8 +16,8 @@ def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
 
 def post(tree: Tree, to: AgentRecord, mail: Mail) -> None:
     """A guest may never ask for its workers' outcomes, so those wait in the journal alone."""
-    if not to.task and instructs(to, mail):
-        to.task = as_task(mail.text)
+    if instructs(to, mail):
+        to.task, to.active_at = to.task or as_task(mail.text), tree.clock.wall()
     letter = Letter(next(tree.numbers), to.id, mail)
     if to.kind is not Kind.GUEST or mail.source is not Source.OUTCOME:
         tree.inboxes.setdefault(to.id, []).append(letter)

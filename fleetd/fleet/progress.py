@@ -59,6 +59,7 @@ def resume(agent: AgentRecord) -> None:
 def accept_response(tree: Tree, agent: AgentRecord, answer: str | None) -> None:
     """A response that calls no tool has an `answer`, and the agent then rests."""
     agent.failed_attempts = agent.truncated_at = 0
+    agent.active_at = tree.clock.wall()
     if answer is not None:
         agent.answer = answer
         lifecycle.rest(tree, agent)

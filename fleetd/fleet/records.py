@@ -1,5 +1,6 @@
 """The facts that the journal stores. Everything else about a tree is derived from them."""
 
+import os
 from enum import StrEnum
 from typing import Any
 
@@ -216,6 +217,7 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     turn_outcome: Outcome | None = None  # how a chat's turn was cut short; it then sleeps through all but the owner
     error: str | None = None
     ended_at: float | None = None
+    active_at: float | None = None  # when it was last instructed, or last responded
     answer: Any = None
     notes: str = ""
 
@@ -260,6 +262,14 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_applying(self) -> bool:
         return self.merge is not None and self.merge.applying is not None
+
+    @property
+    def folder(self) -> str:
+        """Where the person thinks of it as working: not in its worktree, but in the checkout that this came from."""
+        if (worktree := self.worktree) is None:
+            return self.cwd
+        inside = self.cwd.removeprefix(worktree.path).lstrip("/")
+        return os.path.normpath(os.path.join(worktree.checkout or worktree.repository, inside))
 
     @property
     def lineage_ids(self) -> list[str]:

@@ -1,56 +1,18 @@
-"""Seeing, messaging, stopping and resuming agents, and the `reply` with which a worker ends."""
+"""Messaging, stopping and resuming agents, and the `reply` with which a worker ends."""
 
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from fleetd.fleet import finishing, lifecycle, mail, wallet
-from fleetd.fleet.findings import as_text, clip
+from fleetd.fleet.findings import as_text
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import AgentRecord
 from fleetd.ops import json_schemas
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid, wrong_state
-from fleetd.protocol.params import Agents, Message, Params, Resume, Target
-from fleetd.protocol.results import AgentPage, Cancelled, Inbox
-from fleetd.runtime.describe import describe
-from fleetd.runtime.parts import Runtime
-
-PAGE = 200
-_PREVIEW_CHARS = 200
-
-
-def position(cursor: str | None) -> int | None:
-    if cursor is not None and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-        raise invalid("cursor: pass the one from the page before, unchanged")
-    return None if cursor is None else int(cursor)
-
-
-async def agents(request: Request, params: Agents) -> AgentPage:
-    return page_of_agents(request.runtime, request.subtree(params.id), params)
-
-
-def page_of_agents(runtime: Runtime, top: AgentRecord | None, params: Agents) -> AgentPage:
-    registry, after = runtime.committer.registry, position(params.cursor)
-    records, more = runtime.committer.rows.page(top, ended=params.ended, trunks=params.trunks, after=after, most=PAGE)
-    stored = {
-        id: registry.tree_of(runtime.committer.rows.tree(id))
-        for id in {r.tree for r in records}
-        if id not in registry.trees
-    }
-    listed = [describe(runtime.places, stored.get(r.tree) or registry.trees[r.tree], r) for r in records]
-    return AgentPage(listed, str(records[-1].number) if more else None)
-
-
-def _listing(page: AgentPage) -> dict[str, Any]:
-    def summary(agent: Agent) -> dict[str, Any]:
-        latest = agent.result and clip(as_text(agent.result), _PREVIEW_CHARS)
-        facts = {name: getattr(agent, name) for name in ("id", "name", "kind", "parent", "fuel", "state", "steps")}
-        extras = {"waiting_for": agent.waiting_for, "outcome": agent.outcome, "action": agent.action, "result": latest}
-        return facts | {name: value for name, value in extras.items() if value}
-
-    return {"agents": [summary(agent) for agent in page.agents], "cursor": page.cursor}
+from fleetd.protocol.params import Message, Params, Resume, Target
+from fleetd.protocol.results import Cancelled, Inbox
 
 
 async def message(request: Request, params: Message) -> Agent:
@@ -121,10 +83,6 @@ async def reply(request: Request, params: ReplyParams) -> str:
     return "Delivered."
 
 
-_AGENTS = (
-    "List live agents and what each is doing. An agent sees its own tree, and has no need to poll: "
-    "the results of its workers come as mail."
-)
 _MESSAGE = (
     "Send text to an agent, which reads it before its next step. It wakes one that is waiting. "
     "It sends a worker of yours that has ended back to work, for one spawn."
@@ -143,7 +101,6 @@ _REPLY = (
     "could not finish."
 )
 OPERATIONS = [
-    Operation("agents", Gate.ALWAYS, Via.BOTH, Agents, agents, _AGENTS, AgentPage, _listing),
     Operation("message", Gate.ALWAYS, Via.BOTH, Message, message, _MESSAGE, Agent, lambda to: f"Sent to {to.id}."),
     Operation("agent_cancel", Gate.ALWAYS, Via.BOTH, Target, agent_cancel, _CANCEL, Cancelled, on_stall=OnStall.ACT),
     Operation("interrupt", Gate.OWNER, Via.METHOD, Target, interrupt, _INTERRUPT, Agent, on_stall=OnStall.ACT),

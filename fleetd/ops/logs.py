@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import PICO, Cost
-from fleetd.ops.agents import position
+from fleetd.ops.listing import position
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.params import Log, Usage, UsageBy
 from fleetd.protocol.results import LogPage, UsageReport, UsageRow

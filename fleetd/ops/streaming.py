@@ -9,7 +9,7 @@ import msgspec
 from fleetd.fleet import approvals, mail
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.states import between_turns
-from fleetd.ops.agents import page_of_agents
+from fleetd.ops.listing import page_of_agents
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Kind
 from fleetd.protocol.errors import FleetError, invalid

@@ -33,7 +33,18 @@ from fleetd.workspace.results import ToolResult
 from fleetd.workspace.setup.found import Prompt, Setup
 
 log = structlog.get_logger()
-_NOT_SHOWN = {"key", "trunks", "ignore_case", "context", "files_only"}
+_NOT_SHOWN = {
+    "key",
+    "trunks",
+    "folder",
+    "subfolders",
+    "kind",
+    "search",
+    "page_size",
+    "ignore_case",
+    "context",
+    "files_only",
+}
 _NOISE = {"title", "default", "pattern", "minLength", "maxLength", "additionalProperties"}
 
 

@@ -217,7 +217,8 @@ class Agent(Struct, kw_only=True):
     `result` is complete only when `outcome` is `done`; until then it holds the findings so far. With a schema, a
     complete result is the validated JSON value. `steps` counts this turn's requests. `error` is the cause of an outcome
     other than `done`, or of a chat's turn being cut short (`turn_outcome`). `limits` and `pause` are the tree's.
-    `created` and `ended_at` are Unix times.
+    `created`, `active_at` and `ended_at` are Unix times. `active_at` is when it was last instructed or last responded.
+    `folder` is its `cwd` or, if it has a `worktree`, the same place in the checkout that the worktree was made from.
 
     `between_turns` is true when the agent has no work under way: it has ended, or it is a chat or a guest with no
     request to make and no live worker. A pending wakeup does not count as work. `cause` is set when the `error` is that
@@ -255,6 +256,7 @@ class Agent(Struct, kw_only=True):
     model: str
     role: str | None = None
     cwd: str
+    folder: str = ""
     access: Access
     worktree: Worktree | None = None
     discarded: bool = False
@@ -263,6 +265,7 @@ class Agent(Struct, kw_only=True):
     attempts: int | None = None
     socket: str | None = None
     created: float
+    active_at: float = 0.0
     ended_at: float | None = None
 
 

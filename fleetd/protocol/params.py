@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from fleetd.protocol import sizes
-from fleetd.protocol.agents import Access, ApprovalPolicy, Count, Effort, LimitChoices, Positive
+from fleetd.protocol.agents import Access, ApprovalPolicy, Count, Effort, Kind, LimitChoices, Positive
 
 Id = Annotated[str, Meta(min_length=1, max_length=200, description="An agent's id, its name, or a prefix of its id.")]
 Text = Annotated[str, Meta(pattern=r"\S", max_length=sizes.PROMPT_CHARS)]
@@ -140,6 +140,10 @@ class Agents(Params, kw_only=True):
     id: Annotated[Id, Meta(title="List this subtree only.")] | None = None
     ended: Annotated[bool, Meta(description="Include agents that have ended.")] = False
     trunks: Annotated[bool, Meta(description="List only trunks, newest first.")] = False
+    folder: Annotated[Folder, Meta(title="Only trees that were started here, also in a worktree.")] | None = None
+    subfolders: Annotated[bool, Meta(description="With `folder`, include the folders below it.")] = True
+    kind: Annotated[Kind, Meta(description="Only agents of this kind.")] | None = None
+    page_size: Annotated[Positive, Meta(description="At most this many. A page never has over 200.")] | None = None
     cursor: Cursor | None = None
 
 

@@ -100,6 +100,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         model=agent.model,
         role=agent.role,
         cwd=agent.cwd,
+        folder=agent.folder,
         access=agent.access,
         worktree=agent.worktree,
         discarded=agent.merge is not None and agent.merge.is_discarded,
@@ -108,6 +109,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         attempts=tree.record.attempts.count if tree.record.attempts and agent.parent is None else None,
         socket=places.socket_of(agent.id) if agent.kind is Kind.GUEST and agent.live else None,
         created=agent.created,
+        active_at=agent.active_at or agent.ended_at or agent.created,
         ended_at=agent.ended_at if state is State.ENDED else None,
     )
 

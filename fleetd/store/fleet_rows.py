@@ -125,26 +125,6 @@ class FleetRows:
             *(prefix, tree),
         )
 
-    def page(
-        self, top: AgentRecord | None, *, ended: bool, trunks: bool, after: int | None, most: int
-    ) -> tuple[list[AgentRecord], bool]:
-        """Return agents oldest first, or trunks newest first, and whether there are more."""
-        source = "agents" if ended or top else "open_agents CROSS JOIN agents USING (number)"
-        where = ["number < ?" if trunks else "number > ?"]
-        values: list[object] = [(2**62 if trunks else 0) if after is None else after]
-        if top:
-            where.append("tree = ? AND instr(lineage, ?) = 1")
-            values += [top.tree, top.lineage]
-        where += ["id = tree"] * trunks + ["ended_at IS NULL"] * (not ended)
-        order = "DESC" if trunks else "ASC"
-        query = f"SELECT body FROM {source} WHERE {' AND '.join(where)} ORDER BY number {order} LIMIT {most + 1}"
-        rows, agents, size = self._journal.read(query, *values), [], 0
-        for (body,) in rows[:most]:
-            agents.append(decoded(self._journal, body, AgentRecord))
-            if (size := size + len(body)) > _PAGE_BYTES:
-                break
-        return agents, len(rows) > len(agents)
-
     def keyed(self, key: str) -> str | None:
         rows = self._journal.read("SELECT agent FROM keys WHERE key = ?", key)
         return rows[0][0] if rows else None

@@ -1,13 +1,17 @@
 """The one way to read and write the journal."""
 
+import asyncio
 import sqlite3
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from fleetd.protocol.errors import Code, FleetError
 from fleetd.store import opening
 
+T = TypeVar("T")
 Statement = tuple[str, tuple[Any, ...]]
 _TEMPORARY = (
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM),
@@ -60,6 +64,13 @@ class Journal:
             return self._db.execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise self._failed(error) from error
+
+    async def in_thread(self, read: Callable[[], T]) -> T:
+        """Run a long read that opens a connection of its own. Its failure is the caller's alone, and stops no work."""
+        try:
+            return await asyncio.to_thread(read)
+        except (sqlite3.Error, msgspec.DecodeError) as error:
+            raise JournalError(f"cannot read the journal {self.path} ({error}): try again") from error
 
     def commit(self) -> None:
         try:

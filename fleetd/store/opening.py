@@ -46,7 +46,7 @@ def close_untouched(db: sqlite3.Connection, path: str) -> None:
     """The last connection to close writes the log into the file, unless it is read-only. So a read-only one is last."""
     with ExitStack() as outlasting:
         with suppress(sqlite3.Error):
-            outlasting.enter_context(closing(_read_only(path))).execute("PRAGMA user_version")
+            outlasting.enter_context(closing(read_only(path))).execute("PRAGMA user_version")
         db.close()
 
 
@@ -54,7 +54,7 @@ def _inspect(path: str) -> tuple[int, int]:
     """Its format and how many tables it has."""
     if not _size(path) or _is_unfinished(path):
         return 0, 0
-    with closing(_read_only(path)) as db:
+    with closing(read_only(path)) as db:
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -73,7 +73,7 @@ def _is_unfinished(path: str) -> bool:
     return _size(path) <= _FIRST_PAGE and os.path.exists(f"{path}-journal")
 
 
-def _read_only(path: str) -> sqlite3.Connection:
+def read_only(path: str) -> sqlite3.Connection:
     return sqlite3.connect(f"{Path(path).absolute().as_uri()}?mode=ro", uri=True, timeout=1)
 
 

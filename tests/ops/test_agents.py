@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from fleetd.ops import agents
+from fleetd.ops import listing
 from fleetd.protocol import sizes
 from fleetd.protocol.errors import Code
 from fleetd.store import fleet_rows
@@ -51,14 +51,14 @@ async def test_other_trees_do_not_exist_for_an_agent(fleet, guest, kind):
             text = {"text": "hello"} if method == "message" else {}
             refusal = await fleet.refusal(method, socket=guest["socket"], id=id, **text)
             assert (refusal.code, refusal.message) == (Code.NO_SUCH_AGENT, unknown.replace("nobody", id))
-    for listing in ({"ended": True}, {"trunks": True, "ended": True}):
-        listed = (await fleet.call("agents", socket=guest["socket"], **listing))["agents"]
+    for choice in ({"ended": True}, {"trunks": True, "ended": True}):
+        listed = (await fleet.call("agents", socket=guest["socket"], **choice))["agents"]
         assert [agent["id"] for agent in listed] == [guest["id"]]
     assert (await fleet.call("status", socket=guest["socket"]))["state_dir"] is None
 
 
 async def test_pages_list_each_agent_once_with_parents_first(fleet, model, monkeypatch):
-    monkeypatch.setattr(agents, "PAGE", 2)
+    monkeypatch.setattr(listing, "PAGE", 2)
     model.script = by_name(trunk=[spawns("a", "b", "c"), says("waiting")], a=[spawns("d"), says("waiting")])
     id = (await fleet.run(limits={"max_concurrent": 1}))["id"]
     chat = await fleet.run(kind="chat", name="chat")
@@ -81,8 +81,8 @@ async def test_a_model_lists_and_cancels_a_worker_and_gets_its_findings(fleet, m
     await model.until(lambda: len(model.of("child")) == 2 == len(model.of("trunk")))
     stop.until.set()
     await fleet.wait(id)
-    listing, cancelled = map(json.loads, model.requests[-1].results)
-    assert cancelled == {"cancelled": [listing["agents"][1]["id"]]}
+    listed, cancelled = map(json.loads, model.requests[-1].results)
+    assert cancelled == {"cancelled": [listed["agents"][1]["id"]]}
     assert "a clue" in model.requests[-1].news[0]
 
 

@@ -95,7 +95,7 @@ async def test_a_client_that_joins_midway_gets_unread_mail_and_the_text_so_far(f
 
 
 async def test_the_replay_has_every_page_of_agents_and_ended_ones_only_on_request(fleet, model, monkeypatch):
-    monkeypatch.setattr("fleetd.ops.agents.PAGE", 2)
+    monkeypatch.setattr("fleetd.ops.listing.PAGE", 2)
     ended = (await fleet.run())["id"]
     model.script = lambda request: held()
     live = [await fleet.spawn() for _ in range(5)]
