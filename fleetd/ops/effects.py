@@ -1,13 +1,11 @@
 """What comes before and after a tool call that acts outside fleetd."""
 
-import asyncio
 import os
 
 from fleetd.fleet import progress
 from fleetd.fleet.records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
-from fleetd.runtime.recorder import reach_of
 from fleetd.workspace.process.programs import despite_cancellation
 
 _COMMAND_CHARS = 2_000
@@ -24,14 +22,12 @@ async def begin_effects(
     tree, agent = session.tree, session.agent
     assert call is not None
     if writes:
-        if file is not None:
-            activity = Activity(agent.id, agent.root, [os.fsencode(file)], None, 0)
-        else:
-            folder = agent.cwd if sandboxed else agent.root
-            reach = await asyncio.to_thread(reach_of, folder, sandboxed=sandboxed)
-            activity = Activity(agent.id, agent.root, reach, command[:_COMMAND_CHARS], 0)
+        recorder = resources.checkpoints.recorder
         async with resources.locked(tree.id):
-            await resources.checkpoints.recorder.begin(tree, activity)
+            if file is not None:
+                await recorder.begin(tree, Activity(agent.id, agent.root, [os.fsencode(file)], None, 0))
+            else:
+                await recorder.begin_command(tree, agent, command[:_COMMAND_CHARS], sandboxed=sandboxed)
     progress.begin_call(agent, call.id)
     session.in_flight = True
     session.commit()

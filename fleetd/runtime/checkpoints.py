@@ -24,6 +24,7 @@ from fleetd.workspace.snapshots.watching import Watches
 
 T = TypeVar("T")
 _MOST_EVENTS = 1_000
+_GRACE_SECONDS = 0.05
 log = structlog.get_logger()
 
 
@@ -36,39 +37,57 @@ class Checkpoints:
         self.recorder = Recorder(committer, places, pool)
         self._users = 0
         self._will_tidy = False
-        self._unused = asyncio.Condition()
+        self._unused = asyncio.Event()
+        self._collecting: asyncio.Task[int] | None = None
 
     @asynccontextmanager
     async def in_use(self) -> AsyncIterator[None]:
-        """A snapshot that is taken but not yet recorded must not be collected."""
-        async with self._unused:
-            self._users += 1
+        """A snapshot that is taken but not yet recorded must not be collected.
+
+        A collection that does not end in a moment is stopped, and begins again when nobody uses the store.
+        """
+        self._users += 1
         try:
+            if (collecting := self._collecting) and (await asyncio.wait([collecting], timeout=_GRACE_SECONDS))[1]:
+                if not collecting.cancelling():
+                    collecting.cancel()
+                await asyncio.wait([collecting])
             yield
         finally:
             self._users -= 1
-            self._committer.background.start(self._notify_unused())
-
-    async def _notify_unused(self) -> None:
-        async with self._unused:
-            self._unused.notify_all()
+            if not self._users:
+                self._unused.set()
 
     async def collect(self, *, after_turn: bool = False) -> int:
         """Delete the snapshots that no checkpoint needs, and return the bytes that this freed.
 
         After a turn, it deletes only large files, unless the store has grown much since the last collection.
         """
+        while True:
+            while self._users or self._collecting:
+                self._unused.clear()
+                await self._unused.wait()
+            collecting = self._collecting = asyncio.create_task(self._collect(after_turn))
+            collecting.add_done_callback(self._collected)
+            try:
+                return await collecting
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+
+    def _collected(self, _task: object) -> None:
+        self._collecting = None
+        self._unused.set()
+
+    async def _collect(self, after_turn: bool) -> int:
         committer, rows = self._committer, self._committer.history_rows
-        async with self._unused:
-            await self._unused.wait_for(lambda: not self._users)
-            recordings = {id for tree in committer.registry.trees.values() for id in tree.record.snapshots.values()}
-            await committer.syncer.or_fail()
-            if not os.path.isdir(self._store):
-                return 0
-            if after_turn and not await self._call(cleanup.tidy, bool(recordings) or rows.has_unfinished_checkpoint()):
-                return 0
-            keep = rows.snapshots_in_use() | recordings
-            return await self._call(cleanup.collect, keep, after_turn)
+        recordings = {id for tree in committer.registry.trees.values() for id in tree.record.snapshots.values()}
+        await committer.syncer.or_fail()
+        if not os.path.isdir(self._store):
+            return 0
+        if after_turn and not await self._call(cleanup.tidy, bool(recordings) or rows.has_unfinished_checkpoint()):
+            return 0
+        return await self._call(cleanup.collect, rows.snapshots_in_use() | recordings, after_turn)
 
     async def _tidy(self) -> None:
         if not self._will_tidy:

@@ -1,5 +1,6 @@
 """Scanning a workspace before and after each command or write, so that undo knows which changes are the run's."""
 
+import asyncio
 import os
 import time
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 
 from fleetd.fleet import holdings
-from fleetd.fleet.records import Activity
+from fleetd.fleet.records import Activity, AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.places import Places
@@ -40,6 +41,7 @@ class Recorder:
         self._watcher = FolderWatcher()
         self._pending: dict[int, _Pending] = {}
         self._companies: dict[str, list[Activity]] = {}
+        self._reaches: dict[tuple[str, str], dict[tuple[str, bool], list[bytes]]] = {}
         if self._watcher.queue is not None:
             self._pool.shared.append(self._watcher.queue)
 
@@ -57,10 +59,30 @@ class Recorder:
 
     async def begin(self, tree: Tree, activity: Activity) -> None:
         """First record what others have changed. The caller commits, and syncs before the activity has any effect."""
-        file = os.fsdecode(activity.reach[0]) if activity.command is None else None
-        if activity.root not in tree.record.snapshots:
-            await self.scan(tree, activity.root)  # This can take long, so the next scan finds what changed meanwhile.
-        await self.scan(tree, activity.root, file)
+        await self._catch_up(tree, activity.root, os.fsdecode(activity.reach[0]) if activity.command is None else None)
+        self._start(tree, activity)
+
+    async def begin_command(self, tree: Tree, agent: AgentRecord, text: str, *, sandboxed: bool) -> None:
+        """`begin` for a command, whose reach is worked out again only after something of git's has changed."""
+        await self._catch_up(tree, agent.root, None)
+        place = (agent.cwd if sandboxed else agent.root, sandboxed)
+        known = self._reaches.setdefault((tree.id, agent.root), {})
+        if (reach := known.get(place)) is None:
+            reach = await asyncio.to_thread(reach_of, place[0], sandboxed=sandboxed)
+            await self.scan(tree, agent.root)
+            known[place] = reach
+        self._start(tree, Activity(agent.id, agent.root, reach, text, 0))
+
+    async def _catch_up(self, tree: Tree, root: str, file: str | None) -> None:
+        if root not in tree.record.snapshots:
+            await self.scan(tree, root)  # This can take long, so the next scan finds what changed meanwhile.
+        await self.scan(tree, root, file)
+
+    def is_local(self, tree: Tree, root: str) -> bool:
+        """Whether the workspace is known to be on a disk of this machine's, where to look at a file does not block."""
+        return self._watcher.covers((tree.id, root), root)
+
+    def _start(self, tree: Tree, activity: Activity) -> None:
         holdings.begin_activity(tree, activity, time.time_ns())
         self._note_overlapping(tree, activity)
         self.follow_processes(tree)
@@ -116,7 +138,9 @@ class Recorder:
         if file and self._watcher.covers(key, os.path.dirname(file)):
             file = None
         watches, added = self._watcher.begin_scan(key), dict[str, int | None]()
-        if watches.changed != set() or file:
+        if watches.changed != {} or file:
+            if watches.changed is None or any(b".git" in (names or (b".git",)) for names in watches.changed.values()):
+                self._reaches.pop(key, None)
             overlapping = {id(other): other for activity in ours for other in self._pending[id(activity)].overlapping}
             arguments = (record.snapshots.get(root), watches, ScanContext(ours, list(overlapping.values()), file))
             try:
@@ -130,12 +154,13 @@ class Recorder:
                 raise
             holdings.set_recording(tree, root, latest)
         self._watcher.end_scan(key, added)
-        if added or over:
+        if watches.changed != {} or file or over:
             self._drop(tree, over)
 
     def stop(self, tree: Tree, root: str) -> None:
         """The turn is over in this workspace."""
         self._watcher.forget((tree.id, root))
+        self._reaches.pop((tree.id, root), None)
         holdings.end_recording(tree, root)
         self._drop(tree, [activity for activity in tree.record.activities if activity.root == root])
 

@@ -1,4 +1,4 @@
-"""Freeing what no checkpoint needs. Call these only while no scan is under way."""
+"""Freeing what no checkpoint needs. Call these only while no scan is under way. They can be killed at any moment."""
 
 import os
 from collections.abc import Iterable
@@ -7,10 +7,12 @@ from msgspec import ValidationError
 
 from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.recording import files_of, steps_of
+from fleetd.workspace.snapshots.recording_ids import parse_id
 from fleetd.workspace.snapshots.records import Checkpoint, Node, Recording, State, is_folder
 from fleetd.workspace.snapshots.store import Store, opened
 
 GROWTH_BYTES = 512 << 20
+_BATCH_OBJECTS = 2_000
 
 
 def tidy(folder: str, is_recording: bool) -> bool:
@@ -34,25 +36,40 @@ def collect(folder: str, keep: set[str], keep_latest: bool) -> int:
     with opened(folder, alone=True) as store:
         latest = {root: id for root, id in store.latest().items() if keep_latest and os.path.isdir(root)}
         live = _Reachable(store)
-        for id in keep:
-            live.add(bytes.fromhex(id))
+        for id in map(parse_id, keep):
+            for digest in {id.newest, id.synced}:
+                live.add(digest)
         links = set(live.links)
         for digest in latest.values():
             live.add(digest)
+        store.commit()  # It leaves syncing on, so no file is deleted before the rows that name it.
         with store.database as database:
             database.create_function("live", 1, live.objects.__contains__)
-            [(freed,)] = database.execute("SELECT total(length(data)) FROM objects WHERE NOT live(digest)")
-            database.execute("DELETE FROM objects WHERE NOT live(digest)")
+            database.execute("DELETE FROM chunked WHERE NOT live(digest)")
             database.execute("DELETE FROM latest WHERE NOT live(recording)")
             for (name,) in database.execute("SELECT name FROM needed_links").fetchall():
                 if name not in links:
                     database.execute("DELETE FROM needed_links WHERE name = ?", (name,))
+        for (digest,) in store.database.execute("SELECT digest FROM chunked").fetchall():
+            live.objects.update(store.chunks(digest))
+        freed = _delete_objects(store, live.objects)
         freed += _remove_all_but(store.files, {digest.hex() for digest in live.objects})
         freed += _remove_all_but(store.links, {name.decode() for name in links})
         with store.database as database:
             database.execute("DELETE FROM collected")
             database.execute("INSERT INTO collected VALUES (?)", (_size(store),))
-        return int(freed)
+        store.database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return freed
+
+
+def _delete_objects(store: Store, live: set[bytes]) -> int:
+    """Each transaction is short, so a collection that is stopped has still made progress."""
+    dead = [row for row in store.database.execute("SELECT digest FROM objects") if row[0] not in live]
+    before = store.size()
+    for start in range(0, len(dead), _BATCH_OBJECTS):
+        with store.database as database:
+            database.executemany("DELETE FROM objects WHERE digest = ?", dead[start : start + _BATCH_OBJECTS])
+    return before - store.size()
 
 
 class _Reachable:
@@ -102,4 +119,4 @@ def _remove_all_but(folder: str, names: set[str]) -> int:
 
 def _size(store: Store) -> int:
     large = sum(entry.stat().st_size for entry in list(os.scandir(store.files)))
-    return large + os.path.getsize(os.path.join(store.folder, "snapshots.db"))
+    return large + store.size()

@@ -30,7 +30,7 @@ class ContentSaver:
     """Turns the files of one scan into entries. `recopied` counts the turn's bytes against RECOPY_BYTES."""
 
     def __init__(self, store: Store, *, is_first: bool = False, recopied: int = 0) -> None:
-        self._store, self._is_first, self.recopied = store, is_first, recopied
+        self._store, self.is_first, self.recopied = store, is_first, recopied
         self._settled = time.time_ns() - SETTLED_NANOSECONDS
         self._copied: dict[tuple[Zone, bool], int] = {}
 
@@ -42,9 +42,9 @@ class ContentSaver:
             if known and known.version == version(status) and not known.stamp:
                 return known if known.zone is zone else Node(known.mode, known.digest, None, known.version, zone)
             # Within a turn, a linked file stays linked and a copied one copied, or it would seem to have changed.
-            if known and known.stamp == _stamp(status) and not self._is_first:
+            if known and known.stamp == _stamp(status) and not self.is_first:
                 return Node(status.st_mode, known.digest, known.stamp, (), zone)
-            was_read = bool(known and not known.stamp and not self._is_first and status.st_size <= COPY_BYTES)
+            was_read = bool(known and not known.stamp and not self.is_first and status.st_size <= COPY_BYTES)
             return self._keep_file(folder, name, status, zone, may_copy or was_read, was_read)
         if not stat.S_ISLNK(status.st_mode):
             return Gap.SPECIAL
@@ -97,7 +97,7 @@ class ContentSaver:
                 return Node(status.st_mode, link, _stamp(status), (), zone)
             with open(fd, "rb", closefd=False) as file:
                 digest = self._store.put(file.read(status.st_size))
-            if status.st_size > SMALL_BYTES and not self._is_first:
+            if status.st_size > SMALL_BYTES and not self.is_first:
                 self.recopied += status.st_size
             is_settled = status.st_ctime_ns < self._settled
             return Node(status.st_mode, digest, None, version(status) if is_settled else (), zone)

@@ -1,6 +1,7 @@
 """Recording a turn: each scan adds the changes since the one before, and at the end they become a checkpoint."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -15,6 +16,7 @@ from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.authors import Attribution, net_change
 from fleetd.workspace.snapshots.contents import ContentSaver
 from fleetd.workspace.snapshots.git_state import Values, reread, save_dropped_commits, tracked_in
+from fleetd.workspace.snapshots.recording_ids import RecordingId, parse_id
 from fleetd.workspace.snapshots.records import (
     STASH,
     Author,
@@ -52,21 +54,30 @@ def observe(
 ) -> tuple[str, dict[str, int | None]]:
     """Scan the workspace, to begin a recording or to add to one. Returns its new id, and the new watches."""
     with opened(folder) as store:
-        recording = _load(store, id) if id else None
+        old, can_wait = parse_id(id) if id else None, False
+        if old and old.newest != old.synced and not store.has(old.newest):
+            context = replace(context, ours=[old.unsynced_work(ws.root), *context.ours])
+            old = RecordingId(old.synced, old.synced)
+        recording = _load(store, str(old)) if old else None
         if recording is None:
             recording = _begin(store, ws, watches)
             if id:  # The turn began under format 1, which took all that changed in a turn for the run's.
                 _add_step(store, recording, format1.changes_since(store, id, recording))
         else:
-            _continue(store, ws, recording, watches, context)
+            changes = _continue(store, ws, recording, watches, context)
+            is_prompt = context.ours and not any(each.is_late or each.is_background for each in context.ours)
+            can_wait = bool(is_prompt) and all(change.author is Author.RUN for change in changes)
         if context.file:
-            _pin(store, recording, os.fsencode(context.file))
+            can_wait &= not _pin(store, recording, os.fsencode(context.file))
         for path, state in recording.pinned.items():
             if not is_folder(state):
-                watches.add(os.fsdecode(path))
+                watches.add_file(os.fsdecode(path))
         digest = store.save(recording)
-        store.commit(latest=[(recording.root, digest)])
-        return digest.hex(), watches.added
+        if old and digest == old.newest:
+            return str(old), watches.added
+        store.commit(latest=[(recording.root, digest)], sync=not can_wait)
+        new = old.followed_by(digest, context.ours, time.time_ns()) if old and can_wait else digest.hex()
+        return str(new), watches.added
 
 
 def finish(folder: str, id: str) -> tuple[str, bool]:
@@ -112,7 +123,7 @@ def steps_of(store: Store, recording: Recording) -> dict[bytes, ScanChanges]:
 def _load(store: Store, id: str) -> Recording | None:
     """None if it is a snapshot of format 1."""
     try:
-        return store.load(bytes.fromhex(id), Recording)
+        return store.load(parse_id(id).newest, Recording)
     except ValidationError:
         return None
 
@@ -122,7 +133,7 @@ def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
     latest = store.latest().get(root)
     earlier = store.load(latest, Recording) if latest else Recording(root)
     recording = Recording(root)
-    scan = Scan(store, ws, watches, is_first=True)
+    scan = Scan(store, ws, watches, ContentSaver(store, is_first=True))
     recording.tops = scan.run(earlier.tops)
     recording.gaps = {gap: sorted(paths, key=len)[:_MOST_GAPS] for gap, paths in scan.gaps.items()}
     for folder, known in earlier.repositories.items():
@@ -135,9 +146,13 @@ def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
     return recording
 
 
-def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watches, context: ScanContext) -> None:
+def _continue(
+    store: Store, ws: Workspace, recording: Recording, watches: Watches, context: ScanContext
+) -> list[Change]:
     attribution = Attribution(ws.root, context.ours, context.theirs)
-    scan = Scan(store, ws, watches, is_first=False, recopied=recording.recopied)
+    # What a file tool writes counts as source whatever the ignore rules say.
+    only_tools = bool(context.ours) and all(each.command is None for each in context.ours)
+    scan = Scan(store, ws, watches, ContentSaver(store, recopied=recording.recopied), keeps_zones=only_tools)
     old, recording.tops = recording.tops, scan.run(recording.tops)
     changes = [change for top in old for change in differences(store, top, old[top], recording.tops[top])]
     for path, was in list(recording.pinned.items()):
@@ -159,6 +174,7 @@ def _continue(store: Store, ws: Workspace, recording: Recording, watches: Watche
             others = left.others_commit if left and left.commit == found else found
             recording.heads[folder] = Head(repository.head, repository.commit, first, others)
     _add_step(store, recording, [*changes, *save_dropped_commits(store, ours)])
+    return changes
 
 
 def _add_step(store: Store, recording: Recording, changes: list[Change]) -> None:
@@ -206,12 +222,16 @@ def _state_at(store: Store, tops: dict[bytes, State], path: bytes) -> State:
     return state
 
 
-def _pin(store: Store, recording: Recording, path: bytes) -> None:
-    """Cover a file in a folder that is not scanned, and the folders on the way, so that undo removes new ones."""
-    saver = ContentSaver(store)
+def _pin(store: Store, recording: Recording, path: bytes) -> bool:
+    """Cover a file in a folder that is not scanned, and the folders on the way, so that undo removes new ones.
+
+    Returns whether that was needed.
+    """
+    saver, count = ContentSaver(store), len(recording.pinned)
     while path not in recording.pinned and isinstance(_state_at(store, recording.tops, path), Gap):
         recording.pinned[path] = saver.keep_path(path)
         path = os.path.dirname(path)
+    return len(recording.pinned) > count
 
 
 def _net_changes(store: Store, recording: Recording) -> list[Change]:

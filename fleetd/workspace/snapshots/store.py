@@ -1,17 +1,17 @@
-"""Where snapshots are kept: objects named by the hash of their content, and links to files too large to copy.
+"""Where snapshots are kept: objects named by the hash of their content, and links to files that are not copied.
 
-Small objects are compressed in one SQLite file. Large ones are plain files in `files/`. Links are in `links/`.
+Objects are in one SQLite file. A large one is cut into chunks at places that its content decides, so two versions of a
+file share every chunk but those around a change. Links are in `links/`. Format 1 kept large objects whole in `files/`.
 """
 
 import fcntl
 import hashlib
 import os
 import sqlite3
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from msgspec import msgpack
 
@@ -22,26 +22,33 @@ from fleetd.workspace.snapshots.records import Listing, Node
 T = TypeVar("T")
 
 SMALL_BYTES = 4 << 20
-_BATCH_BYTES = 16 << 20
+DIGEST_BYTES = 20
+_CHUNK_BYTES = 32 << 10
+_WHOLE_BYTES = 4 * _CHUNK_BYTES
+_BATCH_BYTES = 4 << 20
 _BUSY_SECONDS = 120
+_RECENT_LISTINGS = 256
 _LISTING = msgpack.Decoder(Listing)
+_VERSION = 3
 # A store of format 1 has the same `objects`. Its other tables held nothing that cannot be worked out again.
-_SCHEMA = """
+_SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
+PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS objects (digest BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS chunked (digest BLOB NOT NULL UNIQUE, size INTEGER NOT NULL, chunks BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS latest (root BLOB PRIMARY KEY, recording BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS needed_links (name BLOB PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS collected (bytes INTEGER NOT NULL);
 DROP TABLE IF EXISTS taken;
 DROP TABLE IF EXISTS folders;
-PRAGMA user_version = 2;
+PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 
 
-def digest_of(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:20]
+def digest_of(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
 class Store:
@@ -50,60 +57,107 @@ class Store:
     An object is always committed with or before whatever refers to it.
     """
 
-    def __init__(self, folder: str, database: sqlite3.Connection) -> None:
-        self.folder, self.database = folder, database
+    def __init__(self, folder: str) -> None:
+        self.folder, self.path = folder, os.path.join(folder, "snapshots.db")
         self.files, self.links = os.path.join(folder, "files"), os.path.join(folder, "links")
-        self.unsynced: set[str] = set()  # Those of the two folders that have gained a name since the last commit.
+        self.unsynced: set[str] = set()  # The folders that have gained a link since the last commit.
         self._objects: dict[bytes, bytes] = {}
+        self._chunked: dict[bytes, tuple[int, bytes]] = {}
         self._waiting_bytes = 0
+        self._listings: dict[bytes, Listing] = {}
+        for part in (self.files, self.links):
+            os.makedirs(part, 0o700, exist_ok=True)
+        with closing_descriptor(os.open(self.files, os.O_RDONLY)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # SQLite does not wait its turn to set a database up.
+            if not os.path.exists(self.path):
+                os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600))
+            self._inode = os.stat(self.path).st_ino
+            self.database = sqlite3.connect(self.path, _BUSY_SECONDS, 0, "IMMEDIATE", check_same_thread=False)
+            if self._value("PRAGMA user_version") < _VERSION:
+                self.database.executescript(_SCHEMA)
+            self.database.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {_BATCH_BYTES}")
+
+    def is_in(self, folder: str) -> bool:
+        """False once the owner has moved the store aside."""
+        return folder == self.folder and os.path.exists(self.path) and os.stat(self.path).st_ino == self._inode
 
     def put(self, data: bytes) -> bytes:
+        if len(data) <= _WHOLE_BYTES:
+            return self._put_whole(data, compress=True)
         digest = digest_of(data)
-        if len(data) > SMALL_BYTES:
-            self._put_large(os.path.join(self.files, digest.hex()), data)
-        elif digest not in self._objects and not self._select("1", digest):
-            self._objects[digest] = zlib.compress(data, 1)
-            self._waiting_bytes += len(self._objects[digest])
-            if self._waiting_bytes > _BATCH_BYTES:
-                self.commit()
+        if not self.has(digest):
+            from pyfastcdc import FastCDC
+
+            # To compress a large file would take ten times as long as to copy it.
+            chunks, compress = FastCDC(_CHUNK_BYTES).cut_buf(data), len(data) <= SMALL_BYTES
+            digests = b"".join([self._put_whole(chunk.data, compress=compress) for chunk in chunks])
+            self._chunked[digest] = (len(data), digests)
         return digest
 
-    def _put_large(self, path: str, data: bytes) -> None:
-        if not os.path.exists(path):
-            with tempfile.NamedTemporaryFile(dir=self.files) as file, suppress(FileExistsError):
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                os.link(file.name, path)
-            self.unsynced.add(self.files)
+    def _put_whole(self, data: bytes | memoryview, *, compress: bool) -> bytes:
+        digest = digest_of(data)
+        if digest not in self._objects and not self._value("SELECT 1 FROM objects WHERE digest = ?", digest):
+            self._objects[digest] = zlib.compress(data, int(compress))
+            self._waiting_bytes += len(self._objects[digest])
+            if self._waiting_bytes > _BATCH_BYTES:
+                self.commit(sync=False)
+        return digest
 
     def get(self, digest: bytes) -> bytes:
-        if packed := self._objects.get(digest) or self._select("data", digest):
+        if packed := self._objects.get(digest) or self._value("SELECT data FROM objects WHERE digest = ?", digest):
             return zlib.decompress(packed)
+        if chunks := self.chunks(digest):
+            return b"".join(map(self.get, chunks))
         try:
             with open(os.path.join(self.files, digest.hex()), "rb") as file:
                 return file.read()
         except FileNotFoundError:
             raise wrong_state("That snapshot is no longer stored, so it cannot be shown or put back.") from None
 
+    def chunks(self, digest: bytes) -> list[bytes]:
+        """The digests of an object's chunks. It has none if it is stored whole."""
+        waiting = self._chunked.get(digest)
+        joined = waiting[1] if waiting else self._value("SELECT chunks FROM chunked WHERE digest = ?", digest) or b""
+        return [joined[start : start + DIGEST_BYTES] for start in range(0, len(joined), DIGEST_BYTES)]
+
     def has(self, digest: bytes) -> bool:
-        return bool(self._select("1", digest)) or self.is_large(digest)
+        query = "SELECT 1 FROM objects WHERE digest = ?1 UNION ALL SELECT 1 FROM chunked WHERE digest = ?1"
+        return digest in self._chunked or bool(self._value(query, digest)) or self.is_large(digest)
 
     def is_large(self, digest: bytes) -> bool:
-        return os.path.exists(os.path.join(self.files, digest.hex()))
+        size = self._value("SELECT size FROM chunked WHERE digest = ?", digest) or 0
+        return size > SMALL_BYTES or os.path.exists(os.path.join(self.files, digest.hex()))
 
-    def _select(self, column: str, digest: bytes) -> bytes | None:
-        rows = self.database.execute(f"SELECT {column} FROM objects WHERE digest = ?", (digest,)).fetchall()
+    def size(self) -> int:
+        return int(self._value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
+
+    def _value(self, query: str, *values: bytes) -> Any:
+        rows = self.database.execute(query, values).fetchall()
         return rows[0][0] if rows else None
 
     def save(self, value: object) -> bytes:
-        return self.put(msgpack.encode(value))
+        """Records are mostly digests, which hardly compress."""
+        data = msgpack.encode(value)
+        return self._put_whole(data, compress=False) if len(data) <= _WHOLE_BYTES else self.put(data)
 
     def load(self, digest: bytes, kind: type[T]) -> T:
         return msgpack.decode(self.get(digest), type=kind)
 
+    def save_listing(self, listing: Listing) -> bytes:
+        self._remember(digest := self.save(listing), listing)
+        return digest
+
     def listing(self, folder: Node) -> Listing:
-        return _LISTING.decode(self.get(folder.digest)) if folder.digest else {}
+        """The caller must not change it."""
+        listing = self._listings.get(folder.digest) if folder.digest else {}
+        if listing is None:
+            self._remember(folder.digest, listing := _LISTING.decode(self.get(folder.digest)))
+        return listing
+
+    def _remember(self, digest: bytes, listing: Listing) -> None:
+        if len(self._listings) >= _RECENT_LISTINGS:
+            self._listings.clear()
+        self._listings[digest] = listing
 
     def link_path(self, name: bytes) -> str:
         return os.path.join(self.links, name.decode())
@@ -112,38 +166,62 @@ class Store:
         """The newest recording of each workspace. The next one starts from it, and reads only what has changed."""
         return dict(self.database.execute("SELECT root, recording FROM latest").fetchall())
 
-    def commit(self, *, latest: Iterable[tuple[bytes, bytes]] = (), needed_links: Iterable[bytes] = ()) -> None:
+    def commit(
+        self, *, latest: Iterable[tuple[bytes, bytes]] = (), needed_links: Iterable[bytes] = (), sync: bool = True
+    ) -> None:
+        """Without `sync`, a power cut may lose this commit, until a later one is synced. A crash cannot."""
         while self.unsynced:
             with closing_descriptor(os.open(self.unsynced.pop(), os.O_RDONLY)) as folder:
                 os.fsync(folder)
+        self.database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
         with self.database as database:
             database.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", self._objects.items())
-            database.executemany("REPLACE INTO latest VALUES (?, ?)", latest)
-            database.executemany("INSERT OR IGNORE INTO needed_links VALUES (?)", zip(needed_links))
-        self._objects, self._waiting_bytes = {}, 0
+            if chunked := [(digest, *row) for digest, row in self._chunked.items()]:
+                database.executemany("INSERT OR IGNORE INTO chunked VALUES (?, ?, ?)", chunked)
+            if latest:
+                database.executemany("REPLACE INTO latest VALUES (?, ?)", latest)
+            if needed_links:
+                database.executemany("INSERT OR IGNORE INTO needed_links VALUES (?)", zip(needed_links))
+            if sync:  # SQLite syncs only a transaction that writes, and earlier ones may be waiting for a sync.
+                database.execute(f"PRAGMA user_version = {_VERSION}")
+        self.drop_uncommitted()
+
+    def drop_uncommitted(self) -> None:
+        self._objects, self._chunked, self._waiting_bytes = {}, {}, 0
+
+
+_kept_open: list[Store] = []
 
 
 @contextmanager
 def opened(folder: str, *, alone: bool = False) -> Iterator[Store]:
-    """`alone` waits for every other user, so that nothing is dropped under a scan in progress."""
-    path = os.path.join(folder, "snapshots.db")
+    """`alone` waits for every other user, so that nothing is dropped under a scan in progress.
+
+    A process keeps the store open between uses, because opening it takes longer than a small scan.
+    """
     try:
-        with ExitStack() as stack:
+        if not os.path.isdir(folder):
             os.makedirs(folder, 0o700, exist_ok=True)
-            stack.callback(os.close, lock := os.open(folder, os.O_RDONLY))
+        with closing_descriptor(os.open(folder, os.O_RDONLY)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-            if not os.path.exists(path):
-                os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-            database = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE")
-            stack.callback(database.close)
-            store = Store(folder, database)
-            for part in (store.files, store.links):
-                os.makedirs(part, 0o700, exist_ok=True)
-            if database.execute("PRAGMA user_version").fetchall() == [(0,)]:
-                database.executescript(_SCHEMA)
-            yield store
+            store = _already_open(folder) or Store(folder)
+            try:
+                yield store
+            except BaseException:
+                store.database.close()
+                raise
+            store.drop_uncommitted()
+            _kept_open.append(store)
     except (sqlite3.Error, zlib.error, OSError) as error:
         raise wrong_state(
             f"The snapshots in {folder} cannot be used: {error}. Free some disk space, or move that folder aside "
             "if it is damaged."
         ) from None
+
+
+def _already_open(folder: str) -> Store | None:
+    with suppress(IndexError):
+        while not (store := _kept_open.pop()).is_in(folder):
+            store.database.close()
+        return store
+    return None

@@ -9,11 +9,17 @@ import pytest
 from fleetd.workspace.paths import inotify
 from fleetd.workspace.snapshots import cleanup, contents, scan, watching
 from fleetd.workspace.snapshots.recording import ScanContext, observe
-from fleetd.workspace.snapshots.store import Store
+from fleetd.workspace.snapshots.recording_ids import parse_id
+from fleetd.workspace.snapshots.store import Store, opened
 from tests.support.folders import lay_out, picture, refused
 from tests.support.turns import kinds, shell
 
 LARGE = random.Random(1).randbytes(5 << 20)
+
+
+def stored_bytes(folder):
+    with opened(folder) as store:
+        return store.size()
 
 
 @pytest.fixture
@@ -26,12 +32,14 @@ def too_large_to_copy(monkeypatch, no_reflinks):
     monkeypatch.setattr(contents, "COPY_BYTES", 1000)
 
 
-def test_only_the_folders_that_changed_and_those_above_them_are_scanned(ws, begin):
-    lay_out(ws.root, {f"{a}/{b}/file": "1" for a in "xyz" for b in "xyz"})
-    turn = begin()
-    assert turn.scan() == {}
+def test_only_the_names_that_changed_are_looked_at(ws, begin, monkeypatch):
+    lay_out(ws.root, {f"{a}/{b}/{c}": "1" for a in "xyz" for b in "xyz" for c in ("file", "other")})
+    turn, looked_at, keep = begin(), [], contents.ContentSaver.keep
+    monkeypatch.setattr(contents.ContentSaver, "keep", lambda *args: looked_at.append(args[2]) or keep(*args))
+    turn.scan()
     lay_out(ws.root, {"y/z/file": "2"})
-    assert list(turn.scan()) == [ws.root, f"{ws.root}/y", f"{ws.root}/y/z"]
+    turn.scan()
+    assert looked_at == [b"file"]
 
 
 @pytest.mark.parametrize("trouble", ["none", "no room for watches", "no queue", "overflow"])
@@ -157,8 +165,45 @@ def test_a_large_file_that_keeps_changing_does_not_fill_the_disk(ws, store, begi
     monkeypatch.setattr(contents, "RECOPY_BYTES", 12 << 20)
     lay_out(ws.root, {"log": bytes(5 << 20)})
     before, turn = picture(ws.root), begin()
-    for _ in range(6):
-        turn.shell("echo more >> log")
-    assert len(os.listdir(f"{store}/files")) <= 3
+    for n in range(6):
+        with turn.command():
+            lay_out(ws.root, {"log": random.Random(n).randbytes(5 << 20)})
+    assert stored_bytes(store) < 18 << 20
     turn.finish().undo()
     assert picture(ws.root) == before
+
+
+@pytest.mark.parametrize("place", [0, len(LARGE) // 2, len(LARGE)])
+def test_a_small_change_to_a_large_file_adds_little_and_survives_a_collection(ws, store, begin, no_reflinks, place):
+    lay_out(ws.root, {"data": LARGE})
+    begin().finish()
+    size, data, turns = stored_bytes(store), LARGE, []
+    for n in range(3):
+        turns.append(begin())
+        with turns[-1].command():
+            lay_out(ws.root, {"data": (data := b"%sline %d\n%s" % (data[:place], n, data[place:]))})
+        turns[-1].finish()
+    assert stored_bytes(store) - size < len(LARGE) // 10
+    cleanup.collect(store, {turn.id for turn in turns}, False)
+    for turn in reversed(turns):
+        turn.undo()
+    assert Path(ws.root, "data").read_bytes() == LARGE
+    assert cleanup.collect(store, set(), False) > len(LARGE)
+
+
+def test_after_a_power_cut_the_changes_that_were_not_synced_are_still_the_runs(ws, store, begin):
+    lay_out(ws.root, {"edited": "1", "deleted": "1", "theirs": "1"})
+    turn = begin()
+    lay_out(ws.root, {"theirs": "2"})
+    turn.shell("echo 2 > edited").shell("rm deleted; echo > new")
+    id = parse_id(turn.id)
+    with opened(store) as open_store, open_store.database as database:
+        assert id.newest != id.synced
+        database.execute("DELETE FROM objects WHERE digest = ?", (id.newest,))
+    turn.id, _ = observe(store, ws, turn.id, watching.Watches(), ScanContext())
+    turn.finish().undo()
+    assert {file.name: file.read_text() for file in Path(ws.root).iterdir()} == {
+        "edited": "1",
+        "deleted": "1",
+        "theirs": "2",
+    }
