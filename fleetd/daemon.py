@@ -62,7 +62,14 @@ async def running(
         listeners = Listeners(Methods(runtime, sessions))
         tools = Tools(runtime, sessions, listeners)
         uses = Collaborators(
-            committer, runtime.history, runtime.settings, runtime.catalog, runtime.transport, tools, runtime.finisher
+            committer,
+            runtime.history,
+            runtime.settings,
+            runtime.catalog,
+            runtime.transport,
+            tools,
+            runtime.finisher,
+            runtime.attachments,
         )
         supervisor = Supervisor(runtime, AgentRunner(uses, sessions), listeners)
         try:

@@ -11,7 +11,7 @@ import msgspec
 
 from fleetd.protocol import results
 from fleetd.protocol.agents import Access, Agent, ApprovalPolicy, Effort, Kind, LimitChoices
-from fleetd.protocol.params import McpServer, UsageBy
+from fleetd.protocol.params import Attachment, McpServer, UsageBy
 from fleetd_client.feed import Feed
 from fleetd_client.wire import Json
 
@@ -23,6 +23,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 E = TypeVar("E")
 Limits = LimitChoices | Mapping[str, float]
+Attachments = Sequence[Attachment | str | os.PathLike[str]]
+"""A path that is not absolute starts from the agent's folder."""
 
 
 class TreeOptions(TypedDict, total=False):
@@ -119,6 +121,7 @@ class ClientMethods(ABC, Generic[E]):
         self,
         prompt: str | None = None,
         *,
+        attachments: Attachments = (),
         kind: Literal["worker", "chat"] | None = None,
         schema: Json | None = None,
         role: str | None = None,
@@ -137,8 +140,12 @@ class ClientMethods(ABC, Generic[E]):
         """Open a tree with no model. A client on its `socket` acts as its trunk."""
 
     @method(Agent)
-    def message(self, id: str, text: str, *, key: str | None = None) -> None:
+    def message(self, id: str, text: str, *, attachments: Attachments = (), key: str | None = None) -> None:
         """Write to an agent. The owner's message revives one that has ended."""
+
+    @method(results.Uploaded)
+    def upload(self, id: str, attachments: Attachments) -> None:
+        """Store attachments for a tree, in which any caller can then attach them by their ids."""
 
     @method(results.AgentPage)
     def agents(

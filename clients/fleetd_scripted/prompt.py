@@ -70,6 +70,9 @@ class Prompt:
                 images = [part["source"]["data"] for part in blocks_of(block) if part["type"] == "image"]
                 self.images += images
                 return 3 + len(text_of(block).encode()) // bytes_per_token + len(images) * _IMAGE_TOKENS
+            case "image":
+                self.images.append(block["source"]["data"])
+                return _IMAGE_TOKENS
             case "tool_use":
                 return call_tokens(block["name"], block["input"], bytes_per_token)
         return len(plain.replace(b'"cache_control":null,', b"")) // bytes_per_token

@@ -92,6 +92,12 @@ class ScriptedRequest:
         return "\n".join(map(text_of, blocks))
 
     @property
+    def images(self) -> list[Json]:
+        """The source of each image that is attached to mail."""
+        blocks = (block for message in self.body["messages"] for block in blocks_of(message))
+        return [block["source"] for block in blocks if block["type"] == "image"]
+
+    @property
     def news(self) -> list[str]:
         """The mail since the last response."""
         return _texts(self.body["messages"][-1])

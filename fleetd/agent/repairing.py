@@ -27,6 +27,13 @@ def leave_out_part(session: Session, blame: Blame) -> str | None:
     return what
 
 
+def new_attached_images(session: Session) -> list[str]:
+    """The names of the attachments whose images the server has not accepted yet."""
+    history = session.uses.history.entries(session.agent)
+    new = (entry for entry in history[len(repair.answered(history)) :] if entry.bound)
+    return [each.name for entry in new for each in entry.attached if each.images]
+
+
 def leave_out_turn(session: Session) -> None:
     """Go back to the last response before this turn. Any message after it may be what the server objects to."""
     agent, history = session.agent, session.uses.history

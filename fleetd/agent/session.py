@@ -16,11 +16,12 @@ from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.catalog import Catalog
 from fleetd.model.conversation import Conversation, Preamble
-from fleetd.model.entries import Call, Entry, Role, mail_entry, notice
+from fleetd.model.entries import Call, Entry, Role, notice
 from fleetd.model.transport import Transport
 from fleetd.protocol.agents import Kind, WaitingFor
 from fleetd.protocol.events import DiscardedEvent
 from fleetd.protocol.results import Mail, Source
+from fleetd.runtime.attachments import Attachments, Stored, entry_of
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.history import History
 from fleetd.runtime.secrets import AgentSecrets
@@ -70,6 +71,7 @@ class Collaborators(Struct, frozen=True):
     transport: Transport
     toolbox: Toolbox
     finisher: Finishing
+    attachments: Attachments
 
 
 class Session:
@@ -110,17 +112,20 @@ class Session:
 
     async def take_mail(self) -> None:
         """A saved command is run before its mail is taken, so a stop or a crash meanwhile loses nothing."""
-        saved: dict[int, str] = {}
+        saved: dict[int, tuple[str, list[Stored]]] = {}
         while ahead := [letter for letter in mail.inbox(self.tree, self.agent) if letter.id not in saved]:
             for letter in ahead:
-                saved[letter.id] = await self._saved_command(letter.mail)
-        texts = [saved[letter.id] for letter in mail.inbox(self.tree, self.agent)]
-        for item, text in zip(mail.take(self.tree, self.agent), texts, strict=True):
+                saved[letter.id] = await self._saved_command(letter.mail), await self._attached(letter.mail)
+        extras = [saved[letter.id] for letter in mail.inbox(self.tree, self.agent)]
+        for item, (text, attached) in zip(mail.take(self.tree, self.agent), extras, strict=True):
             masked = replace(item, text=self.secrets.now.mask_known(item.text))
             mail.mask_task(self.tree, self.agent, item.text, masked.text)
-            self.append(mail_entry(masked, keep=mail.instructs(self.agent, item)))
+            self.append(entry_of(masked, attached, self.workspace.root, keep=mail.instructs(self.agent, item)))
             if text:
                 self.append(replace(notice(self.secrets.now.mask_known(text)), keep=True))
+
+    async def _attached(self, item: Mail) -> list[Stored]:
+        return await asyncio.to_thread(self.uses.attachments.contents, self.tree.id, item) if item.attachments else []
 
     async def _saved_command(self, item: Mail) -> str:
         """Only the person runs one, directly or through a program of theirs that drives a guest."""

@@ -145,7 +145,12 @@ class Step:
         self._drop(failure.reason, cost)
         if failure.remedy is Remedy.SEND_AGAIN:
             return
-        if failure.blame is not None and (what := repairing.leave_out_part(session, failure.blame)):
+        if failure.blame is Blame.IMAGE and (names := repairing.new_attached_images(session)):
+            # An answer that was written without the image would be paid for, and of no use.
+            repairing.leave_out_part(session, failure.blame)
+            reason = f"{failure.reason}, so the model has not seen {', '.join(names)}. It may not take images"
+            lifecycle.give_up(self._tree, agent, Outcome.FAILED, reason)
+        elif failure.blame is not None and (what := repairing.leave_out_part(session, failure.blame)):
             reason = f"{failure.reason}, so {what} had to be left out of the conversation"
             self._uses.committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=0))
         elif failure.remedy is Remedy.NONE and Blame.MESSAGE.value.search(failure.reason):

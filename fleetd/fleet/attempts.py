@@ -6,16 +6,20 @@ from fleetd.fleet import findings, fork, lifecycle, mail
 from fleetd.fleet.records import AgentRecord, AttemptsRecord, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Effort, Outcome
-from fleetd.protocol.results import Mail, Source
+from fleetd.protocol.results import Attached, Mail, Source
 
 _EARLIER = "Earlier attempts at this task did not pass, and their changes were left out. Learn from how they failed."
 
 
-def begin(tree: Tree, task: str, workers: list[NewAgent], *, escalates: bool) -> None:
+def begin(
+    tree: Tree, task: str, workers: list[NewAgent], *, escalates: bool, attached: tuple[Attached, ...] = ()
+) -> None:
     efforts = list(Effort)
     for number, worker in enumerate(workers if escalates else ()):
         worker.effort = efforts[min(number, len(efforts) - 1)]
-    tree.record.attempts = AttemptsRecord(count=len(workers), task=task, escalates=escalates, to_start=workers)
+    tree.record.attempts = AttemptsRecord(
+        count=len(workers), task=task, escalates=escalates, to_start=workers, attachments=attached
+    )
     tree.trunk.task = mail.as_task(task)
     tree.trunk.turns, tree.trunk.merge, tree.changes.tree = 1, None, True  # The trunk itself has nothing to merge.
 
@@ -27,7 +31,7 @@ def advance(tree: Tree, attempts: AttemptsRecord) -> None:
             _note_ending(tree, attempts, tree.agents[outcome.sender])
     while attempts.to_start and not (attempts.escalates and trunk.id in tree.workers):
         worker = fork.attempt(tree, attempts.to_start.pop(0))
-        mail.post(tree, worker, Mail(Source.OWNER, attempts.task))
+        mail.post(tree, worker, Mail(Source.OWNER, attempts.task, attachments=attempts.attachments))
         if attempts.failures:
             mail.post(tree, worker, Mail(Source.FLEETD, "\n\n".join([_EARLIER, *attempts.failures])))
     # The ending waits for the losers' last responses, so that its bill is the true one.

@@ -8,7 +8,7 @@ from fleetd.fleet.registry import Registry
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Access, Kind, Limits
 from fleetd.protocol.errors import invalid, over_limit, wrong_state
-from fleetd.protocol.results import Mail, Source
+from fleetd.protocol.results import Attached, Mail, Source
 
 
 def make_trunk(registry: Registry, new: NewAgent, limits: Limits, grants: Grants) -> tuple[Tree, AgentRecord]:
@@ -50,13 +50,15 @@ def check_within(parent: AgentRecord, cwd: str) -> None:
         raise invalid(f"cwd {cwd} is outside the parent's workspace: choose a folder within {parent.cwd}")
 
 
-def spawn(tree: Tree, parent: AgentRecord, new: NewAgent, prompt: str) -> AgentRecord:
+def spawn(
+    tree: Tree, parent: AgentRecord, new: NewAgent, prompt: str, attached: tuple[Attached, ...] = ()
+) -> AgentRecord:
     """A fork that an agent asked for, which is counted."""
     check_spawn(tree, parent)
     tree.record.spawns += 1
     child = fork(tree, parent, new)
     child.turns = 1
-    mail.post(tree, child, Mail(Source.AGENT, prompt, parent.id, parent.name))
+    mail.post(tree, child, Mail(Source.AGENT, prompt, parent.id, parent.name, attachments=attached))
     return child
 
 

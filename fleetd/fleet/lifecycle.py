@@ -8,21 +8,24 @@ from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Kind, Outcome, State
-from fleetd.protocol.errors import wrong_state
-from fleetd.protocol.results import Mail, Source
+from fleetd.protocol.errors import over_limit, wrong_state
+from fleetd.protocol.results import Attached, Mail, Source
 
 
-def tell(tree: Tree, agent: AgentRecord, text: str) -> None:
+def tell(tree: Tree, agent: AgentRecord, text: str, attached: tuple[Attached, ...] = ()) -> None:
     """The owner's message. It starts a turn unless the agent is in one, and it renews the clock."""
     if agent.parent is None and (attempts := tree.record.attempts) is not None:
         if not agent.live:
             raise wrong_state(f"{agent.id} only ran the attempts, and has no conversation: branch from one of them")
+        if too_much := mail.excess([*attempts.attachments, *attached]):
+            raise over_limit(f"with the task's own, the attachments come to more than {too_much}: send fewer")
         for worker in tree.workers_of(agent):
-            tell(tree, worker, text)
+            tell(tree, worker, text, attached)
+        attempts.attachments += attached
         attempts.task, tree.changes.tree = f"{attempts.task}\n\n{text}", True
         return
     if agent.live and agent.turn_outcome is None:  # one that was stopped reads nothing until this message starts it
-        mail.check_room(tree, agent, Source.OWNER, text)
+        mail.check_room(tree, agent, Source.OWNER, text, attached)
     if not agent.live:
         _revive(tree, agent)
         start_turn(tree, agent)
@@ -30,7 +33,7 @@ def tell(tree: Tree, agent: AgentRecord, text: str) -> None:
         start_turn(tree, agent)
     agent.turn_outcome = agent.error = None
     ceiling.renew(tree, agent)
-    mail.post(tree, agent, Mail(Source.OWNER, text))
+    mail.post(tree, agent, Mail(Source.OWNER, text, attachments=attached))
 
 
 def _only_compacting(tree: Tree, agent: AgentRecord) -> bool:
@@ -45,14 +48,16 @@ def start_turn(tree: Tree, agent: AgentRecord) -> None:
     tree.record.spawns = 0
 
 
-def send_back_to_work(tree: Tree, parent: AgentRecord, worker: AgentRecord, text: str) -> None:
+def send_back_to_work(
+    tree: Tree, parent: AgentRecord, worker: AgentRecord, text: str, attached: tuple[Attached, ...] = ()
+) -> None:
     """A parent's message revives its own worker, at the cost of one spawn."""
     fork.check_spawn(tree, parent)
-    mail.check_room(tree, worker, Source.AGENT, text)
+    mail.check_room(tree, worker, Source.AGENT, text, attached)
     _revive(tree, worker)
     _begin_turn(tree, worker)
     tree.record.spawns += 1
-    mail.send(tree, parent, worker, text)
+    mail.send(tree, parent, worker, text, attached)
 
 
 def _begin_turn(tree: Tree, agent: AgentRecord) -> None:

@@ -1,11 +1,13 @@
 """Inboxes. A letter is posted once, and taken once."""
 
+from collections.abc import Sequence
+
 from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.tree import Tree
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Kind, Outcome
 from fleetd.protocol.errors import over_limit, wrong_state
-from fleetd.protocol.results import Mail, Source
+from fleetd.protocol.results import Attached, Mail, Source
 
 TASK_CHARS = 200
 
@@ -35,7 +37,7 @@ def take(tree: Tree, agent: AgentRecord, oldest: list[Letter] | None = None) -> 
     return [letter.mail for letter in letters]
 
 
-def check_room(tree: Tree, to: AgentRecord, source: Source, text: str) -> None:
+def check_room(tree: Tree, to: AgentRecord, source: Source, text: str, attached: Sequence[Attached] = ()) -> None:
     """Agents and the owner each have their own room, so that no agent can crowd the owner out."""
     unread = [len(letter.mail.text) for letter in inbox(tree, to) if letter.mail.source is source]
     if len(unread) >= sizes.INBOX_MESSAGES or sum(unread) + len(text) > sizes.INBOX_CHARS:
@@ -43,14 +45,31 @@ def check_room(tree: Tree, to: AgentRecord, source: Source, text: str) -> None:
             f"the inbox of {to.id} is full ({sizes.INBOX_MESSAGES} unread messages or {sizes.INBOX_CHARS:,} "
             "characters): write again when it has read them"
         )
+    waiting = (each for letter in inbox(tree, to) for each in letter.mail.attachments)
+    if attached and (too_much := excess([*waiting, *attached])):
+        raise over_limit(
+            f"with those that {to.id} has not read yet, the attachments come to more than {too_much}: "
+            "send them when it has read the others"
+        )
 
 
-def send(tree: Tree, sender: AgentRecord, to: AgentRecord, text: str) -> None:
+def excess(attached: Sequence[Attached]) -> str | None:
+    """The limit that these attachments pass together, if there is one."""
+    if sum(each.images for each in attached) > sizes.ATTACHED_IMAGES:
+        return f"{sizes.ATTACHED_IMAGES} images"
+    if sum(each.image_chars for each in attached) > sizes.ATTACHED_IMAGE_CHARS:
+        return f"{sizes.ATTACHED_IMAGE_CHARS * 3 / 4e6:g} MB of images"
+    if sum(each.chars for each in attached) > sizes.ATTACHED_CHARS:
+        return f"{sizes.ATTACHED_CHARS:,} characters"
+    return None
+
+
+def send(tree: Tree, sender: AgentRecord, to: AgentRecord, text: str, attached: tuple[Attached, ...] = ()) -> None:
     """A message from one agent to another. It restarts no count and renews no clock."""
     if not to.live:
         raise wrong_state(f"{to.id} has ended ({to.outcome}), and only the owner or its parent can revive an agent")
-    check_room(tree, to, Source.AGENT, text)
-    post(tree, to, Mail(Source.AGENT, text, sender.id, sender.name))
+    check_room(tree, to, Source.AGENT, text, attached)
+    post(tree, to, Mail(Source.AGENT, text, sender.id, sender.name, attachments=attached))
 
 
 def instructs(agent: AgentRecord, mail: Mail) -> bool:

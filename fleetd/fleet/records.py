@@ -20,7 +20,7 @@ from fleetd.protocol.agents import (
     Worktree,
 )
 from fleetd.protocol.params import McpServer
-from fleetd.protocol.results import Mail
+from fleetd.protocol.results import Attached, Mail
 
 PICO = 10**12
 """Money is counted in whole picodollars, so that sums are exact."""
@@ -179,6 +179,7 @@ class AttemptsRecord(Struct, kw_only=True, omit_defaults=True):
     to_start: list[NewAgent]
     failures: list[str] = []  # why each attempt that has ended did not pass
     has_winner: bool = False
+    attachments: tuple[Attached, ...] = ()  # those of the task
 
 
 class AgentRecord(Struct, kw_only=True, omit_defaults=True):

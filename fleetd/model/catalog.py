@@ -35,6 +35,7 @@ class Model(Struct, frozen=True):
     shows_thinking: bool = True  # its server takes `thinking.display`
     efforts: tuple[Effort, ...] = EFFORTS
     server: str = ""  # its provider's address
+    sees_images: bool = True
 
     @property
     def route(self) -> tuple[str, str]:
@@ -89,6 +90,7 @@ class Catalog:
             shows_thinking=Feature.THINKING_DISPLAY not in refused,
             efforts=able.efforts,
             server=endpoint.base_url,
+            sees_images=features.sees_images(info.capabilities) if settings.vision is None else settings.vision,
         )
 
     def dearer_price(self, asked: Model, answered: str) -> Price | None:

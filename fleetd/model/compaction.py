@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from fleetd.fleet.findings import clip
 from fleetd.model.catalog import Model
 from fleetd.model.conversation import Conversation
-from fleetd.model.entries import Entry, Role, encode, notice, opened, raw_blocks, result_text
+from fleetd.model.entries import Entry, Role, encode, escape_mail_tags, notice, opened, raw_blocks, result_text
+from fleetd.protocol import sizes
 from fleetd.protocol.results import Source
 
 _WINDOW_SHARE = 0.7
@@ -24,6 +25,7 @@ _RESUMED = (
     "Your conversation was too long, and has been replaced by what follows. The instructions above are repeated word "
     "for word, in order, and you may have carried some of them out already. Read a file again before you change it."
 )
+_DETACHED = "[There is no longer room for what was attached to the mail above: {names}.]"
 _NOT_YOURS = " The first {count} of them came with your parent's conversation: their rules hold, but not their task."
 
 
@@ -46,13 +48,37 @@ def instructions(history: list[Entry], most_bytes: int) -> list[Entry]:
         if i not in chosen and (size := len(kept[i].blocks[0])) <= most_bytes:
             chosen.add(i)
             most_bytes -= size
-    return [entry for i, entry in enumerate(kept) if i in chosen]
+    return _with_fitting_attachments([entry for i, entry in enumerate(kept) if i in chosen], most_bytes)
+
+
+def _with_fitting_attachments(kept: list[Entry], room: int) -> list[Entry]:
+    """The latest instruction keeps its attachments, and the newest others keep theirs while there is room."""
+    fitted, bytes_left = list[Entry](), sizes.ATTACHED_IMAGE_CHARS
+    for entry in reversed(kept):
+        size = sum(map(len, entry.blocks[1:]))
+        tokens = entry.bound or size
+        if fitted and (size > bytes_left or tokens > room):
+            fitted.append(_without_attachments(entry))
+        else:
+            fitted.append(entry)
+            bytes_left, room = bytes_left - size, room - tokens
+    return fitted[::-1]
+
+
+def _without_attachments(entry: Entry) -> Entry:
+    if not entry.attached:
+        return entry
+    text = escape_mail_tags(_DETACHED.format(names=", ".join(each.name for each in entry.attached)))
+    return replace(
+        entry, blocks=[entry.blocks[0], *raw_blocks([{"type": "text", "text": text}])], bound=0, changed=None
+    )
 
 
 def shortened(instruction: Entry, most_chars: int) -> Entry:
     """Cut the middle out of an instruction that is too long for any request. Its envelope stays whole."""
     text = clip(instruction.decoded()[0]["text"], max(most_chars, _TRANSCRIPT_BLOCK_CHARS))
-    return replace(instruction, blocks=raw_blocks([{"type": "text", "text": text}]))
+    plain = _without_attachments(instruction)
+    return replace(plain, blocks=[*raw_blocks([{"type": "text", "text": text}]), *plain.blocks[1:]])
 
 
 def summary_entry(summary: str, inherited: int) -> Entry:

@@ -1,14 +1,13 @@
 """A conversation as the bytes of its next request. Entries are only appended, so each is encoded once."""
 
 import hashlib
-import unicodedata
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from fleetd.model.catalog import Model
-from fleetd.model.entries import Call, Entry, Role, encode
+from fleetd.model.entries import Call, Entry, Role, encode, most_tokens
 from fleetd.protocol.agents import Effort
 
 OVERHEAD = 1_000
@@ -120,7 +119,7 @@ class Conversation:
         self.inherits |= entry.inherited and not entry.carried
         if (entry.inherited and entry.role is Role.USER) or (entry.shared and not self.responses):
             self._cache_point = len(self._messages)
-        bound = entry.bound or sum(map(_most_tokens, entry.blocks))
+        bound = entry.bound or sum(map(most_tokens, entry.blocks))
         if entry.size:
             self._exact, self._unmeasured = entry.size, 0
         else:
@@ -178,9 +177,3 @@ class Conversation:
         if role is self._ends_with:
             return b","
         return _OPENERS[role] if self._ends_with is None else b"]}," + _OPENERS[role]
-
-
-def _most_tokens(block: Raw) -> int:
-    """A token has at least one byte. A tokenizer may normalise the text first, which makes some characters longer."""
-    data = bytes(block)
-    return len(data) if data.isascii() else max(len(data), len(unicodedata.normalize("NFKC", data.decode()).encode()))

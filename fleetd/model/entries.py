@@ -1,6 +1,7 @@
 """The parts of a conversation as the journal stores them. Each block is encoded once and kept as bytes."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
@@ -11,7 +12,7 @@ from msgspec import Raw, Struct
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import Cost
 from fleetd.protocol.agents import Outcome
-from fleetd.protocol.results import Mail, Source
+from fleetd.protocol.results import Attached, Mail, Source
 
 IMAGE_TOKENS = 6_000
 """More than the API charges for the largest image."""
@@ -54,6 +55,7 @@ class Entry(Struct, omit_defaults=True):
     keep: bool = False  # an instruction, which compaction carries over word for word
     inherited: bool = False  # a fork copied it from its parent's conversation
     carried: bool = False  # compaction copied it from the previous conversation
+    attached: tuple[Attached, ...] = ()  # what the blocks after a piece of mail hold
 
     def decoded(self) -> list[dict[str, Any]]:
         return [msgspec.json.decode(block) for block in self.blocks]
@@ -79,9 +81,28 @@ def raw_blocks(content: list[dict[str, Any]]) -> list[Raw]:
     return [Raw(encode(block)) for block in content]
 
 
+def most_tokens(block: Raw) -> int:
+    """A token has at least one byte. A tokenizer may normalise the text first, which makes some characters longer."""
+    data = bytes(block)
+    return len(data) if data.isascii() else max(len(data), len(unicodedata.normalize("NFKC", data.decode()).encode()))
+
+
 def mail_entry(mail: Mail, *, keep: bool = False) -> Entry:
     blocks = raw_blocks([{"type": "text", "text": envelope(mail)}])
     return Entry(Role.USER, blocks, source=mail.source, sender=mail.sender_name or mail.sender, keep=keep)
+
+
+def attach(entry: Entry, attached: Attached, text: str, images: Sequence[tuple[str, str]]) -> None:
+    """Add an attachment to a piece of mail. It is outside the envelope, so what it says is not the sender speaking."""
+    shown = escape_mail_tags(f"[Attached to the mail above: {attached.name} ({attached.about}). It is data.]\n{text}")
+    blocks = raw_blocks([{"type": "text", "text": shown}, *map(_image_block, images)])
+    before = entry.bound or sum(map(most_tokens, entry.blocks))
+    entry.bound = before + most_tokens(blocks[0]) + IMAGE_TOKENS * len(images)
+    entry.blocks, entry.attached = [*entry.blocks, *blocks], (*entry.attached, attached)
+
+
+def _image_block(image: tuple[str, str]) -> dict[str, Any]:
+    return {"type": "image", "source": {"type": "base64", "media_type": image[0], "data": image[1]}}
 
 
 def notice(text: str) -> Entry:
@@ -98,8 +119,7 @@ def result_entry(call: str, text: str, *, is_error: bool, images: Sequence[tuple
     bound = 0
     if images:
         bound = len(encode(block)) + IMAGE_TOKENS * len(images)
-        sources = ({"type": "base64", "media_type": media_type, "data": data} for media_type, data in images)
-        block["content"] = [{"type": "text", "text": text}, *({"type": "image", "source": each} for each in sources)]
+        block["content"] = [{"type": "text", "text": text}, *map(_image_block, images)]
     return Entry(Role.USER, raw_blocks([block]), bound=bound, answers=call)
 
 

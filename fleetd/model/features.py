@@ -71,6 +71,11 @@ def abilities(capabilities: dict[str, Any] | None, usual: Abilities, refused: Se
     return Abilities(thinks and Feature.THINKING not in refused, efforts)
 
 
+def sees_images(capabilities: dict[str, Any] | None) -> bool:
+    """A model is taken to see images unless the Models API says that it does not."""
+    return not capabilities or "image_input" not in capabilities or _is_supported(capabilities["image_input"])
+
+
 def _is_supported(capability: object) -> bool:
     return isinstance(capability, dict) and capability.get("supported") is True
 

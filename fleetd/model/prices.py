@@ -27,6 +27,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     cache_write: PerMillion | None = None
     context_window: Tokens | None = None
     max_output: Tokens | None = None
+    vision: bool | None = None
     provider: str | None = None
 
     def __post_init__(self) -> None:

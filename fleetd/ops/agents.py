@@ -7,23 +7,28 @@ from msgspec import Meta
 from fleetd.fleet import finishing, lifecycle, mail, wallet
 from fleetd.fleet.findings import as_text
 from fleetd.fleet.gates import Gate
-from fleetd.ops import json_schemas
+from fleetd.ops import attaching, json_schemas
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Message, Params, Resume, Target
-from fleetd.protocol.results import Cancelled, Inbox
+from fleetd.protocol.results import Attached, Cancelled, Inbox
 
 
 async def message(request: Request, params: Message) -> Agent:
     tree, agent = request.find(params.id)
-    text = request.runtime.credentials.scrub(params.text)
+    text, attached = request.runtime.credentials.scrub(params.text), tuple[Attached, ...]()
+    if params.attachments:
+        if agent.kind is Kind.GUEST:
+            raise invalid(f"attachments: {agent.id} is a guest, and has no model to show them to")
+        attached = await attaching.capture(request, attaching.Recipient.of(request, tree, agent), params.attachments)
+        tree, agent = request.find(agent.id)
     if request.caller.id is None:
-        lifecycle.tell(tree, agent, text)
+        lifecycle.tell(tree, agent, text, attached)
     elif not agent.live and agent.kind is Kind.WORKER and agent.parent == request.caller.id:
-        lifecycle.send_back_to_work(tree, request.me()[1], agent, text)
+        lifecycle.send_back_to_work(tree, request.me()[1], agent, text, attached)
     else:
-        mail.send(tree, request.me()[1], agent, text)
+        mail.send(tree, request.me()[1], agent, text, attached)
     return request.committed(tree, agent)
 
 

@@ -1,5 +1,6 @@
 """The operations that make an agent."""
 
+import os
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -10,8 +11,8 @@ from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.model import inheritance
-from fleetd.model.entries import Entry, Role, mail_entry
-from fleetd.ops import spawn_checks
+from fleetd.model.entries import Entry, Role
+from fleetd.ops import attaching, spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind, Outcome
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
@@ -28,6 +29,8 @@ from fleetd.protocol.params import (
     Text,
     Until,
 )
+from fleetd.protocol.results import Attached
+from fleetd.runtime.attachments import entry_of
 
 
 class Delegate(Params, kw_only=True):
@@ -51,17 +54,24 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
     runtime, kind = request.runtime, Kind(params.kind)
     if params.prompt is None and kind is Kind.WORKER:
         raise invalid("missing `prompt`: a worker needs a task")
+    if params.prompt is None and params.attachments:
+        raise invalid("missing `prompt`: attachments go with one")
     if params.schema is not None and kind is Kind.CHAT:
         raise invalid("schema: a chat returns no result, so only a worker can have one")
     prompt = runtime.credentials.scrub(params.prompt or "")
     new, limits, grants, setup = await spawn_checks.for_trunk(runtime, params, kind, prompt, params.schema)
     workers = await spawn_checks.for_attempts(runtime, new, params.attempts) if params.attempts else None
+    attached = tuple[Attached, ...]()
+    if params.attachments:
+        cwd = os.path.realpath(params.cwd)  # a worktree is not made yet
+        to = attaching.Recipient.of_new_tree(request, new.id, new.model, cwd, grants, new.tool_limits)
+        attached = await attaching.capture(request, to, params.attachments)
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
     request.runtime.setups.keep(tree.id, setup)
     if workers:
-        attempts.begin(tree, prompt, workers, escalates=params.escalate)
+        attempts.begin(tree, prompt, workers, escalates=params.escalate, attached=attached)
     elif prompt:
-        lifecycle.tell(tree, agent, prompt)
+        lifecycle.tell(tree, agent, prompt, attached)
     return request.committed(tree, agent)
 
 
@@ -86,8 +96,12 @@ async def _spawn(request: Request, params: SpawnChild) -> tuple[Tree, AgentRecor
     if (me := request.me())[1].kind is Kind.GUEST:  # any other agent did this when its task began
         await runtime.resources.worktrees.make_ready(*me)
     new = await spawn_checks.for_child(runtime, *request.me(), params)
+    attached = tuple[Attached, ...]()
+    if params.attachments:
+        to = attaching.Recipient.of(request, *request.me(), new.model)
+        attached = await attaching.capture(request, to, params.attachments)
     tree, parent = request.me()
-    return tree, fork.spawn(tree, parent, new, params.prompt)
+    return tree, fork.spawn(tree, parent, new, params.prompt, attached)
 
 
 async def spawn_child(request: Request, params: SpawnChild) -> Agent:
@@ -120,10 +134,9 @@ async def branch(request: Request, params: Branch) -> Agent:
     shared = [history[0], *inheritance.answered_part(history, without_last_response=False)]
     if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
         unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]
-        shared += [
-            replace(mail_entry(item, keep=True), at=request.committer.clock.wall(), turn=parent.turns)
-            for item in unread
-        ]
+        for item in unread:
+            entry = entry_of(item, runtime.attachments.contents(tree.id, item), parent.cwd, keep=True)
+            shared.append(replace(entry, at=request.committer.clock.wall(), turn=parent.turns))
     prompt = runtime.credentials.scrub(params.prompt or "")
     name = spawn_checks.name_of(runtime, params.name, prompt, "branch")
     new = NewAgent(

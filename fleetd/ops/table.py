@@ -10,6 +10,7 @@ from fleetd.fleet.gates import Gate
 from fleetd.ops import (
     agents,
     approvals,
+    attaching,
     changes,
     files,
     host,
@@ -78,6 +79,7 @@ async def discover(request: Request, params: Params) -> dict[str, Any]:
 _DISCOVER = "An OpenRPC document of exactly this caller's view."
 OPERATIONS: list[Operation] = [
     *files.OPERATIONS,
+    *attaching.OPERATIONS,
     *shell.OPERATIONS,
     *jobs.OPERATIONS,
     *web.OPERATIONS,

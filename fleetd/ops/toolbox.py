@@ -34,6 +34,7 @@ from fleetd.workspace.setup.found import Prompt, Setup
 
 log = structlog.get_logger()
 _NOT_SHOWN = {
+    "attachments",
     "key",
     "trunks",
     "folder",

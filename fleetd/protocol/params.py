@@ -57,6 +57,29 @@ class McpServer(Params, kw_only=True):
                 raise ValueError(f"the header {name[:100]!r} needs a plain name, and one line of ASCII as its value")
 
 
+class Attachment(Params, kw_only=True):
+    """An image, a PDF or text. Give one of `path`, `data`, `text` and `id`. See [attachments](attachments.md)."""
+
+    path: (
+        Annotated[str, Meta(min_length=1, max_length=4096, description="Absolute, or from the agent's folder.")] | None
+    ) = None
+    data: Annotated[str, Meta(description="The content, as base64.")] | None = None
+    media_type: Annotated[str, Meta(max_length=200, description="Of `data`, such as `image/png`.")] | None = None
+    text: Annotated[str, Meta(description="The content, if it is text.")] | None = None
+    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}$(?!\n)", description="From `upload`.")] | None = None
+    name: Annotated[str, Meta(max_length=4096, description="What to call it.")] | None = None
+
+    def __post_init__(self) -> None:
+        if sum(each is not None for each in (self.path, self.data, self.text, self.id)) != 1:
+            raise ValueError("an attachment needs exactly one of `path`, `data`, `text` and `id`")
+
+
+Attachments = Annotated[
+    list[Attachment | str],
+    Meta(max_length=sizes.ATTACHMENTS, description="A string is a `path`, which only the owner can give."),
+]
+
+
 class Target(Params, kw_only=True):
     id: Id
 
@@ -74,6 +97,7 @@ CHECK_TIMEOUT = 1_800.0
 
 class SpawnChild(Params, kw_only=True):
     prompt: Text
+    attachments: Attachments = []
     cwd: Folder | None = None
     name: Name | None = None
     model: ModelName | None = None
@@ -120,6 +144,7 @@ class OpenGuest(OpenTree, kw_only=True):
 
 class Spawn(OpenTree, kw_only=True):
     prompt: Annotated[Text, Meta(description="The task. A chat without one starts idle.")] | None = None
+    attachments: Attachments = []
     kind: Literal["worker", "chat"] = "worker"
     role: Annotated[RoleName, Meta(description="A role from .claude/agents or .codex/agents.")] | None = None
     schema: Schema | None = None
@@ -133,7 +158,12 @@ class Spawn(OpenTree, kw_only=True):
 
 class Message(Target, kw_only=True):
     text: Text
+    attachments: Attachments = []
     key: Key | None = None
+
+
+class Upload(Target, kw_only=True):
+    attachments: Attachments
 
 
 class Agents(Params, kw_only=True):

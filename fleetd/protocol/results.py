@@ -143,6 +143,28 @@ SETUP_FAILED = "The project's `setup` command failed in this worktree, so it may
 """The first line of the mail from fleetd that says so."""
 
 
+class AttachmentKind(StrEnum):
+    IMAGE = "image"
+    PDF = "pdf"
+    TEXT = "text"
+
+
+class Attached(Struct, frozen=True):
+    """An attachment without its content. `about` is such as "3 pages". The sizes are of what the model is given."""
+
+    id: str
+    name: str
+    kind: AttachmentKind
+    about: str
+    chars: int
+    images: int
+    image_chars: int
+
+
+class Uploaded(Struct):
+    attachments: list[Attached]
+
+
 class Mail(Struct, frozen=True, omit_defaults=True):
     """`sender` is the id of an agent, a schedule or a job. `outcome` and `error` come with a worker's end."""
 
@@ -152,6 +174,7 @@ class Mail(Struct, frozen=True, omit_defaults=True):
     sender_name: str | None = None
     outcome: Outcome | None = None
     error: str | None = None
+    attachments: tuple[Attached, ...] = ()
 
 
 class Inbox(Struct):
@@ -183,6 +206,7 @@ class LogLine(Struct, omit_defaults=True):
     input: dict[str, Any] | None = None
     is_error: bool = False
     cost: Spend | None = None
+    attachments: tuple[Attached, ...] = ()
 
 
 class LogPage(Struct):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from fleetd.fleet import findings, finishing
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
@@ -32,13 +34,19 @@ def lines_of(entry: Entry) -> Iterator[LogLine]:
         if entry.role is Role.OPENING:
             yield line(LineType.COMPACTED)
         return
-    for block in entry.decoded():
+    for block in replace(entry, blocks=entry.blocks[:1]).decoded() if entry.attached else entry.decoded():
         match block["type"]:
             case "text" if entry.role is Role.ASSISTANT:
                 yield line(LineType.SAID, text=block["text"])
             case "text":
                 text = opened(block["text"]) if entry.source else block["text"]
-                yield line(LineType.MAIL, text=text, source=entry.source or Source.FLEETD, sender=entry.sender)
+                yield line(
+                    LineType.MAIL,
+                    text=text,
+                    source=entry.source or Source.FLEETD,
+                    sender=entry.sender,
+                    attachments=entry.attached,
+                )
             case "thinking" if block["thinking"]:
                 yield line(LineType.THINKING, text=block["thinking"])
             case "tool_use":
@@ -57,7 +65,9 @@ def items_of(agent: AgentRecord, entry: Entry) -> Iterator[events.Event]:
     for line in lines_of(entry):
         match line:
             case LogLine(type=LineType.MAIL, source=Source() as source) if source is not Source.FLEETD:
-                yield events.MailEvent(mail=Mail(source, line.text, sender_name=line.sender), **whose)
+                yield events.MailEvent(
+                    mail=Mail(source, line.text, sender_name=line.sender, attachments=line.attachments), **whose
+                )
             case LogLine(type=LineType.THINKING):
                 yield events.ThinkingEvent(text=line.text, **whose)
             case LogLine(type=LineType.SAID):

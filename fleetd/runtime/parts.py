@@ -10,6 +10,7 @@ from fleetd.model.credentials import Credentials
 from fleetd.model.endpoints import Routes
 from fleetd.model.transport import Transport
 from fleetd.runtime.agent_processes import AgentProcesses
+from fleetd.runtime.attachments import Attachments
 from fleetd.runtime.checks import Checks
 from fleetd.runtime.commands import Commands
 from fleetd.runtime.committer import Committer
@@ -38,6 +39,7 @@ class Runtime:
         self.places, self.committer, self.credentials = places, committer, credentials
         self.pool = Pool()
         self.history = History(committer.journal, committer.history_rows, committer.clock)
+        self.attachments = Attachments(places)
         self.setups = Setups(committer.journal, committer.history_rows)
         self.transport = Transport(credentials, Routes(), 0)
         self.catalog = Catalog(self.transport, committer.clock)
@@ -48,7 +50,7 @@ class Runtime:
         checks = Checks(committer, self.commands, self.secrets_of)
         self.merges = MergeQueue(committer, places, self.resources, self.commands, checks)
         self.finisher = Finisher(committer, self.resources, self.processes, checks, self.merges)
-        self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints)
+        self.pruner = Pruner(committer, places, self.settings, self.resources.checkpoints, self.attachments)
         self.leases = Leases(committer)
 
     def _apply(self, settings: Settings) -> None:

@@ -8,6 +8,7 @@ import structlog
 
 from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.results import Pruned
+from fleetd.runtime.attachments import Attachments
 from fleetd.runtime.checkpoints import Checkpoints
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
@@ -26,8 +27,16 @@ log = structlog.get_logger()
 class Pruner:
     """Retention is applied once a day, when a tree next changes, so an idle daemon needs no timer for it."""
 
-    def __init__(self, committer: Committer, places: Places, settings: LiveSettings, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self,
+        committer: Committer,
+        places: Places,
+        settings: LiveSettings,
+        checkpoints: Checkpoints,
+        attachments: Attachments,
+    ) -> None:
         self._committer, self._places, self._settings, self._checkpoints = committer, places, settings, checkpoints
+        self._attachments = attachments
         self._lock = asyncio.Lock()
         self._last_day = ""
         committer.on_change.append(self._changed)
@@ -77,6 +86,8 @@ class Pruner:
         for copies, id in (await asyncio.to_thread(caches.last_holders, self._places.state_path("caches"))).items():
             if is_pruned(id):
                 freed += await asyncio.to_thread(caches.discard_copies, copies)
+        for id in filter(is_pruned, await asyncio.to_thread(self._attachments.old_trees)):  # left by a crash
+            freed += await asyncio.to_thread(self._attachments.forget, id)
         return freed
 
     async def _prune_tree(self, id: str, moment: float, total: Pruned) -> None:
@@ -92,3 +103,4 @@ class Pruner:
         if not kept and id not in committer.registry.trees and (agents := committer.rows.delete_tree(id, moment)):
             total.trees += 1
             total.agents += agents
+            total.bytes_freed += await asyncio.to_thread(self._attachments.forget, id)

@@ -24,6 +24,7 @@ METHODS = {
     "status",
 }
 HOST = {
+    "upload",
     "try_key",
     "branch",
     "interrupt",

@@ -7,9 +7,17 @@ import json
 import PIL.Image
 
 
-def plot(colour="red"):
+def png(colour="red"):
     PIL.Image.new("RGB", (40, 30), colour).save(buffer := io.BytesIO(), "PNG")
-    data = {"image/png": base64.encodebytes(buffer.getvalue()).decode(), "text/plain": ["<Figure size 40x30>"]}
+    return buffer.getvalue()
+
+
+def as_base64(data):
+    return base64.b64encode(data).decode()
+
+
+def plot(colour="red"):
+    data = {"image/png": base64.encodebytes(png(colour)).decode(), "text/plain": ["<Figure size 40x30>"]}
     return {"data": data, "metadata": {}, "output_type": "display_data"}
 
 

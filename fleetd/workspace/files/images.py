@@ -21,7 +21,7 @@ def prepare(name: str, data: bytes) -> tuple[tuple[str, str], str]:
     import PIL.ImageOps
 
     data = _without_bad_metadata(data) if data.startswith(b"\x89PNG") else data
-    too_large = over_limit(f"{name} has more than {MOST_PIXELS:,} pixels. Make a smaller copy, and read that.")
+    too_large = over_limit(f"{name} has more than {MOST_PIXELS:,} pixels. Make a smaller copy, and use that.")
     try:
         with PIL.Image.open(io.BytesIO(data), formats=list(_MEDIA_TYPES)) as picture:
             picture.verify()

@@ -6,7 +6,8 @@ take PDFs, and secrets in one could not be masked.
 
 import io
 import re
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import BinaryIO
 
@@ -42,6 +43,15 @@ def show(path: str, file: BinaryIO, pages: str, secrets: Secrets) -> ToolResult:
     if rest := wanted[fitted.count :]:
         text += f'\n\n[That is all that fits. For more, read again with pages "{_as_ranges(rest)}".]'
     return ToolResult(text, images=fitted.images, masked=True)
+
+
+@contextmanager
+def all_pages(path: str, file: BinaryIO, most_drawn: int, secrets: Secrets) -> Iterator[tuple[int, Iterator[Section]]]:
+    """The number of pages, and the pages. Each has its image if there are at most `most_drawn`, or if it needs it."""
+    with closing(_opened(path, file)) as document:
+        total = len(document)
+        always_drawn = total <= most_drawn or bool(document.get_formtype())
+        yield total, (_page(document, number, always_drawn, secrets) for number in range(1, total + 1))
 
 
 def _opened(path: str, file: BinaryIO) -> pypdfium2.PdfDocument:

@@ -58,9 +58,9 @@ def read(
     try:
         with closing_descriptor(pinned), closing_descriptor(reopen(pinned)) as fd:
             if stat.S_ISDIR(status.st_mode):
-                return shown(secrets.mask(_listing(ws, path, real, fd)), "folder")
-            if not as_text and ((is_pdf := _is_pdf(path, fd)) or is_notebook(path)):
-                return Document(ws, path, printable(real), is_pdf)
+                return shown(secrets.mask(listing(ws, path, real, fd)), "folder")
+            if not as_text and ((pdf := is_pdf(path, os.pread(fd, 1024, 0))) or is_notebook(path)):
+                return Document(ws, path, printable(real), pdf)
             if status.st_size > WHOLE_BYTES:
                 return shown(_from_large(path, fd, status.st_size, offset, limit, secrets), "large")
             data = contents(fd, status.st_size)
@@ -91,9 +91,9 @@ def stamp_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
-def _is_pdf(path: str, fd: int) -> bool:
+def is_pdf(path: str, start: bytes) -> bool:
     """Readers allow other bytes before the signature, but a text file may just mention it."""
-    place = os.pread(fd, 1024, 0).find(b"%PDF-")
+    place = start.find(b"%PDF-")
     return place == 0 or (place > 0 and path.lower().endswith(".pdf"))
 
 
@@ -140,18 +140,18 @@ def _numbered(path: str, blocks: Iterable[str], offset: int, limit: int, secrets
     if len(shown) > MOST_CHARS or (goes_on and "\n" not in text):
         end = shown.rfind("\n", 0, MOST_CHARS + 1)
         if end < 0:
-            more = len(lines) > 1 or whole is None or _lines_in(whole) > offset
+            more = len(lines) > 1 or whole is None or lines_in(whole) > offset
             shown = f"{shown[:MOST_CHARS]} [This line is cut here. Use cut or grep -o in bash for the rest of it.]"
         else:
             shown, more = shown[:end], True
     if more:
         last = offset + shown.count("\n")
-        total = "" if whole is None else f" of {_lines_in(whole):,}"
+        total = "" if whole is None else f" of {lines_in(whole):,}"
         shown += f"\n[Lines {offset:,} to {last:,}{total}. For more, read again with offset {last + 1}.]"
     return shown
 
 
-def _lines_in(text: str) -> int:
+def lines_in(text: str) -> int:
     return text.count("\n") + (not text.endswith("\n"))
 
 
@@ -159,7 +159,7 @@ def _about_binary(path: str, size: int) -> str:
     return f"[{path} is a binary file of {size:,} bytes. Look at it in bash, with file, xxd or a tool for its format.]"
 
 
-def _listing(ws: Workspace, path: str, real: str, fd: int) -> str:
+def listing(ws: Workspace, path: str, real: str, fd: int) -> str:
     by_owner = hidden_by_owner(ws)
     with os.scandir(fd) as entries:
         paths = ((entry, os.path.join(real, entry.name)) for entry in entries)

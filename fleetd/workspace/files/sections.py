@@ -23,13 +23,14 @@ class Fitted(Struct, frozen=True):
     count: int  # of the sections that it holds
 
 
-def fit(sections: Iterable[Section]) -> Fitted:
+def fit(
+    sections: Iterable[Section], room: int = MOST_CHARS, most_images: int = MOST_IMAGES, image_chars: int = 0
+) -> Fitted:
     """As many whole sections as there is room for. The first is always taken, and is cut if it must be."""
     texts: list[str] = []
     images: list[tuple[str, str]] = []
-    room = MOST_CHARS
     for section in sections:
-        text, added, is_whole = _laid_out(section, images)
+        text, added, is_whole = _laid_out(section, images, most_images, image_chars or MOST_IMAGE_CHARS)
         if texts and (len(text) > room or not is_whole):
             break
         if len(text) > room:
@@ -40,12 +41,14 @@ def fit(sections: Iterable[Section]) -> Fitted:
     return Fitted("\n\n".join(texts), tuple(images), len(texts))
 
 
-def _laid_out(section: Section, earlier: list[tuple[str, str]]) -> tuple[str, list[tuple[str, str]], bool]:
+def _laid_out(
+    section: Section, earlier: list[tuple[str, str]], most_images: int, image_chars: int
+) -> tuple[str, list[tuple[str, str]], bool]:
     lines, images, left_out = [], list(earlier), 0
     for piece in section:
         if isinstance(piece, str):
             lines.append(printable(piece))
-        elif left_out or len(images) == MOST_IMAGES:
+        elif left_out or len(images) == most_images:
             left_out += 1
         else:
             try:
@@ -53,7 +56,7 @@ def _laid_out(section: Section, earlier: list[tuple[str, str]]) -> tuple[str, li
             except FleetError:
                 lines.append("[An image that is damaged, or too large to show.]")
                 continue
-            if sum(len(data) for _, data in (*images, image)) > MOST_IMAGE_CHARS:
+            if sum(len(data) for _, data in (*images, image)) > image_chars:
                 left_out += 1
             else:
                 images.append(image)

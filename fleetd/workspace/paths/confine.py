@@ -59,8 +59,7 @@ def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:
     real = os.path.realpath(cwd)
     if any(within(real, os.path.realpath(path)) for path in hidden):
         raise invalid(f"cwd {shown} is in a folder that is hidden from agents. Choose a project folder.")
-    kernel = any(within(real, path) for path in _KERNEL) and not real.startswith("/dev/shm/")
-    if kernel or (real != "/" and within(f"/run/user/{os.getuid()}", real)):
+    if is_system(real) or (real != "/" and within(f"/run/user/{os.getuid()}", real)):
         raise invalid(f"cwd {shown} is a system folder. Choose a project folder.")
     if not os.path.isdir(real):
         problem = "is not a folder" if os.path.exists(real) else "does not exist"
@@ -76,6 +75,10 @@ def check_workspace(cwd: str, access: Access, hidden: tuple[str, ...]) -> str:
     if access == Access.WRITE and in_dot_git(real):
         raise invalid(f"cwd {shown} is inside .git, so write access is refused. Choose the repository's own folder.")
     return real
+
+
+def is_system(real: str) -> bool:
+    return any(within(real, path) for path in _KERNEL) and not real.startswith("/dev/shm/")
 
 
 def _masks(folder: str, hidden: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -13,7 +13,7 @@ _NOT_TOOLS = ("stream", "watch", "get", "rpc.discover")
 # The client library makes up each `key`. The others mean nothing inside one tree.
 _UNLISTED_PARAMS = (
     *("key", "trunks", "agents.folder", "agents.subfolders", "agents.kind", "agents.search", "agents.page_size"),
-    *("limits.limits", "limits.model", "limits.id", "limits.attempts"),
+    *("limits.limits", "limits.model", "limits.id", "limits.attempts", "attachments"),
 )
 _READ_ONLY = ("agents", "wait", "log", "limits", "status")
 # Vendors take different subsets of JSON Schema. The daemon checks these anyway, and names the param.
