@@ -38,6 +38,7 @@ class TreeOptions(TypedDict, total=False):
     access: Access | Literal["read", "write"] | None
     limits: Limits | None
     allow_schedule: bool
+    allow_questions: bool | None
     allow_network: bool
     allow_hosts: Sequence[str]
     approvals: ApprovalPolicy | Literal["ask", "deny"]
@@ -131,6 +132,7 @@ class ClientMethods(ABC, Generic[E]):
         commit: bool | None = None,
         attempts: int | None = None,
         escalate: bool | None = None,
+        plan: bool | None = None,
         **options: Unpack[TreeOptions],
     ) -> None:
         """Start a tree or, on an agent's or a guest's socket, a child. It returns at once."""
@@ -196,13 +198,29 @@ class ClientMethods(ABC, Generic[E]):
     ) -> None:
         """Top up a tree, and go on."""
 
+    @method(Agent)
+    def configure(
+        self,
+        id: str,
+        *,
+        access: Access | Literal["read", "write"] | None = None,
+        model: str | None = None,
+        effort: Effort | str | None = None,
+        plan: bool | None = None,
+    ) -> None:
+        """Change an agent's access, model or effort, or have it plan. It goes on with all that it knew."""
+
+    @method(results.Models)
+    def models(self, id: str | None = None) -> None:
+        """The models to choose from, for a new tree or for the agent `id`."""
+
     @method(results.Approvals)
     def approvals(self) -> None:
-        """The commands that wait for the owner, in every tree."""
+        """The commands, questions and plans that wait for the owner, in every tree."""
 
     @method(results.Empty)
     def approve(self, id: str, *, allow: bool, text: str | None = None, always: bool = False) -> None:
-        """Answer a card. `always` allows that exact command in that tree from now on."""
+        """Answer a card. `text` answers a question. `always` allows that exact command in that tree from now on."""
 
     @method(results.Inbox)
     def inbox(self) -> None:

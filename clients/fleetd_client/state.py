@@ -146,6 +146,9 @@ class TreeState:
             self.questions[item.approval.id] = item.approval
         elif isinstance(item, events.ApprovalClosedEvent):
             self.questions.pop(item.id, None)
+        elif agent and isinstance(item, events.ConfiguredEvent):
+            changed = {"access": item.access, "model": item.model, "effort": item.effort, "plan": item.plan}
+            self.agents[agent.id] = replace(agent, **changed)
         elif agent and isinstance(item, events.SpendEvent):
             self.agents[agent.id] = replace(agent, steps=item.steps, spent=item.spent)
             self.wallets[agent.tree].spent = item.tree_spent

@@ -160,7 +160,7 @@ class Attempts:
 def _settings(session: Session, model: Model) -> RequestSettings:
     """A person may take any time to answer, so a chat's cache entries last an hour."""
     for_an_hour = session.agent.kind is Kind.CHAT and model.hour_cache
-    return RequestSettings(model, session.agent.effort or session.tree.record.grants.effort, for_an_hour)
+    return RequestSettings(model, session.tree.effort_of(session.agent), for_an_hour)
 
 
 async def _plan(session: Session, settings: RequestSettings, summary_prompt: Raw | None) -> Ask:

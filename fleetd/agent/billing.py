@@ -36,5 +36,5 @@ def settle(uses: Collaborators, request: PaidRequest) -> Cost | None:
         )
     elif response.billable:
         cost = price.cost(usage, usage.output_tokens or 0, for_an_hour=for_an_hour)
-    uses.committer.settle(request.tree, request.agent, cost, usage.input, request.key)
+    uses.committer.settle(request.tree, request.agent, cost, usage.input, request.key, model.name)
     return cost

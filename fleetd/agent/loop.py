@@ -9,7 +9,7 @@ from fleetd.agent import prompts
 from fleetd.agent.attempts import Attempts
 from fleetd.agent.session import Collaborators, Session
 from fleetd.agent.step import Step
-from fleetd.fleet import lifecycle, progress
+from fleetd.fleet import configuring, lifecycle, progress
 from fleetd.fleet.findings import clip
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
@@ -65,6 +65,10 @@ async def _loop(session: Session, attempts: Attempts) -> None:
     await session.secrets.refresh()
     step = Step(session, attempts)
     while agent.busy and agent.id not in tree.stopping and not session.committer.closing.is_set():
+        if agent.has_open_proposal:
+            return  # The answer starts a new task, which also closes the calls that came after a `reply`.
+        if agent.abandoned:
+            _close_open_calls(session)
         if agent.delivering:
             for call in list(session.conversation.unanswered.values()):  # those that came after its `reply`
                 _record(session, call, ToolResult(prompts.NOT_RUN, is_error=True))
@@ -91,8 +95,14 @@ async def _open(session: Session) -> None:
     else:
         problems = await toolbox.prepare(tree)
         session.conversation = history.begin(agent, toolbox.preamble(tree, agent))
+        configuring.note_new_conversation(agent, is_first=True)
         for problem in problems:
             session.append(notice(problem))
+    _close_open_calls(session)
+
+
+def _close_open_calls(session: Session) -> None:
+    agent = session.agent
     for call in list(session.conversation.unanswered.values()):
         if call.id == agent.started_call:
             _record(session, call, ToolResult(prompts.INTERRUPTED, is_error=True))

@@ -1,5 +1,6 @@
 """What fleetd says to an agent. Facts about one agent go in its messages, so that the system prompt can be shared."""
 
+from datetime import datetime
 from importlib.resources import files
 
 from fleetd.fleet import finishing, hosts
@@ -37,6 +38,24 @@ JOBS_RUNNING = (
     "You still have jobs running: {jobs}. If your work is done, call `reply` with your result, which ends them. To "
     "wait for one to end, stop again without calling a tool: that costs nothing."
 )
+ONLY_A_QUESTION = (
+    "Your answer is only a question, and a result gets no response. Make the reasonable choice yourself and go on. If "
+    "you cannot, {how}. If that question is itself the result that you were asked for, pass it to `reply`."
+)
+BY_ASKING = "call `ask`"
+BY_GIVING_UP = "call `reply` with the question and `unfinished: true`"
+HOW_TO_GET_WRITE_ACCESS = (
+    "Only the owner can give write access, with {how}. If the job needs changes, say which, and say that. Never use "
+    "`unsandboxed` to change files."
+)
+NOW_WRITES = "The owner has given you write access, so you may now change your workspace."
+NOW_READS = "The owner has made your workspace read-only for you."
+_PLANNING = (
+    "The owner wants a plan before anything is changed. Investigate, then give the plan as your final answer, in plain "
+    "text: what you will change in which files, how you will check it, and what is uncertain. Keep it short enough to "
+    "review, and do not ask for approval in it. fleetd shows it to the owner, and a yes gives you write access to "
+    "carry it out. Any check or schema applies only after that. Never use `unsandboxed` to change files."
+)
 GO_ON = "Go on."
 INTERRUPTED = "Interrupted while it ran, so it may have had some or all of its effects. Check before you repeat it."
 NOT_RUN = "Not run, because you were stopped first."
@@ -62,7 +81,7 @@ _FORKED = (
     "task, and its workers are not yours. Do only what the mail below asks."
 )
 _BRANCHED = "The owner has branched the conversation above. You go on from here; its workers are not yours."
-_PLACE = "Your workspace is {cwd}, {access}. Today is {today}."
+_PLACE = "Your workspace is {cwd}, {access}. {time}"
 _LIMITS = "You have fuel {fuel}, and {steps} steps for a turn."
 _ALLOWANCE = "Your tree may spend {tokens:,} tokens{usd}{time}. You will be told when that runs low."
 _SPAWNS = "Your tree has {left} spawns left for this turn, and {concurrent} of its agents work at once."
@@ -108,14 +127,28 @@ def _granted(grants: Grants) -> list[str]:
     return [line.format(names=some(names, 20)) for line, names in lists.items() if names]
 
 
-def introduction(tree: Tree, agent: AgentRecord, today: str, *, inherits: bool) -> str:
+def time_of_day(now: float) -> str:
+    local = datetime.fromtimestamp(now).astimezone()
+    return f"Today is {local:%A %Y-%m-%d}, and the time is {local:%H:%M %Z} (UTC{local:%z})."
+
+
+def about_read_access(agent: AgentRecord) -> str:
+    """How a read-only agent can come to write, so that it does not look for a way around the sandbox."""
+    if agent.planning:
+        return _PLANNING
+    how = "`/write`" if agent.kind is Kind.CHAT else f"`fleetctl configure {agent.tree} --access write`"
+    return HOW_TO_GET_WRITE_ACCESS.format(how=how)
+
+
+def introduction(tree: Tree, agent: AgentRecord, now: float, *, inherits: bool) -> str:
     limits, is_chat = tree.record.limits, agent.kind is Kind.CHAT
     reader = f"your parent, {agent.parent}" if agent.parent else "the owner"
     access = "which you may change" if agent.access is Access.WRITE else "and it is read-only for you"
     lines = [
         (_BRANCHED if is_chat else _FORKED) if inherits else "",
         (_CHAT if is_chat else _WORKER).format(id=agent.id, name=agent.name, reader=reader),
-        _PLACE.format(cwd=agent.cwd, access=access, today=today),
+        _PLACE.format(cwd=agent.cwd, access=access, time=time_of_day(now)),
+        about_read_access(agent) if agent.access is Access.READ else "",
         _LIMITS.format(fuel=agent.fuel, steps=tree.max_steps(agent)),
         _ALLOWANCE.format(
             tokens=limits.max_tree_tokens,

@@ -87,6 +87,8 @@ class CacheRenewals:
     def _is_worth_it(self, tree: Tree, agent: AgentRecord, entry: _CacheEntry) -> bool:
         if self._committer.closing.is_set() or entry.settings.model.name in self._unsuited:
             return False
+        if agent.made_for or (agent.planning and agent.has_open_proposal):
+            return False  # Its next request will most likely begin a new conversation.
         if agent.wakeups and not agent.busy and agent.id not in tree.workers:  # the length of its wait is known
             reach = entry.used + entry.lifetime + entry.renewals_left * (entry.lifetime - MARGIN)
             return min(wakeup.due for wakeup in agent.wakeups) < reach and entry.renewals_left > 0

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from fleetd.agent import prompts
 from fleetd.agent.session import Session
 from fleetd.fleet import progress
-from fleetd.model import repair
+from fleetd.model import inheritance, repair
+from fleetd.model.conversation import Preamble
 from fleetd.model.entries import Entry, Role, notice, result_entry
 from fleetd.model.failures import Blame
 from fleetd.protocol.figures import plural
@@ -23,7 +24,7 @@ def leave_out_part(session: Session, blame: Blame) -> str | None:
         repaired, what = repair.without_thinking(history) if blame is Blame.THINKING else history, "earlier thinking"
     if repaired == history:
         return None
-    _go_on_from(session, repaired)
+    go_on_from(session, repaired, session.conversation.preamble)
     return what
 
 
@@ -39,20 +40,23 @@ def leave_out_turn(session: Session) -> None:
     agent, history = session.agent, session.uses.history
     present = history.entries(agent)
     before = history.entries(agent, agent.turns - 1) if agent.turns > 1 else [e for e in present if e.inherited]
-    kept = repair.answered(_content(before))
-    _go_on_from(session, kept)
+    kept, preamble = repair.answered(_content(before)), session.conversation.preamble
+    has_switched = agent.switched_in == agent.turns  # so the turns before were for another view or model
+    go_on_from(session, inheritance.adapted(kept, preamble.tool_names()) if has_switched else kept, preamble)
     for call in list(session.conversation.unanswered):
         session.append(replace(result_entry(call, prompts.RESULT_LEFT_OUT, is_error=True), carried=True))
     if any(entry.answers and entry.turn == agent.turns and not entry.inherited for entry in present):
         session.append(notice(prompts.TURN_LEFT_OUT))
-    progress.set_briefed(agent, any(entry.role is Role.ASSISTANT and not entry.inherited for entry in kept))
+    has_spoken = any(entry.role is Role.ASSISTANT and not entry.inherited for entry in kept)
+    progress.set_briefed(agent, has_spoken and not has_switched)
 
 
 def _content(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.blocks]
 
 
-def _go_on_from(session: Session, entries: list[Entry]) -> None:
-    session.conversation = session.uses.history.begin(session.agent, session.conversation.preamble)
+def go_on_from(session: Session, entries: list[Entry], preamble: Preamble) -> None:
+    """Begin a new conversation that holds these entries."""
+    session.conversation = session.uses.history.begin(session.agent, preamble)
     for entry in entries:
         session.append(replace(entry, carried=True, cost=None))

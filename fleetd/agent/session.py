@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from functools import cached_property
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from fleetd.agent import briefing, prompts
 from fleetd.fleet import mail, progress, states
-from fleetd.fleet.gates import caller_for
+from fleetd.fleet.gates import Caller, caller_for
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.catalog import Catalog
@@ -82,12 +83,16 @@ class Session:
     ) -> None:
         self.uses, self.committer = uses, uses.committer
         self.tree, self.agent, self.workspace, self.secrets = tree, agent, workspace, secrets
-        self.caller = caller_for(tree, agent)
         self.in_flight = False  # stopping now would waste money or cut a command short
         self.streamed: list[str] = []  # the text of the response in flight, for a client that joins midway
         self._on_hold = 0.0
         self._holds = 0
         self._looked_up: set[str] = set()  # the paths whose instructions the conversation has been given
+
+    @property
+    def caller(self) -> Caller:
+        """The owner may change the agent's access at any time, and the next call already obeys that."""
+        return caller_for(self.tree, self.agent)
 
     @cached_property
     def setup(self) -> Setup:
@@ -147,7 +152,7 @@ class Session:
 
     async def brief(self) -> None:
         """Tell a new conversation whose it is. A fork has the tree's instructions from its parent."""
-        inherits, today, agent = self.conversation.inherits, self.committer.clock.today(), self.agent
+        inherits, now, agent = self.conversation.inherits, self.committer.clock.wall(), self.agent
         entries = [] if inherits else list(briefing.of_tree(self.setup, self.caller, self.secrets.now))
         if (agent.role or agent.skills) and not (inherits and agent.kind is Kind.CHAT):
             own = briefing.of_agent(self.setup, agent, self.workspace, self.secrets.now)
@@ -155,9 +160,17 @@ class Session:
         self._looked_up.clear()
         for entry in entries:
             self.append(entry)
-        self.append(notice(prompts.introduction(self.tree, self.agent, today, inherits=inherits)))
+        self.append(notice(prompts.introduction(self.tree, self.agent, now, inherits=inherits)))
+        progress.note_time_told(agent, now)
         progress.set_briefed(self.agent, True)
         self.commit()
+
+    def tell_time(self) -> None:
+        """The notice goes at the end of the conversation like any mail, so it does not disturb the cache."""
+        now, told = self.committer.clock.wall(), self.agent.told_time
+        if abs(now - told) >= progress.TIME_TOLD_EVERY or date.fromtimestamp(now) != date.fromtimestamp(told):
+            self.append(notice(prompts.time_of_day(now)))
+            progress.note_time_told(self.agent, now)
 
     async def slot(self) -> None:
         await self.committer.until(self.agent.id, lambda: self.agent.id in self.tree.slots.holders)

@@ -1,14 +1,15 @@
 """One step: what to ask the model, and what its response means."""
 
+from contextlib import suppress
 from typing import Any
 
 import structlog
 from msgspec.structs import replace
 
-from fleetd.agent import allowance, compacting, prompts, repairing
+from fleetd.agent import allowance, compacting, prompts, repairing, switching
 from fleetd.agent.attempts import Attempts
 from fleetd.agent.session import Session
-from fleetd.fleet import findings, lifecycle, mail, processes, progress, wallet
+from fleetd.fleet import findings, finishing, lifecycle, mail, processes, progress, questions, wallet
 from fleetd.fleet.limits import choose
 from fleetd.fleet.records import Cost
 from fleetd.model import compaction
@@ -18,7 +19,7 @@ from fleetd.model.failures import Blame, Failure, Remedy
 from fleetd.model.prices import UNPRICED
 from fleetd.model.stream import Response
 from fleetd.protocol.agents import REFUSED, TRUNCATED, Kind, Outcome
-from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.events import RetryEvent, SaidEvent
 
 _MOST_SUMMARIES = 3
@@ -33,21 +34,30 @@ class Step:
         self._session, self._attempts = session, attempts
         self._uses, self._tree, self._agent = session.uses, session.tree, session.agent
         self._failures = 0
+        self._asked_earlier_model = False
 
     async def take(self) -> None:
         session, agent = self._session, self._agent
         if not agent.briefed:
             await session.brief()
-        model = await self._model()
+        problems = await self._uses.toolbox.prepare(self._tree) if agent.made_for else []
+        model = await self._model(agent.model)
+        earlier = await self._earlier_model(model)
+        if model.name != agent.model:
+            return  # The owner has changed it meanwhile.
+        if earlier is None and agent.made_for:
+            switching.switch(session, problems)
+        model = earlier or model
         if agent.must_compact and not session.conversation.responses:
             progress.end_compaction(self._tree, agent)
             session.commit()
             return
         summary_prompt, reservation = None, None
         while reservation is None:
-            summary_prompt = compaction.SUMMARY_PROMPT if compacting.is_wanted(session, model) else None
+            summary_prompt = compaction.SUMMARY_PROMPT if earlier or compacting.is_wanted(session, model) else None
             if summary_prompt is None:
                 await session.hear_of_files()
+                session.tell_time()
                 await session.take_mail()
                 allowance.warn_if_running_low(session, model)
                 if progress.announce_last_step(self._tree, agent):
@@ -59,7 +69,9 @@ class Step:
                 return
         response, cost = await self._attempts.send(session, model, summary_prompt)
         content = response.content() if response.complete else None
-        if response.failure is not None:
+        if response.failure is not None and earlier:
+            self._drop("the earlier model wrote no summary", cost)
+        elif response.failure is not None:
             await self._failed(model, response.failure, cost)
         elif response.stop_reason == "model_context_window_exceeded":
             await self._failed(model, Failure(Remedy.SHORTEN, "the conversation filled the context window"), cost)
@@ -76,9 +88,17 @@ class Step:
             self._accept(response, content or [], cost)
         session.commit()
 
-    async def _model(self) -> Model:
+    async def _earlier_model(self, new: Model) -> Model | None:
+        """It is asked for a summary only once, because the owner may have left it for being out of reach."""
+        if not self._asked_earlier_model and (name := switching.model_for_summary(self._session, new)):
+            self._asked_earlier_model = True
+            with suppress(FleetError):
+                return await self._model(name)
+        return None
+
+    async def _model(self, name: str) -> Model:
         self._uses.settings.notice_edit()
-        settings, record, name = self._uses.settings.now, self._tree.record, self._agent.model
+        settings, record = self._uses.settings.now, self._tree.record
         model = await self._uses.catalog.model(name, settings.of_model(name), record.aliases.get(name))
         has_limit = record.limits.max_tree_usd is not None
         if model.price is UNPRICED:
@@ -107,13 +127,29 @@ class Step:
             session.append(notice(prompts.JOBS_RUNNING.format(jobs=prompts.listed_jobs(agent))))
             progress.accept_response(tree, agent, None)
             return
-        if not calls and agent.schema is not None and not (pending or processes.waits_for_jobs(tree, agent)):
+        is_last = not (calls or pending or processes.waits_for_jobs(tree, agent))
+        is_result = is_last and agent.kind is Kind.WORKER and not agent.planning
+        if is_result and response.stop_reason != "pause_turn" and questions.is_only_a_question(text):
+            self._only_asked(text)
+            return
+        if is_result and agent.schema is not None:
             session.append(notice(prompts.REPLY_NEEDED))
             progress.count_failed_attempt(tree, agent, "it did not return its result through `reply`")
             return
         if has_paused := not calls and response.stop_reason == "pause_turn":
             session.append(notice(prompts.GO_ON))
         progress.accept_response(tree, agent, None if calls or has_paused else text)
+
+    def _only_asked(self, question: str) -> None:
+        """A question may be the very result that was wanted, so the worker gets one chance to say which it is."""
+        tree, agent = self._tree, self._agent
+        progress.accept_response(tree, agent, None)
+        if progress.tell_of_question(agent) and agent.steps < tree.max_steps(agent):
+            has_ask = "ask" in self._session.conversation.preamble.tool_names()
+            how = prompts.BY_ASKING if has_ask else prompts.BY_GIVING_UP
+            self._session.append(notice(prompts.ONLY_A_QUESTION.format(how=how)))
+        else:
+            finishing.stop_for_question(tree, agent, question)
 
     def _refused(self, model: Model, response: Response, cost: Cost | None, *, summary: bool) -> None:
         reason = REFUSED + (f": {response.explanation.rstrip('. ')}" if response.explanation else "")

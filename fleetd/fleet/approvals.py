@@ -1,4 +1,7 @@
-"""Cards, on which an agent asks the owner for approval. A yes runs one command once, or adds hosts to the tree."""
+"""Cards, on which an agent asks the owner for approval or for an answer.
+
+A yes to a command runs it once, or adds hosts to the tree. `proposals.py` has what follows from the answer to a plan.
+"""
 
 from collections.abc import Sequence
 
@@ -11,6 +14,8 @@ WARNINGS = {
     Need.HOSTS: "Every agent of this tree can reach these hosts from now on, and can send them whatever it reads.",
     Need.NETWORK: "It stays in the sandbox, but can reach the network and the services of this machine.",
     Need.UNSANDBOXED: "It runs outside the sandbox with all of your power, including your files and fleetd's socket.",
+    Need.QUESTION: "",
+    Need.PLAN: "A yes lets the agent and its new workers change files in this folder.",
 }
 _ABOUT_PACKAGES = " `packages` is the registries that your package managers are set to use."
 
@@ -31,6 +36,15 @@ def request(
     card = agent.card
     if card is None or (card.call, card.need) != (call, need) or not set(wanted) <= set(card.hosts):
         card = agent.card = Card(f"{agent.id}-{next(tree.numbers)}", call, command, need, reason, hosts=list(wanted))
+        tree.touch(agent)
+    return card
+
+
+def show(tree: Tree, agent: AgentRecord, need: Need, text: str, options: Sequence[str] = (), call: str = "") -> Card:
+    """Put a question or a plan on a card. A call that asked before a restart gets its card back, with any answer."""
+    card = agent.card
+    if card is None or not call or card.call != call:
+        card = agent.card = Card(f"{agent.id}-{next(tree.numbers)}", call, "", need, "", text=text, options=[*options])
         tree.touch(agent)
     return card
 
@@ -68,8 +82,7 @@ def _is_covered(tree: Tree, card: Card) -> bool:
 
 
 def pending(tree: Tree, agent: AgentRecord) -> Approval | None:
-    card = agent.card
-    if card is None or card.allow is not None:
+    if (card := agent.open_card) is None:
         return None
     return Approval(
         id=card.id,
@@ -83,4 +96,7 @@ def pending(tree: Tree, agent: AgentRecord) -> Approval | None:
         warning=WARNINGS[card.need] + (_ABOUT_PACKAGES if hosts.PACKAGES in card.hosts else ""),
         call=card.call,
         hosts=card.hosts,
+        question=card.text if card.need is Need.QUESTION else None,
+        options=card.options,
+        plan=card.text if card.need is Need.PLAN else None,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fleetd.fleet import ceiling, findings, lifecycle, mail
+from fleetd.fleet import ceiling, findings, lifecycle, mail, proposals, questions
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Outcome, Stage
@@ -19,8 +19,12 @@ _IN_QUEUE = "in the merge queue"
 def finish(tree: Tree, agent: AgentRecord) -> None:
     """The worker holds its result in `answer`: it has called `reply`, or has stopped with nothing pending.
 
-    One with a check or a merge stays busy, and its task then calls `deliver` or `send_back`.
+    One with a check or a merge stays busy, and its task then calls `deliver` or `send_back`. While it plans, its
+    result is only a plan.
     """
+    if agent.planning:
+        proposals.propose(tree, agent)
+        return
     if not is_checked(agent):
         lifecycle.end(tree, agent, Outcome.DONE)
         return
@@ -115,7 +119,18 @@ def reply(tree: Tree, agent: AgentRecord, result: Any, *, unfinished: bool) -> N
     findings.note(agent, findings.as_text(result))
     if agent.steps >= tree.max_steps(agent):
         lifecycle.out_of_steps(tree, agent)
+    elif question := questions.questions_in(findings.as_text(result)):
+        lifecycle.end(tree, agent, Outcome.FAILED, questions.as_error(question))
     elif agent.sent_back_because:
         lifecycle.end(tree, agent, Outcome.FAILED, f"{agent.sent_back_because}, and it gave up")
     else:
         lifecycle.end(tree, agent, Outcome.FAILED, "the agent reported that it could not finish")
+
+
+def stop_for_question(tree: Tree, agent: AgentRecord, question: str) -> None:
+    """The worker insists on an answer. Where nobody may be asked, it has failed."""
+    if tree.record.grants.allow_questions:
+        agent.answer = question
+        proposals.propose(tree, agent)
+    else:
+        lifecycle.end(tree, agent, Outcome.FAILED, questions.as_error(question))

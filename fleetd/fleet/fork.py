@@ -26,7 +26,7 @@ def fork(tree: Tree, parent: AgentRecord, new: NewAgent) -> AgentRecord:
 def branch(tree: Tree, parent: AgentRecord, new: NewAgent, turns: int) -> AgentRecord:
     """A fork that the owner asked for, which is not counted. It goes on from the end of the parent's turn `turns`."""
     child = fork(tree, parent, new)
-    child.turns = turns
+    child.turns, child.planning, child.switched_in = turns, parent.planning, parent.switched_in
     return child
 
 
@@ -55,6 +55,8 @@ def spawn(
 ) -> AgentRecord:
     """A fork that an agent asked for, which is counted."""
     check_spawn(tree, parent)
+    if parent.access is Access.READ and (new.merge or new.worktree):
+        raise wrong_state(f"{parent.id} has just been made read-only, so its workers cannot have worktrees")
     tree.record.spawns += 1
     child = fork(tree, parent, new)
     child.turns = 1
@@ -72,7 +74,8 @@ def _make(tree: Tree, parent: AgentRecord | None, new: NewAgent, fuel: int) -> A
         name=new.name,
         kind=new.kind,
         fuel=fuel,
-        access=new.access,
+        access=Access.READ if new.planning else new.access,
+        planning=new.planning,
         cwd=new.cwd,
         root=parent.root if parent and not new.worktree else new.cwd,
         model=new.model,
@@ -82,6 +85,7 @@ def _make(tree: Tree, parent: AgentRecord | None, new: NewAgent, fuel: int) -> A
         check=new.check,
         merge=new.merge,
         effort=new.effort,
+        usual_effort=parent.usual_effort if parent else None,
         role=new.role,
         tool_limits=tuple(dict.fromkeys((*(parent.tool_limits if parent else ()), *new.tool_limits))),
         max_steps=new.max_steps,

@@ -20,6 +20,7 @@ class Gate(Enum):
     SPAWNS = auto()
     RETURNS = auto()
     SCHEDULES = auto()
+    ASKS = auto()
     WRITES = auto()
 
 
@@ -53,6 +54,7 @@ def caller_for(tree: Tree, agent: AgentRecord) -> Caller:
         Gate.SPAWNS: agent.fuel > 0 and (may_spawn or agent.kind is Kind.GUEST),
         Gate.RETURNS: agent.kind is Kind.WORKER,
         Gate.SCHEDULES: tree.record.grants.allow_schedule,
+        Gate.ASKS: tree.record.grants.allow_questions,
         Gate.WRITES: agent.access is Access.WRITE,
     }
     return Caller(frozenset(gate for gate in Gate if is_open.get(gate)), agent.id, tree.id, agent.tool_limits)

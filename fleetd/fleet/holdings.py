@@ -10,6 +10,7 @@ from fleetd.protocol.agents import Worktree
 def set_mcp_tools(tree: Tree, tools: list[McpToolRecord], instructions: dict[str, str]) -> None:
     tree.record.mcp_tools, tree.record.mcp_instructions, tree.changes.tree = tools, instructions, True
     tree.record.mcp_tools_apart = tree.changes.mcp_tools = bool(tools)
+    tree.record.mcp_tools_outdated = False
 
 
 def hold_worktree(tree: Tree, agent: str, worktree: Worktree) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleetd.fleet import ceiling, findings, fork, mail, processes
+from fleetd.fleet import ceiling, configuring, findings, fork, mail, processes
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Kind, Outcome, State
+from fleetd.protocol.agents import Kind, Need, Outcome, State
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.results import Attached, Mail, Source
 
@@ -31,6 +31,10 @@ def tell(tree: Tree, agent: AgentRecord, text: str, attached: tuple[Attached, ..
         start_turn(tree, agent)
     elif between_turns(tree, agent) or _only_compacting(tree, agent):
         start_turn(tree, agent)
+    elif (card := agent.open_card) and card.need in (Need.QUESTION, Need.PLAN):
+        card.allow = False  # The message is the owner's response, and the agent could not read it while it waited.
+        if not card.call:
+            go_on_after_proposal(tree, agent)
     agent.turn_outcome = agent.error = None
     ceiling.renew(tree, agent)
     mail.post(tree, agent, Mail(Source.OWNER, text, attachments=attached))
@@ -46,6 +50,13 @@ def start_turn(tree: Tree, agent: AgentRecord) -> None:
     _begin_turn(tree, agent)
     agent.urgent = True
     tree.record.spawns = 0
+
+
+def go_on_after_proposal(tree: Tree, agent: AgentRecord) -> None:
+    """It had given its final answer, so the owner's response restarts the counts, as it would for an idle agent."""
+    restart_steps(agent)
+    agent.answer, agent.urgent = None, True
+    tree.record.spawns, tree.changes.tree = 0, True
 
 
 def send_back_to_work(
@@ -71,7 +82,7 @@ def _begin_turn(tree: Tree, agent: AgentRecord) -> None:
 
 def restart_steps(agent: AgentRecord) -> None:
     agent.steps = agent.failed_attempts = agent.truncated_at = 0
-    agent.announced = False
+    agent.announced = agent.told_of_question = False
     agent.turn_outcome = agent.error = None
 
 
@@ -81,6 +92,8 @@ def _revive(tree: Tree, agent: AgentRecord) -> None:
         raise wrong_state(
             f"{agent.id} and its parent {parent.id} have both ended: message the parent, or branch from {agent.id}"
         )
+    if parent is not None:
+        configuring.narrow_to_parent(tree, agent, parent)
     agent.outcome = agent.ended_at = None
     tree.update_workers(agent)
     if parent is not None:

@@ -1,15 +1,18 @@
 """The facts that the agent loop keeps about its own progress, so that it can go on from them after a restart."""
 
-from fleetd.fleet import lifecycle
+from fleetd.fleet import lifecycle, mail, proposals, questions
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Outcome
+from fleetd.protocol.agents import Kind, Outcome
 
 MOST_FAILED_ATTEMPTS = 5
 """An agent fails after this many paid attempts in a row that were of no use."""
 
 WARNING_SHARES = (0.5, 0.25, 0.1)
 """An agent is told what is left when the wallet, or its own time, falls to each of these."""
+
+TIME_TOLD_EVERY = 900.0
+"""An agent is told the time of day again before its first request after this many seconds."""
 
 
 def is_last_step(tree: Tree, agent: AgentRecord) -> bool:
@@ -30,6 +33,16 @@ def note_shares_left(agent: AgentRecord, money: float, time: float) -> bool:
     return agent.warnings[0] > before[0] or agent.warnings[1] > before[1]
 
 
+def note_time_told(agent: AgentRecord, now: float) -> None:
+    agent.told_time = now
+
+
+def tell_of_question(agent: AgentRecord) -> bool:
+    """Returns whether a worker whose answer is only a question must be told now what it can do instead."""
+    is_news, agent.told_of_question = not agent.told_of_question, True
+    return is_news
+
+
 def set_action(tree: Tree, agent: AgentRecord, action: str) -> None:
     tree.actions[agent.id] = action
 
@@ -48,7 +61,7 @@ def begin_call(agent: AgentRecord, call: str) -> None:
 
 
 def end_call(agent: AgentRecord) -> None:
-    agent.card = agent.started_call = None
+    agent.card, agent.started_call = agent.card if agent.has_open_proposal else None, None
 
 
 def resume(agent: AgentRecord) -> None:
@@ -63,6 +76,9 @@ def accept_response(tree: Tree, agent: AgentRecord, answer: str | None) -> None:
     if answer is not None:
         agent.answer = answer
         lifecycle.rest(tree, agent)
+        is_final = agent.id not in tree.workers and not mail.wakes(tree, agent)
+        if agent.kind is Kind.CHAT and agent.planning and is_final and not questions.is_only_a_question(answer):
+            proposals.propose(tree, agent)  # A worker does this when it finishes.
 
 
 def note_truncation(agent: AgentRecord, max_tokens: int) -> None:

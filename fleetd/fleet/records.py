@@ -76,16 +76,26 @@ class JobRecord(Struct, frozen=True):
 
 
 class Card(Struct, omit_defaults=True):
-    """A command that waits for the owner. `allow` is None until it is answered."""
+    """A command, a question or a plan that waits for the owner. `allow` is None until it is answered."""
 
     id: str
-    call: str
+    call: str  # empty if the agent's final answer became the card
     command: str
     need: Need
     reason: str
     allow: bool | None = None
     note: str | None = None
     hosts: list[str] = []
+    text: str = ""  # the question or the plan
+    options: list[str] = []
+
+
+class Configuration(Struct, frozen=True):
+    """What a conversation is made for. The agent goes on in a new one when any of this changes."""
+
+    access: Access
+    model: str
+    planning: bool
 
 
 class Letter(Struct, frozen=True):
@@ -164,6 +174,7 @@ class NewAgent(Struct, kw_only=True, omit_defaults=True):
     check: CheckRecord | None = None
     merge: MergeRecord | None = None
     effort: Effort | None = None
+    planning: bool = False
     role: str | None = None
     tool_limits: tuple[ToolLimit, ...] = ()
     max_steps: int | None = None
@@ -200,6 +211,10 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     worktree: Worktree | None = None
     task: str = ""  # the start of its first instruction
     effort: Effort | None = None  # in place of the tree's
+    usual_effort: Effort | None = None  # what the owner has chosen since, for it and for the children that it makes
+    planning: bool = False  # it is read-only until the owner says yes to its plan
+    made_for: Configuration | None = None  # that of its conversation, if the owner has changed it since
+    switched_in: int = 0  # the last turn in which such a change gave it a new conversation
 
     check: CheckRecord | None = None
     merge: MergeRecord | None = None
@@ -243,6 +258,8 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     started_call: str | None = None  # a tool call with outside effects that has begun, and must never begin again
     abandoned: bool = False  # it was stopped, so the calls that it left unanswered are not to be run
     briefed: bool = False  # its present conversation says who it is
+    told_time: float = 0.0  # when it was last told the time of day, in Unix time
+    told_of_question: bool = False  # its last answer was only a question, and it was told what it can do
     announced: bool = False  # it has been told that this is its last step
     failed_attempts: int = field(default=0, name="misfires")  # paid attempts in a row that were of no use
     truncated_at: int = 0  # the `max_tokens` at which its last response was cut off
@@ -254,6 +271,19 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     @property
     def live(self) -> bool:
         return self.outcome is None
+
+    @property
+    def configuration(self) -> Configuration:
+        return Configuration(self.access, self.model, self.planning)
+
+    @property
+    def open_card(self) -> Card | None:
+        return self.card if self.card is not None and self.card.allow is None else None
+
+    @property
+    def has_open_proposal(self) -> bool:
+        """Whether its final answer is on a card, as a plan or a question, and waits for the owner."""
+        return self.open_card is not None and not self.open_card.call
 
     @property
     def is_open(self) -> bool:
@@ -306,6 +336,7 @@ class Grants(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the owner gave a whole tree. Nothing changes it afterwards."""
 
     allow_schedule: bool = False
+    allow_questions: bool = False
     allow_network: bool = False
     approvals: ApprovalPolicy = ApprovalPolicy.ASK
     worker_model: str | None = None
@@ -355,6 +386,7 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     always_allowed: list[tuple[Need, str]] = []
     approved_hosts: list[str] = []  # what the owner has added to the allow-list since the tree began
     mcp_tools: list[McpToolRecord] | None = None  # None until the servers have been asked
+    mcp_tools_outdated: bool = False  # they were listed for readers alone, and an agent can write now
     mcp_tools_apart: bool = False  # the journal has them in a row of their own, as it does except for older trees
     mcp_instructions: dict[str, str] = {}  # by server
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording

@@ -7,7 +7,7 @@ from fleetd.protocol.agents import Kind, State, WaitingFor
 
 def obstacle(tree: Tree, agent: AgentRecord) -> WaitingFor | None:
     """What keeps a busy agent from using a slot."""
-    if agent.card is not None and agent.card.allow is None:
+    if agent.open_card is not None:
         return WaitingFor.APPROVAL
     if agent.delivering and agent.merge is not None and agent.merge.is_automatic:
         return WaitingFor.MERGE

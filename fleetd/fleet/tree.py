@@ -8,7 +8,7 @@ from msgspec import Struct
 from fleetd.fleet.clock import Clock, Day
 from fleetd.fleet.records import AgentRecord, Letter, Reservation, TreeRecord
 from fleetd.fleet.slots import Slots
-from fleetd.protocol.agents import Kind, WaitingFor
+from fleetd.protocol.agents import Effort, Kind, WaitingFor
 
 
 class Ask(Struct, frozen=True):
@@ -24,7 +24,9 @@ class Uncommitted(Struct):
 
     tree: bool = False
     mcp_tools: bool = False
+    access: bool = False  # an agent's access has changed
     agents: dict[str, AgentRecord] = {}
+    configured: dict[str, AgentRecord] = {}
     posted: list[Letter] = []
     taken: list[Letter] = []
 
@@ -123,6 +125,9 @@ class Tree:
 
     def max_steps(self, agent: AgentRecord) -> int:
         return min(self.record.limits.max_steps, agent.max_steps or self.record.limits.max_steps)
+
+    def effort_of(self, agent: AgentRecord) -> Effort | None:
+        return agent.effort or agent.usual_effort or self.record.grants.effort
 
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())

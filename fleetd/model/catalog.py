@@ -64,11 +64,19 @@ class Catalog:
     async def price(self, name: str, settings: ModelSettings) -> Price:
         return prices.configured(settings) or (await self._price_list()).find(name).price
 
-    async def model(self, name: str, settings: ModelSettings, answers_as: str | None = None) -> Model:
+    async def newest(self) -> list[str]:
+        """The newest Claude model of each family that has a listed price."""
+        return (await self._price_list()).newest
+
+    async def model(
+        self, name: str, settings: ModelSettings, answers_as: str | None = None, *, ask_server: bool = True
+    ) -> Model:
         """`answers_as` is the model that the server has answered with, if `name` has proved to be an alias."""
         price, window = (await self._price_list()).find(answers_as or name)
         endpoint = self._transport.endpoint(name)
-        info = self._known(endpoint.base_url, name) or await self._describe(endpoint.base_url, name)
+        info = self._known(endpoint.base_url, name) or (
+            await self._describe(endpoint.base_url, name) if ask_server else ModelInfo()
+        )
         window = settings.context_window or info.max_input_tokens or window or _DEFAULT_WINDOW
         max_output = min(settings.max_output or info.max_tokens or _DEFAULT_MAX_OUTPUT, window // 4)
         owners = prices.configured(settings)

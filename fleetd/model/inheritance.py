@@ -1,4 +1,4 @@
-"""The history that a fork starts with."""
+"""The history that a fork starts with, or an agent whose view or model has changed."""
 
 from typing import Any
 
@@ -22,17 +22,22 @@ def answered_part(history: list[Entry], *, without_last_response: bool) -> list[
 def inherit(history: list[Entry], tools: set[str] | None) -> list[Entry]:
     """Copy a parent's history for a fork. `tools` is None if both have the same preamble and model.
 
-    Otherwise `tools` names the fork's tools. Thinking blocks are then dropped, because the API accepts them only with
-    the same preamble and model, and calls to tools that the fork lacks are rewritten as plain text.
+    Otherwise `tools` names the fork's tools.
     """
     copies = [replace(entry, inherited=True, carried=False, cost=None) for entry in history]
-    if tools is None:
-        return copies
+    return copies if tools is None else adapted(copies, tools)
+
+
+def adapted(history: list[Entry], tools: set[str]) -> list[Entry]:
+    """The history for another preamble or model, which has these tools.
+
+    Thinking blocks are dropped, because the API accepts them only with the same preamble and model, and calls to other
+    tools are rewritten as plain text. Sizes are forgotten, because another model counts tokens differently.
+    """
     rewritten: list[Entry] = []
     as_text: list[Entry] = []  # held back, because real tool results must come first in their message
     missing: dict[str, str] = {}
-    for entry in copies:
-        entry.size = entry.input = 0
+    for entry in (replace(each, size=0, input=0) for each in history):
         if entry.answers is None:
             rewritten += as_text
             as_text = []

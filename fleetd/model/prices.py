@@ -127,6 +127,8 @@ class PriceList:
             for model in models
             if (identity := identity_of(model.id)) and (price := _published(model.get_prices(now)))
         }
+        by_age = sorted((identity, model.id) for model in models if (identity := identity_of(model.id)))
+        self.newest = list({each[0]: name for each, name in by_age if each in self._listings}.values())  # by family
         every_tier = [astuple(tier)[1:] for listing in self._listings.values() for tier in listing.price.tiers]
         self.dearest = Price((Rates(-1, *map(max, zip(*every_tier, strict=True))),))
 

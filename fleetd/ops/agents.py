@@ -78,7 +78,7 @@ class ReplyParams(Params, kw_only=True):
 
 async def reply(request: Request, params: ReplyParams) -> str:
     tree, agent = request.me()
-    if agent.schema is not None and not params.unfinished:
+    if agent.schema is not None and not (params.unfinished or agent.planning):
         result = await json_schemas.check_result(request.runtime.pool, agent.schema, params.result)
     elif params.result is None or not (result := as_text(params.result)).strip():
         raise invalid("result: it is empty, so say what you found or did")

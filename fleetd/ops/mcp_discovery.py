@@ -1,4 +1,4 @@
-"""Asking a tree's MCP servers for their tools and instructions. It is done once, because they must not change."""
+"""Asking a tree's MCP servers for their tools and instructions. It is repeated only for new write access."""
 
 import asyncio
 import os
@@ -56,7 +56,7 @@ async def target_of(runtime: Runtime, tree: Tree, agent: AgentRecord, name: str)
 async def discover(runtime: Runtime, tree: Tree) -> list[str]:
     """Returns what the agent should be told of the servers that gave no tools."""
     grants, problems = tree.record.grants, []
-    if tree.record.mcp_tools is not None or not (names := mcp_sources.names_of(grants)):
+    if _is_done(tree) or not (names := mcp_sources.names_of(grants)):
         return []
     secrets = await runtime.secrets_of(tree, tree.trunk).refresh()
 
@@ -70,14 +70,14 @@ async def discover(runtime: Runtime, tree: Tree) -> list[str]:
             return Listing([], "")
 
     async with runtime.resources.locked(tree.id):
-        if tree.record.mcp_tools is None:
+        if not _is_done(tree):
             async with _recorded(runtime, tree):
                 listings = dict(zip(names, await asyncio.gather(*map(listing_of, names)), strict=True))
             tools = _with_largest_deferred([listing.tools for listing in listings.values()])
             instructions = {name: each.instructions for name, each in listings.items() if each.instructions}
             holdings.set_mcp_tools(tree, tools, instructions)
             usable = {tool.server for tool in tools if tool.read_only}
-            if tree.trunk.access is Access.READ and (unused := [n for n in names if n not in usable]):
+            if _only_reads(tree) and (unused := [n for n in names if n not in usable]):
                 problems.append(
                     f"You are read-only, so you have no tools of these MCP servers: {', '.join(unused)}. If the task "
                     "needs them, say that the owner can set `read_only` or `trust_read_only_hints` in fleetd's config."
@@ -85,9 +85,17 @@ async def discover(runtime: Runtime, tree: Tree) -> list[str]:
     return problems
 
 
+def _is_done(tree: Tree) -> bool:
+    return tree.record.mcp_tools is not None and not tree.record.mcp_tools_outdated
+
+
+def _only_reads(tree: Tree) -> bool:
+    return all(agent.access is Access.READ for agent in tree.agents.values())
+
+
 async def _listing(runtime: Runtime, tree: Tree, name: str, secrets: Secrets) -> Listing:
     grants, target = tree.record.grants, await target_of(runtime, tree, tree.trunk, name)
-    if tree.trunk.access is Access.READ and not (target.server.read_only or target.server.trust_read_only_hints):
+    if _only_reads(tree) and not (target.server.read_only or target.server.trust_read_only_hints):
         return Listing([], "")
     timeout = START_SECONDS if name in grants.found_mcp_servers else None
     listing = await runtime.resources.servers(tree).listing(target, secrets, timeout)

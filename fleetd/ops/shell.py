@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from fleetd.agent import prompts
 from fleetd.fleet import hosts, processes
 from fleetd.fleet.gates import Gate
 from fleetd.ops import asking, jobs
@@ -68,7 +69,9 @@ async def bash(request: Request, params: Bash) -> ToolResult:
     command.network, command.sandboxed, command.secrets = params.network, sandboxed, secrets_in
     finished = await (jobs.start if params.run_in_background else _run)(request, command)
     said = f"[The owner allowed this, and said: {session.secrets.now.mask_known(note)}]\n" if note else ""
-    return ToolResult(said + finished.text, is_error=finished.is_error, masked=True, changed=finished.changed)
+    was_refused = sandboxed and not command.writable and "Read-only file system" in finished.text
+    advice = f"\n[Your workspace is read-only. {prompts.about_read_access(agent)}]" if was_refused else ""
+    return ToolResult(said + finished.text + advice, is_error=finished.is_error, masked=True, changed=finished.changed)
 
 
 async def _run(request: Request, command: Command) -> ToolResult:

@@ -17,7 +17,7 @@ from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
 from fleetd.ops import finishing_checks, grant_checks, json_schemas, own_setup, roles
 from fleetd.protocol import sizes
-from fleetd.protocol.agents import Access, Kind, LimitChoices, Limits
+from fleetd.protocol.agents import Access, ApprovalPolicy, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
 from fleetd.runtime.parts import Runtime
@@ -44,7 +44,7 @@ async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str],
     unpriced = [model for model in models if not await _is_priced(runtime, model)]
     limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models), workers=workers)
     if unpriced:
-        _check_no_dollar_limit(runtime, limits, unpriced[0])
+        check_no_dollar_limit(runtime, limits, unpriced[0])
     return limits
 
 
@@ -52,7 +52,7 @@ async def _is_priced(runtime: Runtime, model: str) -> bool:
     return await runtime.catalog.price(model, runtime.settings.now.of_model(model)) is not UNPRICED
 
 
-def _check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
+def check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
     if limits.max_tree_usd is not None or runtime.settings.now.daily_usd is not None:
         limit = "max_tree_usd" if limits.max_tree_usd is not None else "daily_usd"
         raise invalid(
@@ -66,10 +66,14 @@ async def for_trunk(
 ) -> tuple[NewAgent, Limits, Grants, Setup]:
     if len(msgspec.json.encode((params.env, params.mcp_servers))) > sizes.ENV_BYTES:  # stored at each change
         raise over_limit(f"env and mcp_servers are larger than {sizes.ENV_BYTES:,} bytes: send only what is needed")
+    _check_asking(params)
     settings = runtime.settings.reload()
+    asks = settings.allow_questions if params.allow_questions is None else params.allow_questions
+    plans = isinstance(params, Spawn) and params.plan
     model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
     grants = Grants(
         allow_schedule=params.allow_schedule,
+        allow_questions=asks and params.approvals is ApprovalPolicy.ASK,
         allow_network=params.allow_network,
         approvals=params.approvals,
         worker_model=worker_model,
@@ -83,8 +87,9 @@ async def for_trunk(
         runtime.transport.endpoint(name).check()
     workers = params.workers if isinstance(params, OpenGuest) else params.attempts or 1
     limits = await tree_limits(runtime, params.limits, [model, worker_model or model], workers)
-    name, access = name_of(runtime, params.name, prompt, kind.value), roles.access_of(role, params.access)
-    new = NewAgent(id="", name=name, kind=kind, access=access, cwd=cwd, model=model, schema=schema)
+    name = name_of(runtime, params.name, prompt, kind.value)
+    access = Access.WRITE if plans else roles.access_of(role, params.access)  # It is checked for what a yes gives.
+    new = NewAgent(id="", name=name, kind=kind, access=access, cwd=cwd, model=model, schema=schema, planning=plans)
     new.tool_limits = (ToolLimit(None, tuple(setup.denied.tools)),) if setup.denied.tools else ()
     roles.give(new, role, grants.effort)
     if isinstance(params, Spawn):
@@ -93,6 +98,17 @@ async def for_trunk(
     has_attempts = isinstance(params, Spawn) and params.attempts is not None
     worktree = params.worktree or bool(new.merge) or roles.wants_worktree(role, new, access)
     return await _completed(runtime, new, worktree=worktree and not has_attempts), limits, grants, setup
+
+
+def _check_asking(params: Spawn | OpenGuest) -> None:
+    plans = isinstance(params, Spawn) and params.plan
+    if params.approvals is ApprovalPolicy.DENY and (plans or params.allow_questions):
+        name = "plan" if plans else "allow_questions"
+        raise invalid(f"{name}: it needs your answer, and `approvals` set to deny says that nobody is there to give it")
+    if plans and params.access is Access.READ:
+        raise invalid("plan: it starts read-only by itself, and a yes gives write access, so leave out read access")
+    if isinstance(params, Spawn) and plans and params.attempts is not None:
+        raise invalid("plan: each attempt would have a plan of its own. Get one plan first, and make it their task")
 
 
 def _look_at_folder(runtime: Runtime, params: Spawn | OpenGuest, grants: Grants) -> tuple[str, Setup, Grants]:
@@ -120,7 +136,7 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
     if model not in (parent.model, usual):
         runtime.transport.endpoint(model).check()
     if model not in (parent.model, usual) and not await _is_priced(runtime, model):
-        _check_no_dollar_limit(runtime, tree.record.limits, model)
+        check_no_dollar_limit(runtime, tree.record.limits, model)
     access, cwd = roles.access_of(role, params.access or parent.access), parent.cwd
     if params.cwd is not None and params.cwd != cwd:
         if "\0" in params.cwd:
@@ -134,7 +150,7 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         raise invalid("until: it is a command, and you may not run commands. Leave it out")
     name = name_of(runtime, params.name, params.prompt, "worker")
     new = NewAgent(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
-    roles.give(new, role, parent.effort or tree.record.grants.effort)
+    roles.give(new, role, tree.effort_of(parent))
     # The project's check is for a task that the owner set, and not for the parts that an agent splits it into.
     usual_until = tree.record.grants.until if parent.kind is Kind.GUEST else None
     await finishing_checks.add_finishing(new, params, usual_until, tree, parent)

@@ -13,6 +13,7 @@ LEAST_MEMORY = 1 << 20
 # The first words of the `error` that goes with each `Cause`.
 REFUSED = "the model refused"
 TRUNCATED = "the response was truncated"
+NEEDS_ANSWER = "it needs an answer"
 
 
 class Kind(StrEnum):
@@ -64,6 +65,7 @@ class Cause(StrEnum):
 
     REFUSED = "refused"
     TRUNCATED = "truncated"
+    QUESTION = "question"
 
 
 class Access(StrEnum):
@@ -88,11 +90,13 @@ class Budget(StrEnum):
 
 
 class Need(StrEnum):
-    """What a command asks for beyond the sandbox."""
+    """What a card asks for: something that a command needs beyond the sandbox, an answer, or a yes to a plan."""
 
     HOSTS = "hosts"
     NETWORK = "network"
     UNSANDBOXED = "unsandboxed"
+    QUESTION = "question"
+    PLAN = "plan"
 
 
 class ApprovalPolicy(StrEnum):
@@ -222,7 +226,10 @@ class Agent(Struct, kw_only=True):
 
     `between_turns` is true when the agent has no work under way: it has ended, or it is a chat or a guest with no
     request to make and no live worker. A pending wakeup does not count as work. `cause` is set when the `error` is that
-    the model refused, or that its response was truncated.
+    the model refused, that its response was truncated, or that the worker could not go on without an answer.
+
+    `plan` is true while it is read-only and works out a plan, to which a yes gives write access. `effort` is null
+    where the model's own default holds.
 
     `task` is the start of its first instruction. `discarded` says that its worktree was removed with work that is not
     merged. `merge` or `undo` brings that back. A trunk with `attempts` has no model, and its `result`, `check` and
@@ -254,10 +261,12 @@ class Agent(Struct, kw_only=True):
     pause: Pause | None = None
     task: str = ""
     model: str
+    effort: Effort | None = None
     role: str | None = None
     cwd: str
     folder: str = ""
     access: Access
+    plan: bool = False
     worktree: Worktree | None = None
     discarded: bool = False
     check: Check | None = None
@@ -270,10 +279,13 @@ class Agent(Struct, kw_only=True):
 
 
 class Approval(Struct, frozen=True):
-    """A card, which asks the owner to approve one command.
+    """A card, which asks the owner to approve one command, to answer a question or to approve a plan.
 
     `path` lists the names of the agents from the trunk down, and `warning` says what a yes allows. When `need` is
     `hosts`, a yes adds `hosts` to the tree's allow-list.
+
+    When `need` is `question`, the card has a `question` and may suggest answers in `options`. When it is `plan`, the
+    card has a `plan` in Markdown. Both have an empty `command`. `call` is empty if no tool call waits for the card.
     """
 
     id: str
@@ -287,3 +299,6 @@ class Approval(Struct, frozen=True):
     warning: str
     call: str
     hosts: list[str] = []
+    question: str | None = None
+    options: list[str] = []
+    plan: str | None = None

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fleetd.protocol.agents import Agent, Approval, Spend, State
+from fleetd.protocol.agents import Access, Agent, Approval, Effort, Spend, State
 from fleetd.protocol.results import Mail
 
 
@@ -90,7 +90,7 @@ class FileChangedEvent(Event, tag="file_changed"):
 
 
 class ApprovalEvent(Event, tag="approval"):
-    """A command waits for the owner."""
+    """A command, a question or a plan waits for the owner."""
 
     approval: Approval
 
@@ -119,6 +119,15 @@ class MailEvent(Event, tag="mail"):
 
 class CompactedEvent(Event, tag="compacted"):
     """The conversation was replaced by a summary of it."""
+
+
+class ConfiguredEvent(Event, tag="configured"):
+    """The owner changed the agent's access, model or effort, or whether it plans. It gives all four as they now are."""
+
+    access: Access
+    model: str
+    effort: Effort | None
+    plan: bool
 
 
 class TurnEndedEvent(Event, tag="turn_ended"):
@@ -150,6 +159,7 @@ AnyEvent = (
     | SpendEvent
     | MailEvent
     | CompactedEvent
+    | ConfiguredEvent
     | TurnEndedEvent
     | CaughtUpEvent
 )

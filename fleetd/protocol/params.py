@@ -93,6 +93,7 @@ CheckTimeout = Annotated[float, Meta(gt=0, le=86_400, description="The seconds t
 Merges = Annotated[bool, Meta(description="Work in a worktree, and be done only when the work is merged back.")]
 Commits = Annotated[bool, Meta(description="Merge as one commit on the folder's branch.")]
 CHECK_TIMEOUT = 1_800.0
+_PLAN = Meta(description="Be read-only, and show the next answer as a plan. A yes to it gives write access.")
 
 
 class SpawnChild(Params, kw_only=True):
@@ -123,6 +124,7 @@ class OpenTree(Params, kw_only=True):
     access: Access = Access.WRITE
     limits: LimitChoices = LimitChoices()
     allow_schedule: bool = False
+    allow_questions: Annotated[bool, Meta(description="Give agents `ask`. By default the config file's.")] | None = None
     allow_network: bool = False
     allow_hosts: Annotated[list[str], Meta(description="What commands may reach with no card.")] = []
     approvals: Annotated[ApprovalPolicy, Meta(description="`deny` refuses what would need one.")] = ApprovalPolicy.ASK
@@ -154,6 +156,7 @@ class Spawn(OpenTree, kw_only=True):
     commit: Commits = False
     attempts: Annotated[Attempts, Meta(description="Try this often, and merge the first to pass.")] | None = None
     escalate: Annotated[bool, Meta(description="Make the attempts in turn, each at a higher effort.")] = False
+    plan: Annotated[bool, _PLAN] = False
 
 
 class Message(Target, kw_only=True):
@@ -210,10 +213,21 @@ class Resume(Target, kw_only=True):
     key: Key | None = None
 
 
+class Configure(Target, kw_only=True):
+    access: Annotated[Access, Meta(description="Giving either one also ends planning.")] | None = None
+    model: Annotated[ModelName, Meta(description="A name, or a family from `models`, such as `opus`.")] | None = None
+    effort: Effort | None = None
+    plan: Annotated[bool, _PLAN] | None = None
+
+
+class AskModels(Params, kw_only=True):
+    id: Annotated[Id, Meta(title="List those that this agent can change to, its own included.")] | None = None
+
+
 class Approve(Params, kw_only=True):
     id: Annotated[str, Meta(min_length=1, max_length=200, description="The card's id, or its agent's id or name.")]
     allow: bool
-    text: Annotated[str, Meta(max_length=10_000, description="A note for the agent.")] | None = None
+    text: Annotated[str, Meta(max_length=10_000, description="A note, an answer, or a change to a plan.")] | None = None
     always: Annotated[bool, Meta(description="Allow this exact command in this tree from now on.")] = False
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from fleetd.protocol.agents import Agent, Approval, Limits, Outcome, Spend
+from fleetd.protocol.agents import Agent, Approval, Effort, Limits, Outcome, Spend
 
 
 class Empty(Struct):
@@ -31,6 +31,26 @@ class Watching(Struct):
 
 class Approvals(Struct):
     approvals: list[Approval]
+
+
+class OfferedModel(Struct, frozen=True):
+    """`input` and `output` are dollars for a million tokens, and null where the price is not known.
+
+    `efforts` are the levels that the model is known to take.
+    """
+
+    name: str
+    input: float | None
+    output: float | None
+    context_window: int
+    efforts: list[Effort]
+
+
+class Models(Struct):
+    """`default` is the model of a new tree."""
+
+    models: list[OfferedModel]
+    default: str
 
 
 class WorstCase(Struct):

@@ -49,11 +49,17 @@ class Committer:
             self.wake(agent.id)
         self.syncer.later()
 
-    def settle(self, tree: Tree, agent: AgentRecord, cost: Cost | None, input: int = 0, key: int | None = None) -> None:
-        """Settle a reservation, bill it, and let the trees that wait on the daily limit try again."""
+    def settle(
+        self, tree: Tree, agent: AgentRecord, cost: Cost | None, input: int = 0, key: int | None = None, model: str = ""
+    ) -> None:
+        """Settle a reservation, bill it, and let the trees that wait on the daily limit try again.
+
+        Without the `model` that was asked, the charge goes to the one that the agent's conversation was made for.
+        """
         wallet.settle(tree, agent, cost, key)
         if cost is not None:
-            self.history_rows.add_charge(self.clock.today(), tree.trunk, agent.model, cost, input)
+            model = model or (agent.made_for or agent).model
+            self.history_rows.add_charge(self.clock.today(), tree.trunk, model, cost, input)
             event = SpendEvent(
                 agent=agent.id,
                 tree=tree.id,

@@ -12,13 +12,25 @@ from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.model.entries import Call, Entry, Role, opened, result_text
 from fleetd.protocol import events
-from fleetd.protocol.agents import REFUSED, TRUNCATED, Agent, Cause, Check, Job, Kind, Merge, Outcome, State
+from fleetd.protocol.agents import (
+    NEEDS_ANSWER,
+    REFUSED,
+    TRUNCATED,
+    Agent,
+    Cause,
+    Check,
+    Job,
+    Kind,
+    Merge,
+    Outcome,
+    State,
+)
 from fleetd.protocol.results import LineType, LogLine, Mail, Source
 from fleetd.runtime.places import Places
 
-_SUBJECTS = ("description", "command", "pattern", "file_path", "url", "name", "id", "prompt", "note")
+_SUBJECTS = ("description", "command", "pattern", "file_path", "url", "name", "id", "prompt", "note", "question")
 _CHARS = 200
-_CAUSES = ((REFUSED, Cause.REFUSED), (TRUNCATED, Cause.TRUNCATED))
+_CAUSES = ((REFUSED, Cause.REFUSED), (TRUNCATED, Cause.TRUNCATED), (NEEDS_ANSWER, Cause.QUESTION))
 
 
 def title(call: Call) -> str:
@@ -108,10 +120,12 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         pause=tree.record.pause,
         task=agent.task,
         model=agent.model,
+        effort=tree.effort_of(agent),
         role=agent.role,
         cwd=agent.cwd,
         folder=agent.folder,
         access=agent.access,
+        plan=agent.planning,
         worktree=agent.worktree,
         discarded=agent.merge is not None and agent.merge.is_discarded,
         check=Check(agent.check.command, agent.check.passed, agent.check.runs) if agent.check else None,

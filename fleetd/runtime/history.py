@@ -66,7 +66,8 @@ class History:
 
     def fork(self, parent: AgentRecord, child: AgentRecord, preamble: Preamble, history: list[Entry]) -> None:
         """`history` is the parent's, from its opening. `preamble` is the one that the child's own view gives."""
-        same = history[0].text == preamble.id and parent.model == child.model
+        is_current = parent.made_for is None and history[0].turn >= parent.switched_in  # `parent.model` wrote it
+        same = history[0].text == preamble.id and parent.model == child.model and is_current
         self._rows.add_preamble(preamble.id, preamble.body)
         inherited = inheritance.inherit(history[1:], None if same else preamble.tool_names())
         for entry in [Entry(Role.OPENING, text=preamble.id, turn=history[0].turn, inherited=True), *inherited]:

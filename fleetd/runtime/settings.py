@@ -39,6 +39,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     worker_model: ModelName | None = None
     child_models: list[ModelName] = []
     effort: Effort | None = None
+    allow_questions: bool = False
     base_url: str | None = None
     send_anthropic_key_to: list[str] = []
     workspace_id: Annotated[str, Meta(pattern=r"^[!-~]{1,200}\Z")] | None = None

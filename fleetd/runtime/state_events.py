@@ -13,11 +13,18 @@ from msgspec.structs import replace
 
 from fleetd.fleet import approvals, finishing
 from fleetd.fleet.findings import clip
-from fleetd.fleet.records import AgentRecord, Letter
+from fleetd.fleet.records import AgentRecord, Configuration, Letter
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree, Uncommitted
-from fleetd.protocol.agents import Agent, Approval, Kind, Limits, Outcome, Pause, Stage, State, WaitingFor
-from fleetd.protocol.events import ApprovalClosedEvent, ApprovalEvent, MailEvent, StateEvent, TurnEndedEvent
+from fleetd.protocol.agents import Agent, Approval, Effort, Kind, Limits, Outcome, Pause, Stage, State, WaitingFor
+from fleetd.protocol.events import (
+    ApprovalClosedEvent,
+    ApprovalEvent,
+    ConfiguredEvent,
+    MailEvent,
+    StateEvent,
+    TurnEndedEvent,
+)
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.describe import describe
 from fleetd.runtime.places import Places
@@ -44,6 +51,8 @@ class _Shown(Struct, frozen=True, gc=False):
     limits: Limits
     pause: Pause | None
     jobs: tuple[str, ...]
+    configuration: Configuration
+    effort: Effort | None
 
 
 class Occasion(StrEnum):
@@ -109,6 +118,8 @@ class StateEvents:
             self._cards[agent.id] = card.id
 
     def changed(self, tree: Tree, changes: Uncommitted) -> None:
+        for agent in changes.configured.values():
+            self._announce_configuration(tree, agent)
         for agent in changes.agents.values():
             self._announce_state(tree, agent)
             if agent.card is not None or agent.id in self._cards:
@@ -118,6 +129,12 @@ class StateEvents:
 
     def forgotten(self, agent: AgentRecord) -> None:
         self._shown.pop(agent.id, None)
+
+    def _announce_configuration(self, tree: Tree, agent: AgentRecord) -> None:
+        access, model, effort, plan = agent.access, agent.model, tree.effort_of(agent), agent.planning
+        event = ConfiguredEvent(agent=agent.id, tree=tree.id, access=access, model=model, effort=effort, plan=plan)
+        self._committer.events.emit(agent, event)
+        log.info("configured", agent=agent.id, access=access.value, model=model, effort=effort and effort.value)
 
     def _announce_state(self, tree: Tree, agent: AgentRecord) -> None:
         before, now = self._shown.get(agent.id), _shown(tree, agent)
@@ -153,8 +170,15 @@ class StateEvents:
             emit(agent, ApprovalEvent(agent=agent.id, tree=tree.id, approval=card))
             log.info("needs approval", agent=agent.id, card=card.id, need=card.need.value)
             info = describe(self._places, tree, agent)
-            need = ", ".join(card.hosts) or card.need
-            self._notifier.notify(Occasion.APPROVAL, info, f"asks to run ({need}): {card.command}", card)
+            self._notifier.notify(Occasion.APPROVAL, info, _in_one_line(card), card)
+
+
+def _in_one_line(card: Approval) -> str:
+    if card.question is not None:
+        return f"asks: {card.question}"
+    if card.plan is not None:
+        return f"has a plan: {card.plan[:_MESSAGE_CHARS]}"
+    return f"asks to run ({', '.join(card.hosts) or card.need}): {card.command}"
 
 
 def _shown(tree: Tree, agent: AgentRecord) -> _Shown:
@@ -167,4 +191,6 @@ def _shown(tree: Tree, agent: AgentRecord) -> _Shown:
         record.limits,
         record.pause,
         jobs=tuple(job.id for job in agent.jobs),
+        configuration=agent.configuration,
+        effort=tree.effort_of(agent),
     )

@@ -82,8 +82,10 @@ class TreeResources:
         return self._servers[tree.id]
 
     def _changed(self, tree: Tree, changes: Uncommitted) -> None:
+        if changes.access and any(each.server for each in tree.record.grants.found_mcp_servers.values()):
+            self._close_servers(tree.id)  # A project's server runs in a sandbox, which keeps the access that it had.
         if tree.id in self._servers and not tree.in_turn and _has_chat(tree):
-            self._idle.start(tree.id, tree.record.limits.ceiling, partial(self._close_idle_servers, tree.id))
+            self._idle.start(tree.id, tree.record.limits.ceiling, partial(self._close_servers, tree.id))
         else:
             self._idle.cancel(tree.id)
         # A chat is idle an instant before its task ends, and whoever waits for it must wait for the wrapping up too.
@@ -97,7 +99,7 @@ class TreeResources:
             holdings.set_wrapping_up(tree, True)
             self._committer.background.start(self._wrap_up(tree))
 
-    def _close_idle_servers(self, tree: str) -> None:
+    def _close_servers(self, tree: str) -> None:
         if servers := self._servers.pop(tree, None):
             self._committer.background.start(servers.close())
 

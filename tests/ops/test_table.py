@@ -37,7 +37,7 @@ HOST = {
     "prune",
     "shutdown",
 }
-HOST |= {"lease", "release", "setup", "merge", "discard"}
+HOST |= {"lease", "release", "setup", "merge", "discard", "configure", "models"}
 BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 
 
@@ -48,6 +48,7 @@ BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
         ({"limits": {"fuel": 1}}, {"amnemon", "mnemon"}),
         ({"kind": "worker"}, {"reply"}),
         ({"allow_schedule": True}, {"schedule", "schedules", "unschedule"}),
+        ({"allow_questions": True}, {"ask"}),
         ({"access": "write"}, {"write", "edit"}),
     ],
 )

@@ -15,6 +15,7 @@ GROUPS = {
         "attach": ("chat", "Return to any agent"),
         "wait": ("spawn", "Wait for an agent, and print its result"),
         "message": ("control", "Write to an agent, or revive one that has ended"),
+        "configure": ("configure", "Change an agent's access, model or effort"),
         "resume": ("control", "Top up a paused tree"),
         "cancel": ("control", "Stop an agent and all below it"),
         "interrupt": ("control", "Stop a chat's turn"),
@@ -26,11 +27,12 @@ GROUPS = {
         "log": ("log", "Show an agent's conversation"),
         "watch": ("log", "Print events as they happen"),
         "limits": ("spending", "Show the most that a run can use"),
+        "models": ("configure", "List the models to choose from"),
         "usage": ("spending", "Show what was spent"),
     },
     "Review their work": {
-        "approvals": ("control", "List the commands that wait for you"),
-        "approve": ("control", "Allow or refuse one of them"),
+        "approvals": ("control", "List the commands, questions and plans that wait"),
+        "approve": ("control", "Allow, answer or refuse one of them"),
         "summary": ("changes", "Show what passed, what was merged and what failed"),
         "diff": ("changes", "Show what a run changed"),
         "undo": ("changes", "Put back what a run changed"),
@@ -61,7 +63,8 @@ COMMANDS = {name: line for group in GROUPS.values() for name, line in group.item
 ALIASES = {"agent_cancel": "cancel", "rpc.discover": "discover", "shutdown": "stop", "ls": "agents", "logs": "log"}
 # What other tools call the same thing. These are suggested, never run.
 SYNONYMS = {"run": "spawn", "start": "spawn", "add": "spawn", "kill": "cancel", "list": "agents", "ps": "agents",
-            "tree": "agents", "send": "message", "cost": "usage", "deny": "approve", "auth": "login"}  # fmt: skip
+            "tree": "agents", "send": "message", "cost": "usage", "deny": "approve", "auth": "login",
+            "answer": "approve"}  # fmt: skip
 
 
 def load(name: str, parser: Parser) -> Subcommand:

@@ -30,7 +30,7 @@ class ChatCommand(Subcommand):
 
     def run(self, args: Args) -> Exit:
         link = tree_flags.terminal_link("chat", "`fleetctl spawn`")
-        params = tree_flags.tree_params(args, link)
+        params = tree_flags.tree_params(args, link, is_attended=True)
         params.setdefault("name", _name_in(params["cwd"]))
         # This slow import comes before the spawn, so that a Ctrl-C during it leaves no chat behind.
         from fleetctl.chat.session import converse

@@ -1,11 +1,18 @@
 """Commands that act on one agent or one card, and return at once."""
 
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
 from fleetctl.exits import Exit, UsageError
-from fleetctl.term import cards, inputs, report, screen
+from fleetctl.term import cards, inputs, report, sanitise, screen
 from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand, count, usd
 from fleetctl.term.screen import STDOUT
+from fleetd.protocol.errors import FleetError
 from fleetd.protocol.figures import plural
 from fleetd_client.link import Link
+
+if TYPE_CHECKING:
+    from fleetd.protocol.agents import Approval
 
 
 class MessageCommand(Subcommand):
@@ -104,7 +111,7 @@ class CompactCommand(AgentSubcommand):
 
 
 class ApprovalsCommand(Subcommand):
-    """List the commands that wait for your approval, from every tree."""
+    """List the commands, questions and plans that wait for you, from every tree."""
 
     examples = """
         fleetctl approvals
@@ -122,21 +129,44 @@ class ApprovalsCommand(Subcommand):
 
 
 class ApproveCommand(Subcommand):
-    """Allow or refuse a command that waits. `fleetctl approvals` shows the cards."""
+    """Answer a card: a command, a question or a plan. `fleetctl approvals` shows them.
+
+    Answer a question with --text, which may be the number of an option. With
+    --deny and --text, a plan goes back to be revised.
+    """
 
     examples = """
         fleetctl approve b7huyv-8
         fleetctl approve b7huyv-8 --always
         fleetctl approve b7huyv-8 --deny --text "Use the vendored copy"
+        fleetctl approve b7huyv-9 --text 2
     """
 
     def declare(self, parser: Parser) -> None:
         parser.add_id("the card's id, or its agent's id or name")
         answer = parser.add_mutually_exclusive_group()
-        answer.add_argument("--deny", action="store_true", help="refuse the command")
+        answer.add_argument("--deny", action="store_true", help="refuse the command or the plan, or give no answer")
         answer.add_argument("--always", action="store_true", help="allow this exact command in this tree from now on")
-        parser.add_argument("-m", "--text", "--reason", help="a note for the agent")
+        parser.add_argument("-m", "--text", "--reason", help="the answer, or a note for the agent")
 
     def run(self, args: Args) -> None:
-        result = Link().call("approve", id=args.id, allow=not args.deny, text=args.text, always=args.always)
-        screen.out_result(args, result, "refused" if args.deny else "allowed")
+        link, text, outcome = Link(), args.text, "refused" if args.deny else "allowed"
+        card = _card_of(link, args.id)
+        if card is not None and card.need == "question":
+            if not (args.deny or (text or "").strip()):
+                raise UsageError(f"{card.id} is a question, so it needs an answer.\n{cards.how_to_answer(card)}")
+            text = text if args.deny else cards.chosen_answer(card, text)
+            outcome = "declined" if args.deny else f"answered: {sanitise.one_line(text)}"
+        elif card is not None and card.need == "plan":
+            outcome = ("sent back to be revised" if text else "declined") if args.deny else "approved"
+        result = link.call("approve", id=args.id, allow=not args.deny, text=text, always=args.always)
+        screen.out_result(args, result, outcome)
+
+
+def _card_of(link: Link, wanted: str) -> "Approval | None":
+    """If there is none, the daemon's refusal of the answer says why."""
+    pending, ids = link.read("approvals").approvals, {wanted}
+    if not any(card.id == wanted for card in pending):
+        with suppress(FleetError):
+            ids.add(link.read("get", id=wanted).id)
+    return next((card for card in pending if ids & {card.id, card.agent}), None)

@@ -136,6 +136,8 @@ def _summary(event: Event, fields: Json) -> str:
             return f"{event.approval.id} needs you: see `fleetctl approvals`"
         case events.ApprovalClosedEvent():
             return f"{event.id} was {_ANSWERS[event.allow]}"
+        case events.ConfiguredEvent():
+            return wording.configuration(event)
         case events.TurnEndedEvent():
             return f"turn {event.turn}"
         case events.MailEvent():

@@ -26,6 +26,7 @@ class SpawnCommand(Subcommand):
         fleetctl spawn --until "make test" --protect tests "Make the failing tests pass"
         fleetctl spawn --until "make test" --attempts 3 --escalate "Fix the flaky upload"
         fleetctl spawn --each backlog.txt --until "make test" --commit -d "{}"
+        fleetctl spawn --plan --until "make test" "Move the settings to TOML"
         git diff | fleetctl spawn --read-only "Review this change"
         fleetctl spawn --max-usd 2 --timeout 20m --file task.md
         fleetctl spawn --schema bugs.json "List the bugs" | jq .
@@ -95,6 +96,8 @@ def _check(args: Args) -> None:
         raise UsageError('--each takes the list first, as in --each files.txt "Review {}"')
     if args.attempts and args.each is not None:
         raise UsageError("--attempts does not go with --each: run the batch again to try its failed lines once more")
+    if args.plan and args.each is not None:
+        raise UsageError("--plan does not go with --each: try one line with --plan, and put what you learn in the task")
     if args.key is not None and args.each is not None:
         raise UsageError("--each takes no --key: running a batch again already goes on where it stopped")
     if [args.prompt, args.file, args.each, args.schema].count("-") > 1:
@@ -108,7 +111,7 @@ class WaitCommand(Subcommand):
     """Wait until an agent ends, pauses or goes idle, and print its result.
 
     The exit status tells the outcome. Ctrl-C and --timeout leave the agent running.
-    A command that needs your approval meanwhile is shown on stderr.
+    A card that needs your answer meanwhile is shown on stderr.
     """
 
     examples = """

@@ -144,6 +144,8 @@ def describe(event: Event, before: Agent | None, *, is_root: bool = False) -> tu
             return _brief(retry_words(event)), YELLOW
         case events.MailEvent() if event.mail.source is Source.JOB:
             return _brief(wording.job_end(event.mail.text)), DIM
+        case events.ConfiguredEvent():
+            return f"now: {wording.configuration(event)}", DIM
         case events.CompactedEvent():
             return "summarised its conversation to make room", DIM
     return None

@@ -1,4 +1,4 @@
-"""Approvals and top-ups, as questions on the terminal."""
+"""Cards and top-ups, as questions on the terminal."""
 
 import asyncio
 import os
@@ -12,11 +12,12 @@ from fleetctl.session.prompt_queue import Decision
 from fleetctl.term import cards, sanitise, screen, wording
 from fleetctl.term.layout import wrap
 from fleetctl.term.screen import STDERR, YELLOW
-from fleetd.protocol.agents import Approval, State
+from fleetd.protocol.agents import Approval, Kind, Need, State
 from fleetd_client.state import Question, TopUp, TreeState
 
 _CHOICES = "Allow? [y]es, [n]o, [a]lways in this tree:"
 _HOST_CHOICES = "Allow for this tree? [y]es, [n]o:"
+_PLAN_CHOICES = "[y]es, [n]o, or say what to change:"
 _TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type {}:"
 # Long enough for a person who was typing something else to see the question and stop.
 _SETTLE_SECONDS = 0.4
@@ -90,7 +91,11 @@ class TerminalAsker:
                 if isinstance(question, TopUp):
                     return await self._ask_top_up(keyboard, question)
                 try:
-                    return await _ask_approval(keyboard, question)
+                    if question.need is Need.PLAN:
+                        return await _ask_plan(keyboard, question, is_shown=self._has_shown_answer(question))
+                    return await (_ask_question if question.need is Need.QUESTION else _ask_approval)(
+                        keyboard, question
+                    )
                 finally:
                     if not self._state.is_open(question):
                         self._display.note("That card needs no answer any more.")
@@ -100,6 +105,10 @@ class TerminalAsker:
             self._display.note(sanitise.prose(problem))
         if isinstance(question, Approval):
             self._display.note(cards.how_to_answer(question))
+
+    def _has_shown_answer(self, card: Approval) -> bool:
+        """A chat shows each answer of its own agent as it comes."""
+        return card.agent == self._state.root_id and self._state.root.kind is Kind.CHAT
 
     async def _ask_top_up(self, keyboard: Keyboard, top_up: TopUp) -> Decision:
         paused = [each for each in self._state.agents.values() if each.tree == top_up.id and each.state is State.PAUSED]
@@ -125,4 +134,30 @@ async def _ask_approval(keyboard: Keyboard, approval: Approval) -> Decision | No
             return Decision(False, text=reason.strip() or await keyboard.ask("Why not? (Enter to skip)") or None)
         if answer.lower() in ("yes", "always") or (fits and answer.lower() in ("y", "a")):
             return Decision(True, always=word.startswith("a"))
+    return None
+
+
+async def _ask_question(keyboard: Keyboard, card: Approval) -> Decision | None:
+    """Ctrl-D leaves the card open. Enter alone answers nothing."""
+    screen.err("\n".join(["", *cards.card(card, STDERR)]))
+    await keyboard.discard_typing()
+    prompt = f"Type {'a number or ' * bool(card.options)}your answer (- lets it decide):"
+    while (answer := await keyboard.ask(prompt)) is not None:
+        if answer:
+            return Decision(False) if answer == "-" else Decision(True, text=cards.chosen_answer(card, answer))
+    return None
+
+
+async def _ask_plan(keyboard: Keyboard, card: Approval, *, is_shown: bool) -> Decision | None:
+    """Only a yes that stands alone gives write access, so "yes, but keep the old API" has the plan revised."""
+    screen.err("\n".join(["", *cards.card(card, STDERR, with_plan=not is_shown)]))
+    await keyboard.discard_typing()
+    while (answer := await keyboard.ask(_PLAN_CHOICES)) is not None:
+        word = answer.lower().rstrip(".!")
+        if word in ("y", "yes", "n", "no"):
+            return Decision(word.startswith("y"))
+        if answer.startswith("/") and " " not in answer:
+            screen.err(STDERR.dim("Commands do not work here. Ctrl-D leaves the plan open."))
+        elif answer:
+            return Decision(False, text=answer)
     return None

@@ -1,4 +1,4 @@
-"""The one flow for approvals and top-ups: ask the person, send the answer, and drop what is settled elsewhere."""
+"""The one flow for cards and top-ups: ask the person, send the answer, and drop what is settled elsewhere."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from fleetd_client.state import Question, TopUp, TreeState
 
 
 class Decision(Struct):
+    """`text` is a note, the answer to a question, or with a no what to change in a plan."""
+
     allow: bool
     always: bool = False
     text: str | None = None

@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from msgspec import Struct
 
 from fleetctl.term import changes, layout, sanitise, wording
+from fleetctl.term.models import model_rows
 from fleetctl.term.parsing import suggestion
 from fleetctl.term.screen import DIM, PLAIN, YELLOW, Screen
 from fleetctl.term.tree_table import tree_table, wallet_bar
-from fleetd.protocol.agents import Agent, Kind
+from fleetd.protocol.agents import Access, Agent, Effort, Kind
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import plural
 from fleetd.protocol.results import Named
@@ -183,6 +184,54 @@ async def _resume(context: SlashContext, _: str) -> SlashResult:
     return SlashResult(work=join)
 
 
+async def _model(context: SlashContext, wanted: str) -> SlashResult:
+    id = context.state.root_id
+    if wanted:
+        return _configured(context, await context.fleet.configure(id, model=wanted))
+    agent, offered = await context.fleet.get(id), (await context.fleet.models(id)).models
+    rows = context.say(f"The model is {agent.model}. `/model NAME` changes it.", PLAIN)
+    return SlashResult([*rows, *model_rows(offered, agent.model, context.screen, context.width)])
+
+
+async def _effort(context: SlashContext, wanted: str) -> SlashResult:
+    id, levels = context.state.root_id, ", ".join(Effort)
+    if wanted and wanted.lower() not in list(Effort):
+        raise invalid(f"There is no effort {wanted[:40]!r}. Choose from {levels}.")
+    agent = await (context.fleet.configure(id, effort=wanted.lower()) if wanted else context.fleet.get(id))
+    taken = next((each.efforts for each in (await context.fleet.models(id)).models if each.name == agent.model), [])
+    if wanted:
+        rows = _configured(context, agent).rows
+    else:
+        now = agent.effort or "the model's default"
+        rows = context.say(f"The effort is {now}. `/effort LEVEL` changes it: {levels}.", PLAIN)
+    if not taken:
+        rows += context.say(f"{agent.model} is not known to take an effort, so it may have no effect.", YELLOW)
+    elif agent.effort and agent.effort not in taken:
+        rows += context.say(f"{agent.model} takes {', '.join(taken)}, so the nearest of those is used.", YELLOW)
+    return SlashResult(rows)
+
+
+async def _plan(context: SlashContext, task: str) -> SlashResult:
+    agent = await context.fleet.configure(context.state.root_id, plan=True)
+    if task:
+        return SlashResult(_configured(context, agent).rows, work=lambda: context.fleet.message(agent.id, task))
+    return _configured(context, agent, "Its next answer is a plan for you to approve. /write or /read ends planning.")
+
+
+async def _write(context: SlashContext, _: str) -> SlashResult:
+    agent = await context.fleet.configure(context.state.root_id, access=Access.WRITE)
+    return _configured(context, agent, "/read or /plan takes it back.")
+
+
+async def _read(context: SlashContext, _: str) -> SlashResult:
+    agent = await context.fleet.configure(context.state.root_id, access=Access.READ)
+    return _configured(context, agent, "/write lets it change files.")
+
+
+def _configured(context: SlashContext, agent: Agent, advice: str = "") -> SlashResult:
+    return SlashResult(context.say(f"Now: {wording.configuration(agent)}. {advice}"))
+
+
 async def _cancel(context: SlashContext, wanted: str) -> SlashResult:
     target = await context.find(wanted) if wanted else context.state.root
     stopped = (await context.fleet.cancel(target.id)).cancelled
@@ -210,6 +259,11 @@ COMMANDS = {
     "/diff": SlashCommand(_diff, "Show the last turn that changed files"),
     "/undo": SlashCommand(_undo, "Put those files back; again to redo", "[PATH...]"),
     "/cost": SlashCommand(_cost, "Show what was spent, and what is left"),
+    "/plan": SlashCommand(_plan, "Be read-only until you approve a plan", "[TASK]"),
+    "/write": SlashCommand(_write, "Let the agent change files"),
+    "/read": SlashCommand(_read, "Make the agent read-only"),
+    "/model": SlashCommand(_model, "Show the models, or change to one", "[NAME]"),
+    "/effort": SlashCommand(_effort, "Show or change how hard the model thinks", "[LEVEL]"),
     "/compact": SlashCommand(_compact, "Replace the conversation by a summary"),
     "/resume": SlashCommand(_resume, "Go on after a pause, or follow running work"),
     "/cancel": SlashCommand(_cancel, "End this agent or another, and all below it", "[ID]"),

@@ -3,6 +3,7 @@
 This loads no large library, so a refusal is quick.
 """
 
+import argparse
 import os
 import threading
 from contextlib import suppress
@@ -34,7 +35,10 @@ _LIST_FLAGS = {
     "allow_hosts": ("--allow-host", "HOST", "let agents reach a host, *.DOMAIN, localhost:PORT or `packages`"),
 }
 _FOR_ANYONE = ("cwd", "name", "model", "role", "access", "worktree")
-_FOR_THE_OWNER = ("worker_model", "effort", "allow_network", "allow_schedule", "approvals", *_LIST_FLAGS)
+_FOR_THE_OWNER = (
+    "worker_model", "effort", "plan", "allow_network", "allow_schedule", "allow_questions", "approvals", *_LIST_FLAGS,
+)  # fmt: skip
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 def add_limit_flags(parser: Parser) -> None:
@@ -54,6 +58,8 @@ def add_tree_flags(parser: Parser, *, has_model: bool = True) -> None:
     access = group.add_mutually_exclusive_group()
     access.add_argument("--access", choices=("read", "write"), help="whether agents may change files (default: write)")
     access.add_argument("--read-only", dest="access", action="store_const", const="read", help="--access read")
+    if has_model:
+        access.add_argument("--plan", action="store_true", help="be read-only until you approve a plan")
     group.add_argument("--worktree", action="store_true", help="work in a git worktree and branch of its own")
     for key, (flag, metavar, help) in _LIST_FLAGS.items():
         action = group.add_argument(flag, dest=key, action="append", metavar=metavar, help=help)
@@ -61,27 +67,33 @@ def add_tree_flags(parser: Parser, *, has_model: bool = True) -> None:
             parser.completed.append(action)
     group.add_argument("--allow-network", action="store_true", help="let commands use the network without asking")
     group.add_argument("--allow-schedule", action="store_true", help="let agents set wakeups")
+    group.add_argument(
+        "--allow-questions", action=argparse.BooleanOptionalAction, help="let agents ask you, and wait for the answer"
+    )
     group.add_argument("--approvals", choices=("ask", "deny"), help="deny refuses whatever would need you")
     group = parser.add_argument_group("model")
     group.add_argument("--model", help="the model (default: the config file's)")
-    parser.set_defaults(role=None)
+    parser.set_defaults(role=None, plan=False)
     if has_model:
         group.add_argument("--role", help="a role from .claude/agents or .codex/agents")
     group.add_argument("--worker-model", metavar="MODEL", help="the model of every worker below the trunk")
-    group.add_argument("--effort", choices=("low", "medium", "high", "xhigh", "max"), help="how hard the model thinks")
+    group.add_argument("--effort", choices=EFFORTS, help="how hard the model thinks")
 
 
 def chosen_limits(args: Args) -> Json:
     return {key: value for key in LIMIT_FLAGS if (value := getattr(args, key)) is not None}
 
 
-def tree_params(args: Args, link: Link, *, will_follow: bool = True) -> Json:
+def tree_params(args: Args, link: Link, *, will_follow: bool = True, is_attended: bool = False) -> Json:
     """Params for `spawn` or `guest`, with the folder and the toolchain filled in. This starts the daemon.
 
     An older daemon may lack the methods for following a tree, so a command that will follow one refuses to open it.
+    In a run that `is_attended`, such as a chat, agents may ask questions unless a flag says otherwise.
     """
     given = {key: value for key in _FOR_ANYONE + _FOR_THE_OWNER if (value := getattr(args, key)) not in (None, False)}
     limits = chosen_limits(args)
+    if link.is_owner and args.allow_questions is not True and (is_attended or args.allow_questions is False):
+        given["allow_questions"] = args.allow_questions is None and args.approvals != "deny"
     if "cwd" in given:
         given["cwd"] = os.path.expanduser(given["cwd"])
     if "add_dirs" in given:

@@ -126,3 +126,12 @@ def as_tree(parents: Mapping[str, str | None]) -> Iterator[tuple[str, str]]:
         yield id, branches
         for index, child in enumerate(reversed(children.get(id, []))):
             stack.append((child, indent + ("├ " if index else "└ "), indent + ("│ " if index else "  ")))
+
+
+def wrap_indented(line: str, room: int) -> list[str]:
+    """Wrap a long line here. The terminal would continue it at the margin, where it could pass for a heading."""
+    if cells(line) <= room:
+        return [line]
+    words = line.lstrip(" ")
+    indent = min(len(line) - len(words), room // 2)
+    return [" " * indent + row for row in wrap(words, room - indent)]

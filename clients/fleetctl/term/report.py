@@ -59,6 +59,8 @@ def cause(agent: Agent) -> None:
         screen.err(STDERR.paint(colour, word) + rest)
         if outcome in ("step_limit", "reaped") and agent.parent is None and not agent.attempts:
             screen.err(f'Continue with: fleetctl message {agent.id} "Go on"')
+        elif agent.cause == "question" and agent.parent is None:
+            screen.err(f"Answer with: fleetctl message {agent.id} TEXT")
 
 
 def verdict(link: Link, agent: Agent) -> None:

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING
 
 from fleetctl.term import sanitise, wording
-from fleetctl.term.layout import cells, clip, wrap
+from fleetctl.term.layout import clip, wrap_indented
 from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, PLAIN, RED, STDOUT
 from fleetd.protocol.figures import plural
 
@@ -72,14 +72,5 @@ class Transcript:
 def _indented(text: str, colour: str = PLAIN) -> list[str]:
     rows = sanitise.prose(text).splitlines()
     if width := STDOUT.width:
-        rows = [row for line in rows for row in _fitted(line.expandtabs(4), max(width - 2, 8))]
+        rows = [row for line in rows for row in wrap_indented(line.expandtabs(4), max(width - 2, 8))]
     return [f"  {STDOUT.paint(colour, row)}" if row else "" for row in rows]
-
-
-def _fitted(line: str, room: int) -> list[str]:
-    """Wrap a long line here. The terminal would continue it at the margin, where it could pass for a heading."""
-    if cells(line) <= room:
-        return [line]
-    words = line.lstrip(" ")
-    indent = min(len(line) - len(words), room // 2)
-    return [" " * indent + row for row in wrap(words, room - indent)]

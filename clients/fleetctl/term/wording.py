@@ -10,6 +10,7 @@ from fleetd.protocol.figures import dollars, plural
 
 if TYPE_CHECKING:
     from fleetd.protocol.agents import Agent, Pause, Spend
+    from fleetd.protocol.events import ConfiguredEvent
 
 _COLOURS = {"running": CYAN, "checking": CYAN, "merging": CYAN, "queued": DIM,
             "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
@@ -43,6 +44,14 @@ def state(agent: Agent) -> tuple[str, str]:
 def label(state_or_outcome: str) -> tuple[str, str]:
     word = state_or_outcome.replace("_", " ")
     return word, _COLOURS.get(word, PLAIN)
+
+
+def mode(of: Agent | ConfiguredEvent) -> str:
+    return "planning" if of.plan else "read-only" if of.access == "read" else "write access"
+
+
+def configuration(of: Agent | ConfiguredEvent) -> str:
+    return ", ".join([mode(of), sanitise.one_line(of.model), *([f"{of.effort} effort"] if of.effort else ())])
 
 
 def job_end(mail: str) -> str:

@@ -34,8 +34,9 @@ def _of_claude(reader: Reader, path: str, text: str) -> Role:
     fields, body = front_matter.split(text)
     if "name" not in fields and "description" not in fields:
         raise UnusableError("it has no front matter with a `name` and a `description`")
+    plans = fields.text("permissionMode") == "plan"  # This mode only narrows.
     for key, why in _NOT_USED.items():
-        if key in fields:
+        if key in fields and not (key == "permissionMode" and plans):
             reader.note(path, f"its key `{key}` is not used: {why}")
     steps = fields.text("maxTurns")
     if steps and not (steps.isdecimal() and len(steps) < 10 and int(steps)):
@@ -51,6 +52,7 @@ def _of_claude(reader: Reader, path: str, text: str) -> Role:
         max_steps=int(steps) if steps else None,
         skills=tuple(fields.items("skills")),
         worktree=fields.text("isolation") == "worktree",
+        read_only=plans,
     )
 
 

@@ -14,6 +14,8 @@ _OWN = {
     "notebookedit": ("edit",),
     "bash": ("bash", "job_stop"),
     "webfetch": ("web_fetch",),
+    "askuserquestion": ("ask",),
+    "ask": ("ask",),
     "skill": ("skill",),
     "agent": ("amnemon", "mnemon"),
     "task": ("amnemon", "mnemon"),

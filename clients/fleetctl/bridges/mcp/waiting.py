@@ -23,7 +23,7 @@ _PAUSED = (
     "go on. Tell the user, who can run `{command}`, and then call `wait` again."
 )
 _ASKING = (
-    "Worker {id} needs the user's approval for a command, and does nothing until then. Tell the user, who can see and "
+    "Worker {id} needs {what}, and does nothing until then. Tell the user, who can see and "
     "answer it with `fleetctl approvals`, and then call `wait` again."
 )
 
@@ -65,4 +65,5 @@ class WaitTool:
 def _note(question: Question) -> str:
     if isinstance(question, TopUp):
         return _PAUSED.format(why=question.pause.message, command=wording.resume_command(question.id, question.pause))
-    return _ASKING.format(id=question.agent)
+    what = f"the user's answer to {question.question!r}" if question.question else "the user's approval for a command"
+    return _ASKING.format(id=question.agent, what=what)
