@@ -64,3 +64,9 @@ def socket_address(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
     finally:
         os.close(folder)
+
+
+def ripgrep() -> str | None:
+    """The system's ripgrep. It runs outside the sandbox, so PATH is not searched: that may lead into a workspace."""
+    folders = ("/usr/bin", "/usr/local/bin", "/run/current-system/sw/bin")
+    return next((path for folder in folders if os.access(path := f"{folder}/rg", os.X_OK)), None)

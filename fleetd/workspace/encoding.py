@@ -5,6 +5,8 @@ import re
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import accumulate, islice
 from typing import BinaryIO
 
@@ -15,6 +17,7 @@ from fleetd.protocol.errors import FleetError, invalid
 UTF_8 = "utf-8"
 BOM = "\ufeff"
 UNDECODED = "\ufffd"
+HEAD_BYTES = 8000
 # The start and the end of a part of a text, and what takes its place.
 Replacement = tuple[int, int, str]
 
@@ -107,11 +110,43 @@ def decode(data: bytes) -> Decoded | None:
 
 def decode_blocks(file: BinaryIO) -> Iterator[str] | None:
     """The text of a file that is too large to hold, in parts, or None if it is binary."""
-    head = file.read(8000)
+    head = file.read(HEAD_BYTES)
     file.seek(0)
     if encoding := _wide_encoding(head):
         return codecs.iterdecode(iter(lambda: file.read(_BLOCK_BYTES), b""), encoding, "replace")
     return None if _has_nul(head) else _narrow_blocks(file)
+
+
+def is_binary(head: bytes) -> bool:
+    """What `decode` will find, from a file's first `HEAD_BYTES`."""
+    return _has_nul(head) and not _wide_encoding(head)
+
+
+def spellings(character: str) -> set[bytes]:
+    """The bytes that can stand for a character in a file that is not UTF-16 or UTF-32."""
+    found = set()
+    for encoding in (UTF_8, *_MULTI_BYTE, *_SINGLE_BYTE):
+        with suppress(UnicodeEncodeError):
+            found.add(character.encode(encoding))
+    # Some characters have two codes. A few codes stand for a letter and its accent, and then each gets one byte.
+    for encoding in _MULTI_BYTE:
+        codes, table = _code_table(encoding)
+        for match in re.finditer(re.escape(character), table):
+            start = table.rfind("\n", 0, match.start()) + 1
+            text, code = table[start : table.index("\n", start)], codes[table.count("\n", 0, start)]
+            if UNDECODED not in text:
+                found.add(code if len(text) == 1 else code[match.start() - start :][:1])
+    return found
+
+
+@cache
+def _code_table(encoding: str) -> tuple[list[bytes], str]:
+    """The codes of two and three bytes, and a line of text for each."""
+    firsts = [first for byte in range(0x81, 0xFF) if not (first := bytes([byte])).decode(encoding, "ignore")]
+    firsts += [b"\x8f" + first for first in firsts] if encoding.startswith("euc") else []
+    lasts = [bytes([byte]) for byte in range(0x40, 0xFF)]
+    codes = [first + last for first in firsts for last in lasts]
+    return codes, b"\n".join((*codes, b"\n" * 4)).decode(encoding, "replace")
 
 
 def spliced(text: str, replacements: Iterable[Replacement]) -> str:
@@ -187,7 +222,7 @@ def _detect(sample: bytes, candidates: tuple[str, ...]) -> str | None:
 
 
 def _has_nul(data: bytes) -> bool:
-    return data.find(b"\0", 0, 8000) >= 0
+    return data.find(b"\0", 0, HEAD_BYTES) >= 0
 
 
 def _text(data: bytes, encoding: str) -> str:
@@ -203,7 +238,7 @@ def _errors(encoding: str) -> str:
 
 
 def plain(text: str) -> str:
-    return text.replace("\r\n", "\n")
+    return text.replace("\r\n", "\n") if "\r" in text else text
 
 
 def ending_like(old: str, new: str, otherwise: str = "\n") -> str:

@@ -42,7 +42,7 @@ def examine() -> Iterator[Check]:
         return
     yield from (_daemon(status), _socket(), _config(status), _key(status))
     yield from (_provider(status, provider) for provider in status.get("providers") or ())
-    yield from (_sandbox(status), service(status))
+    yield from (_sandbox(status), _search(), service(status))
     yield from _setup()
 
 
@@ -115,6 +115,13 @@ def _sandbox(status: Json) -> Check:
         fix = "do as that says, then run `fleetctl restart`. Until then, every command asks for approval"
         return Check("sandbox", Verdict.FAIL, problem, fix)
     return Check("sandbox", Verdict.OK, "bubblewrap works")
+
+
+def _search() -> Check:
+    if program := places.ripgrep():
+        return Check("search", Verdict.OK, f"grep uses {program}")
+    found = "ripgrep is not installed for the whole system, so grep is slow in a large repository"
+    return Check("search", Verdict.NOTE, found, "run `sudo apt install ripgrep`, or your distribution's equivalent")
 
 
 def service(status: Json | None) -> Check:

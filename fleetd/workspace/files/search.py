@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from wcmatch import glob as wildcards
 
@@ -47,19 +48,26 @@ def glob(ws: Workspace, pattern: str, path: str | None) -> str:
     if not is_folder:
         raise invalid(f"path {path} is a file. Give the folder to search, or leave path out.")
     start = locate(ws, os.path.join(printable(seen_at(ws, base)), "/".join([*fixed[:literal], ""])))
-    exact, alike, depth = matcher(rest), matcher(folded(rest)), None if "**" in rest else rest.count("/")
+    exact, depth = matcher(rest), None if "**" in rest else rest.count("/")
+    # With `**/*.py`, the usual form, only a file's own name counts.
+    by_name = matcher(rest[3:]) if rest.startswith("**/") and not re.search(r"/|\*\*", rest[3:]) else None
+    # Taking an accent off its letter would change what `?` and `[...]` mean.
+    has_look_alikes = not {"?", "["} & set(rest)
 
-    def matches(name: str) -> object:
-        # Taking an accent off its letter would change what `?` and `[...]` mean.
-        return exact(name) or (not (name + rest).isascii() and not {"?", "["} & set(rest) and alike(folded(name)))
+    def matching(here: str, names: list[str]) -> Iterable[str]:
+        if has_look_alikes and not "".join((rest, here, *names)).isascii():
+            alike = matcher(folded(rest))
+            return (name for name in names if exact(here + name) or alike(folded(here + name)))
+        return filter(by_name, names) if by_name else (name for name in names if exact(here + name))
 
     found: list[str] = []
     skip = len(prefix_in(ws, start))
     for folder in () if in_dot_git(prefix_in(ws, start)) else walk(ws, start):
         here = folder.prefix[skip:]
         if not pattern.endswith("/"):
-            found += (folder.prefix + file.name for file in folder.files if matches(here + file.name))
-        found += (f"{folder.prefix}{name}/" for name in folder.folders if matches(here + name))
+            found += [folder.prefix + name for name in matching(here, folder.files)]
+        if folder.folders:
+            found += [f"{folder.prefix}{name}/" for name in matching(here, folder.folders)]
         if here.count("/") == depth:
             folder.folders.clear()
     if not found:
@@ -88,6 +96,7 @@ def start_of(ws: Workspace, path: str | None) -> tuple[str, bool]:
     return real, stat.S_ISDIR(status.st_mode)
 
 
+@lru_cache(maxsize=256)
 def matcher(pattern: str) -> Callable[[str], object]:
     try:
         return re.compile("|".join(wildcards.translate(pattern, flags=_FLAGS)[0]) or "(?!)").match

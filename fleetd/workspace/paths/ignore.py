@@ -63,6 +63,13 @@ class Rules:
     def __init__(self, runs: tuple[tuple[int, bool, _Patterns, _Patterns], ...] = ()) -> None:
         self._runs = runs
 
+    def __eq__(self, other: object) -> bool:
+        """The same text gives the same compiled patterns, for as long as they are remembered."""
+        return isinstance(other, Rules) and self._runs == other._runs
+
+    def __hash__(self) -> int:
+        return hash(self._runs)
+
     def adding(self, folder: str, text: str) -> "Rules":
         """These rules, overruled by the text of an ignore file in a real folder."""
         runs = [(len(folder.rstrip("/")) + 1, *run) for run in _compiled(text)]

@@ -27,7 +27,7 @@ def printable(text: str) -> str:
 
 def one_line(name: str) -> str:
     """A file name that cannot pass for several entries of a list."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], printable(name))
+    return name if name.isprintable() else _CONTROL.sub(lambda match: repr(match[0])[1:-1], printable(name))
 
 
 def some(names: list[str], most: int = 10) -> str:

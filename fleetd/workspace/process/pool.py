@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections import defaultdict
@@ -90,7 +91,8 @@ class Pool:
         assert helper.stdin
         assert helper.stdout
         with suppress(ProcessLookupError):
-            helper.kill()
+            if helper.returncode is None:
+                os.killpg(helper.pid, signal.SIGKILL)  # It may have started a program, such as ripgrep.
         helper.stdin.close()
         # Until its output is read to the end, a process does not count as gone. A call in progress reads it itself.
         with suppress(RuntimeError):

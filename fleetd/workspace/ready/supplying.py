@@ -73,7 +73,7 @@ class _Supplier:
 
     def run(self, *, local_files: bool) -> None:
         for folder in walk(self._source_ws, self._source):
-            base, known = f"{self._source}/{folder.prefix}", {entry.name for entry in folder.files}
+            base, known = f"{self._source}/{folder.prefix}", set(folder.files)
             with os.scandir(folder.fd) as listing:
                 others = [entry for entry in listing if entry.name not in known and entry.name != ".git"]
             for entry in others:

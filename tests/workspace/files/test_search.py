@@ -1,4 +1,7 @@
+import os
 import random
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,8 +96,27 @@ async def test_a_pattern_that_never_ends_is_stopped(ws):
     pool = Pool()
     assert await pool.call(search.glob, ws, "*", None, timeout=None) == "f"
     with pytest.raises(TimeoutError):
-        await pool.call(grepping.grep, ws, Query("(a+)+$"), timeout=0.2)
+        await pool.call(grepping.grep, ws, Query(r"(a+)+\1\d|(?(1)x|y)"), timeout=0.2)
     await pool.close()
+
+
+def test_a_remembered_folder_is_read_again_when_its_names_or_its_rules_change(ws, monkeypatch):
+    monkeypatch.setattr("fleetd.workspace.paths.walk.time", SimpleNamespace(clock_gettime_ns=lambda _: 2**63))
+    lay_out(ws.root, {".gitignore": "*.a", "d/x.a": "", "d/x.b": ""})
+    assert glob(ws, "d/*", None) == glob(ws, "**/x.*", None) == "d/x.b"
+    Path(ws.root, ".gitignore").write_text("*.b")
+    assert glob(ws, "**/x.*", None) == "d/x.a"
+    lay_out(ws.root, {"d/x.c": ""})
+    os.utime(f"{ws.root}/d", (1, 1))  # The stand-in clock cannot tell that the folder changed twice in one tick.
+    assert glob(ws, "**/x.*", None) == "d/x.a\nd/x.c"
+    assert glob(Workspace(ws.root, hide=("**/*.c",)), "**/x.*", None) == "d/x.a"
+    assert glob(ws, "**/x.*", None) == "d/x.a\nd/x.c"
+
+
+def test_a_file_is_found_the_moment_that_it_is_made(ws):
+    for number in range(200):
+        Path(ws.root, str(number)).touch()
+        assert glob(ws, str(number), None) == str(number)
 
 
 def test_a_repository_above_counts_unless_it_ignores_the_whole_workspace(ws, tmp_path):
@@ -144,4 +166,4 @@ def test_the_walk_ignores_exactly_what_git_does(ws):
         }
         lay_out(ws.root, rules)
         expected = set(git(ws.root, "ls-files", "-z", "--others", "--exclude-standard").split("\0")) - {""}
-        assert {folder.prefix + file.name for folder in walk(ws, ws.root) for file in folder.files} == expected, rules
+        assert {folder.prefix + name for folder in walk(ws, ws.root) for name in folder.files} == expected, rules
