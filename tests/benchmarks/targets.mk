@@ -13,5 +13,5 @@ $(PEERS)/released/fleetd:
 	git archive afac2c6 fleetd | tar --extract --directory $(@D)
 
 # `make bench PARTS="steps bill"` runs some of the parts.
-bench: $(READY) $(PEERS)/agno/.ready $(PEERS)/pydantic-ai/.ready $(PEERS)/released/fleetd
+bench: $(READY) $(PEERS)/claude-code/.ready $(PEERS)/agno/.ready $(PEERS)/pydantic-ai/.ready $(PEERS)/released/fleetd
 	@$(BIN)/python -m tests.benchmarks $(PARTS)
