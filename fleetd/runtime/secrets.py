@@ -1,9 +1,8 @@
 """The secrets that are kept from one agent: those of its project, its tree's variables and the API key."""
 
 import asyncio
-import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
 
 from fleetd.fleet.records import Grants
@@ -34,12 +33,11 @@ class AgentSecrets:
         self._servers: list[McpServer] = []  # the personal ones, which the tree's record only names
         self._sources: object = None
         self._salt = _salt_at(places.state_path("secrets-salt"))
-        self._device = os.stat(places.state).st_dev
         self.now = Secrets((), self._salt)
 
-    async def refresh(self, *, scan: bool = False, printed: Iterable[Secret] = ()) -> Secrets:
-        """Known files are always checked. New ones are looked for every few seconds, and when `scan` is set."""
-        if scan or not self._folders or not all(folder.is_current(self._device) for folder in self._folders):
+    async def refresh(self, *, scan: bool = False, printed: Collection[Secret] = ()) -> Secrets:
+        """Where changes cannot be watched, new files are looked for every few seconds, and when `scan` is set."""
+        if printed or not self._folders or not all(folder.is_current() for folder in self._folders):
             since = time.monotonic() - (0 if scan or not self._folders else SCAN_SECONDS)
             await asyncio.to_thread(self._read_files, since, printed)
         return self._update()

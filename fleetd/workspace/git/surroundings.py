@@ -10,6 +10,7 @@ from pathlib import Path
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git import filters, submodules
 from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import version
 from fleetd.workspace.paths.dependency_folders import holds_dependencies
 from fleetd.workspace.paths.gitpaths import belongs, git_folders, git_protected, project_top
@@ -25,8 +26,11 @@ def repository_of(folder: str) -> str | None:
     top = project_top(folder)
     if top is None or not belongs(top, *(folders := git_folders(top))):
         return None
+    if top == folder:
+        return top
+    lookups.depend_on_content(f"{folders[0]}/index")
     with suppress(FleetError, OSError):
-        if top == folder or _tracks(folders[0], top, folder, version(os.stat(f"{folders[0]}/index"))):
+        if _tracks(folders[0], top, folder, version(os.stat(f"{folders[0]}/index"))):
             return top
     return None
 
@@ -41,7 +45,7 @@ def withheld(top: str, allowed: Collection[str]) -> list[str]:
 
     Links are not among them, since a link gives away nothing of what it leads to.
     """
-    needed = [path for path in git_protected([top]) if os.path.lexists(path)]
+    needed = [path for path in git_protected([top]) if lookups.lexists(path)]
     trees = list(submodules.working_trees(Git(git_folders(top)[0], top), top))
     needed += (tree for _, tree in trees[1:])
     return sorted({path for git, tree in trees for path in _withheld_in(git, tree, allowed, needed)})
@@ -61,7 +65,7 @@ def _withheld_in(git: Git, top: str, allowed: Collection[str], needed: list[str]
     above_kept = {str(folder) for path in (*allowed, *kept) for folder in Path(path).parents}
     while ahead:
         path = ahead.pop()
-        if os.path.islink(path) or path in kept or any(within(path, folder) for folder in allowed):
+        if lookups.islink(path) or path in kept or any(within(path, folder) for folder in allowed):
             continue
         if os.path.basename(path).startswith(".pnp.") or _is_dependency(top, path):
             continue
@@ -72,6 +76,6 @@ def _withheld_in(git: Git, top: str, allowed: Collection[str], needed: list[str]
 
 
 def _is_dependency(top: str, path: str) -> bool:
-    if not os.path.isdir(path) or not holds_dependencies(path, ignored=True):
+    if not lookups.isdir(path) or not holds_dependencies(path, ignored=True):
         return False
     return holds_dependencies(path, ignored=is_ignored(top, path, is_folder=True))

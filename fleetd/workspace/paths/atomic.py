@@ -3,11 +3,13 @@
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 STAGED_PREFIX = ".fleetd-staged-"
 _FICLONE = 0x40049409
+_CLOCK_TICK_NS = 20_000_000
 
 
 @contextmanager
@@ -65,3 +67,8 @@ def copy_metadata(fd: int, source: str) -> None:
 def version(status: os.stat_result) -> tuple[int, int, int, int]:
     """What changes when a file does. No program can set the last of these back."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def settled_version(status: os.stat_result) -> object:
+    """What has just changed can change again and keep its time, so it gets a version that equals no other."""
+    return object() if 0 <= time.time_ns() - status.st_ctime_ns < _CLOCK_TICK_NS else version(status)

@@ -7,7 +7,6 @@ and the kernel is asked what was really opened.
 import errno
 import os
 import stat
-import time
 from contextlib import suppress
 from functools import lru_cache
 
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid, with_advice, wrong_state
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, project_top, repositories, repositories_above
 from fleetd.workspace.paths.hiding import Hiding, is_among
@@ -27,6 +27,8 @@ _MOST_LINKS = 40
 HIDDEN_BY_OWNER = "hidden from agents by `hide`. Only the owner can open it, by starting a run without that pattern"
 PROTECTED = "protected by the owner (`protect`), so no agent can change it. Say in your result what should change there"
 OWN_TMP = "Your /tmp is your own, and the owner's is outside it. They can add a folder of theirs with --add-dir"
+
+_Masks = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 class Shown(Struct, frozen=True):
@@ -81,16 +83,20 @@ def is_system(real: str) -> bool:
     return any(within(real, path) for path in _KERNEL) and not real.startswith("/dev/shm/")
 
 
-def _masks(folder: str, hidden: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _masks(folder: str, hidden: tuple[str, ...]) -> _Masks:
     """The hidden paths below a folder that an agent sees, and the prefixes of whatever else is hidden there."""
-    return _masks_at(folder, hidden, os.path.expanduser("~"), int(time.monotonic()))
+    home = os.path.expanduser("~")
+    return _last_masks(folder, hidden).get(lambda: _masks_now(folder, hidden, home), home)
 
 
 @lru_cache(maxsize=256)
-def _masks_at(folder: str, hidden: tuple[str, ...], home: str, _second: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Remembered only for a moment: the person may turn the config file into a link into this workspace."""
-    home = os.path.realpath(home)
-    real = {os.path.realpath(path) for path in (*hidden, *_MASKED)} | {home}
+def _last_masks(_folder: str, _hidden: tuple[str, ...]) -> lookups.Remembered[_Masks]:
+    return lookups.Remembered()
+
+
+def _masks_now(folder: str, hidden: tuple[str, ...], home: str) -> _Masks:
+    home = lookups.realpath(home)
+    real = {lookups.realpath(path) for path in (*hidden, *_MASKED)} | {home}
     paths = tuple(sorted(path for path in real if path != folder and within(path, folder)))
     # Credentials live in the dot-files of the home folder, and a person's own work seldom does.
     dots = (os.path.join(home, "."),) if home == folder else ()
@@ -106,10 +112,11 @@ def is_hidden(ws: Workspace, real: str) -> bool:
 def hidden_within(ws: Workspace, folder: str | None = None) -> list[str]:
     """The outermost real paths that fleetd hides below the root, or below a shown folder. Some may not exist."""
     alone = Workspace(folder or ws.root, ws.hidden)
-    paths = set(_masks(alone.root, ws.hidden)[0])
-    with suppress(OSError):
-        dots = (os.path.join(alone.root, name) for name in os.listdir(alone.root) if name.startswith("."))
-        paths.update(path for path in dots if is_hidden(alone, path) and not os.path.islink(path))
+    found, prefixes = _masks(alone.root, ws.hidden)
+    paths = set(found)
+    if os.path.join(alone.root, ".") in prefixes:
+        entries = lookups.entries(alone.root)
+        paths.update(entry.path for entry in entries if entry.name.startswith(".") and not entry.is_symlink())
     return sorted(path for path in paths if not is_hidden(alone, os.path.dirname(path)))
 
 
@@ -203,9 +210,9 @@ def resolve(ws: Workspace, path: str) -> str:
 
 def check_in_place(root: str) -> None:
     """A parent can swap its child's workspace for a link to any folder of the person's."""
-    if not os.path.isdir(root):
+    if not lookups.isdir(root):
         raise wrong_state(f"the workspace {root} no longer exists. If it was moved or renamed, move it back.")
-    if os.path.realpath(root) != root:
+    if lookups.realpath(root) != root:
         raise wrong_state(f"the workspace {root} has been replaced by a link, which is not followed")
 
 

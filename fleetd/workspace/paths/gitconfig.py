@@ -5,6 +5,8 @@ import re
 import stat
 from collections.abc import Iterator
 
+from fleetd.workspace.paths import lookups
+
 _FILE_BYTES = 1 << 20
 _MOST_FILES = 100
 _ITEM = re.compile(
@@ -18,6 +20,8 @@ _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": "", None: ""}
 
 def small_text(path: str, folder: int | None = None) -> str:
     """The start of one of git's own files, or "" if it is missing or is no regular file."""
+    if folder is None:
+        lookups.depend_on_content(path)
     try:
         if not stat.S_ISREG(os.stat(path, dir_fd=folder, follow_symlinks=folder is None).st_mode):
             return ""

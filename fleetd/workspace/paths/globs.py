@@ -7,6 +7,7 @@ from functools import lru_cache
 from wcmatch import glob
 
 from fleetd.protocol.errors import invalid
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.names import within
 
 _FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX | glob.BRACE
@@ -53,7 +54,9 @@ def existing_in(folder: str, globs: tuple[str, ...]) -> list[str]:
     """The real paths in a folder that the absolute globs match, except for globs that would need a deep search."""
     start = f"{glob.escape(folder)}/"
     shallow = [each for each in globs if each.startswith(start) and "**" not in each]
-    return [real for real in map(os.path.realpath, glob.glob(shallow, flags=_FLAGS)) if within(real, folder)]
+    for each in shallow:
+        lookups.depend_on_unknown() if glob.is_magic(each, flags=_FLAGS) else lookups.depend_on(each)
+    return [real for real in map(lookups.realpath, glob.glob(shallow, flags=_FLAGS)) if within(real, folder)]
 
 
 @lru_cache(maxsize=256)

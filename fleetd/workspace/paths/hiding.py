@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.globs import compiled
 from fleetd.workspace.paths.names import moved, within
 
@@ -48,8 +49,8 @@ class Hiding(Struct, frozen=True):
         """What matches in these real folders now, what a matching link leads to, and each other name of those files."""
         listings = self._list(folders, skipped)
         found = {path for listing in listings.values() for path in listing.matches}
-        for link in [path for path in found if os.path.islink(path)]:
-            target = os.path.realpath(link)
+        for link in [path for path in found if lookups.islink(path)]:
+            target = lookups.realpath(link)
             if any(within(target, folder) for folder in folders) and not any(within(f, target) for f in folders):
                 found.add(target)
         inodes: dict[int, set[int]] = {}
@@ -67,6 +68,7 @@ class Hiding(Struct, frozen=True):
             folder = ahead.pop()
             if folder in listings or folder in skipped:
                 continue
+            lookups.depend_on_names(folder)
             try:
                 status = os.lstat(folder)
             except OSError:

@@ -42,7 +42,8 @@ def restore_protected_paths(watched: bytes, keep_watching: bool = False) -> list
         except OSError:
             continue
     if not keep_watching:
-        os.truncate(watched, 0)
+        with open(watched, "r+b") as file:  # This is much quicker than emptying the file.
+            marshal.dump({}, file)
     return changed
 
 

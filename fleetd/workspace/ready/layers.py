@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.git.worktree_notes import layers_folder
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import Workspace, open_folder
@@ -37,19 +38,20 @@ class Layer(Struct, frozen=True):
     @property
     def is_waiting(self) -> bool:
         """Whether its place is still an empty folder that was never filled with a copy."""
+        lookups.depend_on_names(self.place)
         with suppress(OSError), closing_descriptor(open_folder(self.place)) as place, os.scandir(place) as entries:
-            return not any(entries) and not os.path.exists(f"{self.folder}/copied")
+            return not any(entries) and not lookups.exists(f"{self.folder}/copied")
         return False
 
     @property
     def has_lower(self) -> bool:
-        return os.path.isdir(self.lower) and os.path.realpath(self.lower) == self.lower
+        return lookups.isdir(self.lower) and lookups.realpath(self.lower) == self.lower
 
     def holders(self, path: str) -> list[str]:
         """The host's paths that make up a path below `place`: none if it is missing, and two for a merged folder."""
         found = [self.upper, self.lower]
         for name in filter(None, path[len(self.place) :].split("/")):
-            found = [f"{folder}/{name}" for folder in found if os.path.lexists(f"{folder}/{name}")]
+            found = [f"{folder}/{name}" for folder in found if lookups.lexists(f"{folder}/{name}")]
             if not found or stat.S_ISCHR(os.lstat(found[0]).st_mode):
                 return []
             if is_opaque(found[0]) or not all(stat.S_ISDIR(os.lstat(each).st_mode) for each in found):
@@ -84,7 +86,7 @@ class Supplies(Struct):
             step = os.path.normpath(f"{real.rstrip('/')}/{ahead.pop(0)}")
             layer = next((layer for layer in layers if within(step, layer.place)), None)
             host = next(iter(layer.holders(step)), "") if layer else step
-            if hops < _MOST_LINKS and os.path.islink(host):
+            if hops < _MOST_LINKS and lookups.islink(host):
                 target = os.readlink(host)
                 real, ahead, hops = "/" if os.path.isabs(target) else real, target.split("/") + ahead, hops + 1
             else:
@@ -116,8 +118,9 @@ class Supplies(Struct):
 
 
 def supplies_at(worktree: str) -> Supplies:
+    lookups.depend_on_content(file := f"{layers_folder(worktree)}/supplies.json")
     try:
-        return msgspec.json.decode(Path(layers_folder(worktree), "supplies.json").read_bytes(), type=Supplies)
+        return msgspec.json.decode(Path(file).read_bytes(), type=Supplies)
     except (OSError, msgspec.DecodeError):
         return Supplies(worktree)
 

@@ -8,6 +8,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.names import within
 from fleetd.workspace.sandbox.cache_table import caches_of
@@ -24,11 +25,12 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
     """
     copies, moved = _lease(command), {}
     project = (command.workspace.root, command.workspace.project or command.workspace.root)
+    private = (*command.workspace.hidden, os.path.expanduser("~"))
     for cache in caches_of(command):
-        if not (cache.kept or os.path.isdir(cache.path)):
+        if not (cache.kept or lookups.isdir(cache.path)):
             continue
         place = real = mounts.trace(cache.path)
-        if any(within(path, real) for path in (*command.workspace.hidden, os.path.expanduser("~"))):
+        if any(within(path, real) for path in private):
             continue
         if within(real, command.workspace.root) and mounts.can_change(real):
             continue
@@ -37,14 +39,16 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
             if cache.variable is None:
                 continue
             place = moved[cache.variable] = f"/var/cache/{cache.name}"
-        own, exists = os.path.join(copies, cache.name), os.path.isdir(real)
+        own, exists = os.path.join(copies, cache.name), lookups.isdir(real)
         if exists and overlays:
             layer = (_made(f"{own}.upper"), _made(f"{own}.work")) if alone else None
             mounts.put(place, MountKind.OVERLAY, real, layer)
         elif cache.copied_for:
-            if any(os.path.exists(f"{folder}/{name}") for folder in project for name in cache.copied_for):
+            if any(lookups.exists(f"{folder}/{name}") for folder in project for name in cache.copied_for):
                 mounts.put(place, MountKind.OWN_WRITE, _copied(real, own))
-        elif not cache.kept or (exists and cache.readable and not command.may_download and not os.listdir(_made(own))):
+        elif not cache.kept or (
+            exists and cache.readable and not command.may_download and not lookups.entries(_made(own))
+        ):
             mounts.put(place, MountKind.HOST_READ, real)
         else:
             mounts.put(place, MountKind.OWN_WRITE, _made(own))
@@ -52,7 +56,7 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
 
 
 def _copied(real: str, own: str) -> str:
-    if not os.path.isdir(own):
+    if not lookups.isdir(own):
         remove_tree(draft := f"{own}.draft")
         with suppress(shutil.Error):  # The person's tool may be at work there.
             shutil.copytree(real, draft, symlinks=True)
@@ -75,7 +79,7 @@ def _lease(command: Command) -> str:
         holders = {link: os.readlink(link) for link in Path(workspace).glob("*/holder*")}
         if held := [link for link, holder in holders.items() if holder == command.scratch]:
             return str(held[0].parent)
-        free = (link for link, holder in holders.items() if not os.path.exists(holder))
+        free = (link for link, holder in holders.items() if not lookups.exists(holder))
         link = next(free, None) or Path(tempfile.mkdtemp(dir=_made(workspace)), "holder")
         link.unlink(missing_ok=True)
         link.symlink_to(command.scratch)
@@ -102,4 +106,5 @@ def discard_copies(copies: Path) -> int:
 
 def _made(folder: str) -> str:
     os.makedirs(folder, mode=0o700, exist_ok=True)
+    lookups.depend_on(folder)
     return folder

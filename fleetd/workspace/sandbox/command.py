@@ -4,6 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Collection
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from fleetd.workspace.network.routes import AllowList
 from fleetd.workspace.paths.confine import Workspace
@@ -38,6 +39,12 @@ class Command(Struct):
     online_tools: frozenset[str] = frozenset()  # the package managers that `hosts` lets download; the shell sets it
     # Given the output of the ended command, it returns what to mask there.
     secrets: Callable[[str], Awaitable[Secrets]] | None = None
+
+    @property
+    def grants(self) -> object:
+        """It is equal for two commands that differ only in what has no bearing on their sandbox."""
+        ignored = ("text", "timeout", "hosts", "secrets")
+        return asdict(self) | dict.fromkeys(ignored) | {"env": dict(self.env)}
 
     @property
     def may_download(self) -> bool:

@@ -3,7 +3,8 @@
 import os
 import re
 
-from fleetd.workspace.ready.layers import supplies_of
+from fleetd.workspace.paths import lookups
+from fleetd.workspace.ready.layers import Layer, supplies_of
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
 
@@ -13,13 +14,20 @@ _REMOVES = (
 _BUSY = "{name} was a mount point, which cannot be removed. It is an ordinary folder now, so run the command again"
 
 
-def copy_where_needed(command: Command) -> None:
-    """Outside a sandbox there is no overlay, and inside one a mount point cannot be removed. This blocks."""
-    supplies = supplies_of(command.workspace)
-    for layer in supplies.shared():
+def to_copy(command: Command) -> list[Layer]:
+    """Outside a sandbox there is no overlay, and inside one a mount point cannot be removed."""
+
+    def is_needed(layer: Layer) -> bool:
         removes = _REMOVES.format(name=re.escape(os.path.basename(layer.place)))
-        if not command.sandboxed or (command.writable and re.search(removes, command.text)):
-            supplies.copy_out(layer)
+        return not command.sandboxed or (command.writable and bool(re.search(removes, command.text)))
+
+    return list(filter(is_needed, supplies_of(command.workspace).shared()))
+
+
+def copy_where_needed(command: Command) -> None:
+    """This blocks."""
+    for layer in to_copy(command):
+        supplies_of(command.workspace).copy_out(layer)
 
 
 def copy_if_busy(command: Command, output: str) -> list[str]:
@@ -49,5 +57,5 @@ def mount_dependencies(mounts: Mounts, command: Command, *, overlays: bool, alon
         elif mounts.shows(layer.place):
             mounts.put(layer.place, MountKind.OVERLAY, layer.lower, above=layer.upper)
     # uv builds a project again when its files are newer than its install. With no overlays, it has no cache for that.
-    has_virtualenv = any(os.path.exists(f"{folder}/pyvenv.cfg") for folder in supplies.folders)
+    has_virtualenv = any(lookups.exists(f"{folder}/pyvenv.cfg") for folder in supplies.folders)
     return {"UV_NO_SYNC": "1"} if has_virtualenv and not overlays and not command.may_download else {}

@@ -3,7 +3,7 @@
 import os
 
 from fleetd.protocol.errors import over_limit
-from fleetd.workspace.paths import globs
+from fleetd.workspace.paths import globs, lookups
 from fleetd.workspace.paths.confine import Workspace, added_folders, hidden_by_owner, hidden_within, hiding_of
 from fleetd.workspace.paths.hiding import is_among
 from fleetd.workspace.paths.names import some, within
@@ -18,7 +18,7 @@ MOST_HIDDEN = 1000
 def mount_added(mounts: Mounts, ws: Workspace) -> None:
     """A folder that has become a link since the spawn is left out: an agent may have made the link."""
     for folder in sorted(added_folders(ws)):
-        if not within(folder, ws.root) and os.path.realpath(folder) == folder and os.path.isdir(folder):
+        if not within(folder, ws.root) and lookups.realpath(folder) == folder and lookups.isdir(folder):
             mounts.show(folder)
             for path in hidden_within(ws, folder):
                 mounts.hide(path)
@@ -35,8 +35,8 @@ def mount_hidden(mounts: Mounts, command: Command) -> list[str]:
         if not hiding_of(ws).matches(layer.place) and hiding_of(ws).find([layer.lower], ()):
             supplies.copy_out(layer)
     # The home folder is not searched, but a toolchain's files there can be named.
-    found = {*hidden_by_owner(ws), *globs.existing_in(os.path.realpath(os.path.expanduser("~")), ws.hide)}
-    found = {path for path in found if not within(ws.root, path) and not os.path.islink(path)}
+    found = {*hidden_by_owner(ws), *globs.existing_in(lookups.realpath(os.path.expanduser("~")), ws.hide)}
+    found = {path for path in found if not within(ws.root, path) and not lookups.islink(path)}
     outermost = sorted(path for path in found if not is_among(os.path.dirname(path), found))
     for path in outermost:
         mounts.drop_below(path)

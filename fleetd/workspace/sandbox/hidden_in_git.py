@@ -16,6 +16,7 @@ from pathlib import Path
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import closing_descriptor, version
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import git_folders, in_dot_git, repositories_above
@@ -56,6 +57,7 @@ def cover_for_git(mounts: Mounts, command: Command, hidden: list[str]) -> dict[s
         if not (mounts.shows(own) and mounts.shows(common)):
             continue
         tracked: _Tracked = {}
+        lookups.depend_on_content(f"{own}/index")
         with suppress(OSError, FleetError):
             tracked = _tracked(own, top, tuple(names), version(os.stat(f"{own}/index")))
         attributes = []
@@ -63,7 +65,7 @@ def cover_for_git(mounts: Mounts, command: Command, hidden: list[str]) -> dict[s
             if held := {moved(file, name, "."): about for file, about in tracked.items() if within(file, name)}:
                 path = os.path.join(top, name)
                 stand_ins[path] = _made_once(command, (path, held), partial(_make_stand_in, path, held))
-                attributes.append(f"{_quoted(_pattern(name) + '/**' * os.path.isdir(path))} {_ATTRIBUTES}")
+                attributes.append(f"{_quoted(_pattern(name) + '/**' * lookups.isdir(path))} {_ATTRIBUTES}")
         with suppress(OSError):
             _add_to_info(mounts, command, common, {"exclude": list(map(_pattern, names)), "attributes": attributes})
     return stand_ins
@@ -82,7 +84,7 @@ def _made_once(command: Command, about: object, make: Callable[[str], object]) -
     """A file or folder that is named after what it holds, so that a running sandbox's mount of it stays current."""
     folder = os.path.join(command.scratch, "hidden")
     path = os.path.join(folder, hashlib.sha256(ascii(about).encode()).hexdigest()[:24])
-    if not os.path.exists(path):
+    if not lookups.exists(path):
         os.makedirs(folder, exist_ok=True)
         make(draft := os.path.join(tempfile.mkdtemp(dir=folder), "draft"))
         os.rename(draft, path)
@@ -90,7 +92,7 @@ def _made_once(command: Command, about: object, make: Callable[[str], object]) -
 
 
 def _make_stand_in(real: str, held: _Tracked, place: str) -> None:
-    if not os.path.isdir(real):
+    if not lookups.isdir(real):
         _make_file(place, *held.get(".", (0, 0)))
         return
     os.mkdir(place)
@@ -123,6 +125,8 @@ def _add_to_info(mounts: Mounts, command: Command, common: str, lines: dict[str,
     is_writable = mounts.can_change(info)
     with closing_descriptor(open_folder(info, create=is_writable)) as folder:
         names = [name for name in lines if lines[name]] if is_writable else [*lines, "sparse-checkout"]
+        for name in names:
+            lookups.depend_on_content(f"{info}/{name}")
         texts = {name: _read(folder, name, create=is_writable) for name in names}
     texts = {name: text + os.fsencode("\n".join(["", *lines.get(name, ()), ""])) for name, text in texts.items()}
 

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.names import some, within
 from fleetd.workspace.process.programs import PYTHON, python_env
 from fleetd.workspace.sandbox import remount
@@ -25,10 +26,15 @@ def layout_of(mounts: Mounts) -> Layout:
     return {path: (mount, _inode(mount)) for path, mount in mounts.in_order()}
 
 
-def outdated(pid: int, made: Layout, wanted: Layout) -> set[str]:
-    """The paths whose mounts in the sandbox of this process are not the wanted ones, or have come off."""
+def listing(pid: int) -> bytes:
+    """The kernel's list of the mounts in the sandbox of this process."""
     with open(f"/proc/{pid}/mountinfo", "rb") as table:
-        listed = re.findall(rb"^(?:\S+ ){4}([^ ]+)", table.read(), re.MULTILINE)
+        return table.read()
+
+
+def outdated(table: bytes, made: Layout, wanted: Layout) -> set[str]:
+    """The paths whose mounts in a `listing` are not the wanted ones, or have come off."""
+    listed = re.findall(rb"^(?:\S+ ){4}([^ ]+)", table, re.MULTILINE)
     mounted = {os.fsdecode(re.sub(rb"\\(\d{3})", lambda digits: bytes([int(digits[1], 8)]), path)) for path in listed}
     bare = {path for path, (mount, _) in wanted.items() if mount.kind is not MountKind.LINK and path not in mounted}
     return bare | {path for path in made.keys() | wanted.keys() if made.get(path) != wanted.get(path)}
@@ -85,6 +91,7 @@ def _real(mount: Mount) -> str:
 def _inode(mount: Mount) -> tuple[int, int] | None:
     if mount.kind is MountKind.LINK or not mount.source:
         return None
+    lookups.depend_on(mount.source)
     try:
         status = os.stat(mount.source)
     except OSError:

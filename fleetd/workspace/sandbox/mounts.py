@@ -6,6 +6,7 @@ from enum import Enum
 
 from msgspec import Struct
 
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.names import within
 
@@ -47,6 +48,7 @@ class Mount(Struct, frozen=True):
 
 def follow(path: str) -> tuple[str, dict[str, str]]:
     """The real path, and the target of each link on the way to it."""
+    lookups.depend_on(path)
     real, ahead, links, hops = "/", path.split("/"), {}, 0
     while ahead:
         step = os.path.normpath(f"{real.rstrip('/')}/{ahead.pop(0)}")
@@ -61,8 +63,11 @@ def follow(path: str) -> tuple[str, dict[str, str]]:
 class Mounts:
     """Mounts by destination, in any order. A host path keeps its place, and so do the links that lead to it."""
 
-    def __init__(self) -> None:
-        self._table: dict[str, Mount] = {}
+    def __init__(self, like: "Mounts | None" = None) -> None:
+        self._table: dict[str, Mount] = dict(like._table) if like is not None else {}
+
+    def is_like(self, other: "Mounts") -> bool:
+        return self._table == other._table
 
     def __len__(self) -> int:
         return sum(mount.kind is not MountKind.LINK for mount in self._table.values())
@@ -87,7 +92,7 @@ class Mounts:
 
     def show(self, path: str) -> None:
         """Make a host path readable, unless it already is."""
-        if os.path.exists(path) and not self.shows(real := self.trace(path)):
+        if lookups.exists(path) and not self.shows(real := self.trace(path)):
             self.bind(real, writable=False)
 
     def bind(self, real: str, *, writable: bool) -> None:
@@ -103,16 +108,15 @@ class Mounts:
         """Nothing can be mounted on a link, so the folder that holds it becomes read-only. Its subfolders do not."""
         if self.can_change(folder):
             self.freeze(folder)
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False) and entry.path not in self._table:
-                        self.bind(entry.path, writable=True)
+            for entry in lookups.entries(folder):
+                if entry.is_dir(follow_symlinks=False) and entry.path not in self._table:
+                    self.bind(entry.path, writable=True)
 
     def hide(self, real: str, stand_in: str | None = None) -> None:
-        if not self.shows(real) or not os.path.exists(real):
+        if not self.shows(real) or not lookups.exists(real):
             return
         self.pin_folders_above(real)
-        kind, source = (MountKind.EMPTY, "") if os.path.isdir(real) else (MountKind.OWN_READ, os.devnull)
+        kind, source = (MountKind.EMPTY, "") if lookups.isdir(real) else (MountKind.OWN_READ, os.devnull)
         self._table[real] = Mount(MountKind.OWN_READ if stand_in else kind, stand_in or source, hides=True)
 
     def drop_below(self, real: str) -> None:
@@ -124,7 +128,7 @@ class Mounts:
         """A mount point cannot be renamed. Without this, a command could move a protected path along with a parent."""
         folder = os.path.dirname(real)
         while folder not in self._table and self.can_change(folder):
-            if os.path.isdir(folder):
+            if lookups.isdir(folder):
                 self.bind(folder, writable=True)
             folder = os.path.dirname(folder)
 
@@ -166,7 +170,7 @@ class Mounts:
         for path in sorted(self._table):
             mount, holder = self._table[path], self._holder(os.path.dirname(path))
             outer = self._table.get(holder)
-            if outer and outer.is_hosts and (mount.kind is MountKind.LINK or not os.path.exists(path)):
+            if outer and outer.is_hosts and (mount.kind is MountKind.LINK or not lookups.exists(path)):
                 continue
             if not (outer and outer.kind is MountKind.OWN_WRITE and mount.kind is MountKind.LINK):
                 yield path, mount
@@ -195,7 +199,7 @@ class Mounts:
 
     def _holder(self, path: str) -> str:
         while path not in self._table and path != "/":
-            path = os.path.dirname(path)
+            path = path.rpartition("/")[0] or "/"
         return path
 
 

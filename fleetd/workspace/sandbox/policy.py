@@ -5,17 +5,16 @@ import os
 import pwd
 import re
 import stat
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from msgspec import Struct
 
 from fleetd.protocol.errors import over_limit
 from fleetd.workspace.network.variables import offline_mode
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.confine import hidden_within
 from fleetd.workspace.paths.names import within
-from fleetd.workspace.sandbox import hard_links
 from fleetd.workspace.sandbox.caches import mount_caches
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.dependencies import mount_dependencies
@@ -33,6 +32,7 @@ MOST_MOUNTS = 1500
 _SYSTEM = (
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store",
 )  # fmt: skip
+_SOCKET_PATH = re.compile(rb"^(?:\S+ +){7}(/.*)$", re.MULTILINE)
 _PRIVATE = ("/tmp", "/var/tmp", "/run")
 
 
@@ -49,9 +49,12 @@ class Policy(Struct, frozen=True):
 
 
 def build_policy(
-    command: Command, env: dict[str, str], stop: threading.Event, *, overlays: bool, alone: bool
+    command: Command, env: dict[str, str], sockets: Iterable[str], *, overlays: bool, alone: bool
 ) -> Policy:
-    """This blocks, and gives up early once `stop` is set. `mount_caches` explains `overlays` and `alone`."""
+    """All but what hard links need. `mount_caches` explains `overlays` and `alone`. This blocks.
+
+    The result is remembered, so all that it calls must look at the file system through `lookups`.
+    """
     mounts, home = Mounts(), os.path.expanduser("~")
     root = command.workspace.root
     private = _mount_system(mounts, command, home)
@@ -60,13 +63,13 @@ def build_policy(
     reserve_config(mounts, command.config)
     for path in hidden_within(command.workspace):
         mounts.hide(path)
-    hidden = [real for real in map(os.path.realpath, command.workspace.hidden) if not within(root, real)]
+    hidden = [real for real in map(lookups.realpath, command.workspace.hidden) if not within(root, real)]
     mount_added(mounts, command.workspace)
     mount_toolchains(mounts, command, private, hidden)
     moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
-    for_git, of_repository = mount_repository(mounts, command, hidden, SHARED)
-    for path in sorted((*hidden, *_host_sockets(), *_system_secrets())):
+    for_git, notes = mount_repository(mounts, command, hidden, SHARED)
+    for path in sorted((*hidden, *_still_sockets(sockets), *_system_secrets())):
         mounts.hide(path)
     by_owner = frozenset(mount_hidden(mounts, command))
     protection = protect(mounts, command) if command.writable else Protection()
@@ -76,7 +79,6 @@ def build_policy(
             f"the sandbox would need more than {MOST_MOUNTS} mounts, because the workspace holds too many git "
             "repositories or other paths to protect. Work in a smaller folder."
         )
-    notes = of_repository + hard_links.separate(mounts, command, stop)
 
     env = {
         **({} if command.network else offline_mode(command.online_tools)),
@@ -95,7 +97,7 @@ def build_policy(
 
 def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
     """Returns the folders that are replaced by empty ones."""
-    system = [f"/{name}" for name in os.listdir("/")] if command.workspace.root == "/" else _SYSTEM
+    system = [entry.path for entry in lookups.entries("/")] if command.workspace.root == "/" else _SYSTEM
     for folder in (*system, *(["/etc/resolv.conf"] if command.network else [])):
         mounts.show(folder)
     mounts.put("/proc", MountKind.PROC)
@@ -113,21 +115,30 @@ def _mount_system(mounts: Mounts, command: Command, home: str) -> list[str]:
 def _mount_own(mounts: Mounts, command: Command) -> None:
     shared = shared_folder(command)
     mounts.put(SHARED, MountKind.OWN_READ, shared)
-    if os.path.exists(command.socket):
+    if lookups.exists(command.socket):
         mounts.put(f"{SHARED}/socket", MountKind.OWN_READ, command.socket)
     for name, place in settings_places(command).items():
-        if os.path.exists(os.path.join(shared, name)):
+        if lookups.exists(os.path.join(shared, name)):
             folder, file = os.path.split(place)
             mounts.link(os.path.join(mounts.trace(folder), file), f"{SHARED}/{name}")
 
 
-def _host_sockets() -> Iterator[str]:
-    """A socket can be reached through a read-only mount, so those in folders that are shown are covered one by one."""
+def host_sockets(command: Command) -> frozenset[str]:
+    """The paths that sockets were bound to, other than fleetd's own."""
     with suppress(OSError), open("/proc/net/unix", "rb") as table:
-        for path in set(re.findall(rb"^(?:\S+ +){7}(/.*)$", table.read(), re.MULTILINE)):
-            with suppress(OSError):
-                if stat.S_ISSOCK(os.stat(path).st_mode):
-                    yield os.path.realpath(os.fsdecode(path))
+        paths = map(os.fsdecode, set(_SOCKET_PATH.findall(table.read())))
+        own = tuple(f"{path}/" for path in command.workspace.hidden if not within(command.workspace.root, path))
+        return frozenset(path for path in paths if not path.startswith(own))
+    return frozenset()
+
+
+def _still_sockets(paths: Iterable[str]) -> Iterator[str]:
+    """A socket can be reached through a read-only mount, so those in folders that are shown are covered one by one."""
+    for path in paths:
+        lookups.depend_on(path)
+        with suppress(OSError):
+            if stat.S_ISSOCK(os.stat(path).st_mode):
+                yield os.path.realpath(path)
 
 
 @functools.cache

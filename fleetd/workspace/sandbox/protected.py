@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import checkout_of, git_folders, git_protected, repositories
@@ -21,7 +22,7 @@ OPEN_REPOSITORIES = 25
 def reserve_config(mounts: Mounts, config: str) -> None:
     """Only what exists can be hidden, and the daemon may read its config at any moment. So create an empty one."""
     real = follow(config)[0]
-    if mounts.can_change(real) and not os.path.lexists(real):
+    if mounts.can_change(real) and not lookups.lexists(real):
         with closing_descriptor(open_folder(os.path.dirname(real), create=True)) as folder:
             os.close(os.open(os.path.basename(real), os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=folder))
 
@@ -32,7 +33,7 @@ class Protection(Struct, frozen=True):
     hooks: list[str] = []  # the folders for `tracked_hooks.settle`
 
     def has_changed(self) -> bool:
-        return any(identity(path) != was or os.path.islink(os.path.dirname(path)) for path, was in self.watched.items())
+        return any(identity(path) != was or lookups.islink(os.path.dirname(path)) for path, was in self.watched.items())
 
 
 def protect(mounts: Mounts, command: Command) -> Protection:
@@ -45,11 +46,11 @@ def protect(mounts: Mounts, command: Command) -> Protection:
         _freeze_unseen_worktrees(mounts, git_folders(top)[1])
     followed = [follow(path) for path in git_protected(tops)]
     # Other agents' worktrees come and go.
-    needed.update(real for real, _ in followed if "/.git/worktrees/" not in real and os.path.exists(real))
+    needed.update(real for real, _ in followed if "/.git/worktrees/" not in real and lookups.exists(real))
     hooks = tracked_hooks.prepare(mounts, command, [real for real, _ in followed])
     # A child may work in a folder that lies within a protected one.
     owners = [(root if within(root, real) else real, links) for real, links in map(follow, command.workspace.protected)]
-    needed.update(real for real, _ in owners if os.path.exists(real))
+    needed.update(real for real, _ in owners if lookups.exists(real))
     for real, links in (*followed, *owners):
         for link in links:
             if mounts.can_change(os.path.dirname(link)):
@@ -60,7 +61,7 @@ def protect(mounts: Mounts, command: Command) -> Protection:
         if os.path.basename(real) == "hooks" and (real, links) in followed:
             with suppress(OSError):
                 os.mkdir(real)
-        if os.path.exists(real):
+        if lookups.exists(real):
             mounts.freeze(real)
         else:
             mounts.pin_folders_above(real)
@@ -76,11 +77,13 @@ def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[st
 
     Repositories that the command mentions are the first to stay writable.
     """
+    if len(nested) > OPEN_REPOSITORIES:
+        lookups.depend_on_unknown()
     named_first = sorted(nested, key=lambda top: -len(name) if (name := os.path.basename(top)) in text else 0)
     sealed = []
     for top in named_first[OPEN_REPOSITORIES:]:
         own, dot_git = git_folders(top)[0], f"{top}/.git"
-        if mounts.can_change(dot_git) and not os.path.islink(dot_git):
+        if mounts.can_change(dot_git) and not lookups.islink(dot_git):
             mounts.bind(dot_git, writable=False)
             mounts.freeze(own)
             sealed.append(dot_git)
@@ -89,7 +92,6 @@ def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[st
 
 def _freeze_unseen_worktrees(mounts: Mounts, common: str) -> None:
     """To git in the sandbox these look deleted, so `git worktree prune` would drop their HEAD and their index."""
-    with suppress(OSError), os.scandir(f"{common}/worktrees") as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False) and not mounts.shows(checkout_of(entry.path)):
-                mounts.freeze(entry.path)
+    for entry in lookups.entries(f"{common}/worktrees"):
+        if entry.is_dir(follow_symlinks=False) and not mounts.shows(checkout_of(entry.path)):
+            mounts.freeze(entry.path)

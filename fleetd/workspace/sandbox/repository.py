@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.surroundings import repository_of, withheld
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.confine import added_folders, hidden_within
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import git_folders, project_top
@@ -47,8 +48,8 @@ def mount_repository(
         _mount_for_commits(mounts, own, common, command.writable)
         if (
             top != ws.root
-            and os.path.realpath(exclude := f"{common}/info/exclude") == exclude
-            and os.path.exists(exclude)
+            and lookups.realpath(exclude := f"{common}/info/exclude") == exclude
+            and lookups.exists(exclude)
         ):
             mounts.freeze(exclude)  # It is one of the files that say what is withheld.
     write_shared(command, "repository-config", settings)
@@ -67,6 +68,7 @@ def notes_on(output: str) -> list[str]:
 
 def _show_surroundings(mounts: Mounts, command: Command, top: str) -> list[str]:
     ws, ignored = command.workspace, small_text(f"{shared_folder(command)}/gitignore")
+    lookups.depend_on_unknown()
     try:
         untracked = withheld(top, [ws.root, *added_folders(ws), *supplies_of(ws).folders])
     except (FleetError, OSError) as error:
@@ -109,7 +111,7 @@ def _mount_for_commits(mounts: Mounts, own: str, common: str, writable: bool) ->
         mounts.bind(common, writable=writable)
         # What is staged and checked out in the other worktrees is not this agent's.
         for name in ("worktrees", "modules", "index", "HEAD"):
-            if os.path.exists(path := f"{common}/{name}") and not os.path.islink(path):
+            if lookups.exists(path := f"{common}/{name}") and not lookups.islink(path):
                 mounts.freeze(path)
     mounts.bind(own, writable=writable)
 

@@ -36,6 +36,7 @@ class Sandbox:
         self._watched: bytes | None = None
         self._layers: str | None = None
         self._layout: Layout = {}
+        self._found_right: object = None  # what `_outdated` last found no fault with
         self._watch: MountWatch | None = None
         self._hooks: list[str] = []
         self.gateway: Gateway | None = None
@@ -101,7 +102,12 @@ class Sandbox:
         return MountWatch(policy.mounts, policy.protection.needed, self.server, self.fail)
 
     def _outdated(self, layout: Layout) -> set[str]:
-        return live_mounts.outdated(self.server.pid, self._layout, layout)
+        now = live_mounts.listing(self.server.pid), self._layout, layout
+        if now == self._found_right:
+            return set()
+        if not (paths := live_mounts.outdated(*now)):
+            self._found_right = now
+        return paths
 
     def fail(self, why: str) -> None:
         self.problem = f"stopped, because {printable(why)}. Run the command again"

@@ -4,12 +4,14 @@ import importlib.util
 import marshal
 import os
 import shlex
+import stat
 import sys
 import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
 
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.process.programs import PYTHON
 from fleetd.workspace.process.protected_paths import restore_protected_paths
 from fleetd.workspace.sandbox.command import Command
@@ -47,8 +49,9 @@ def prepare_scratch(command: Command) -> None:
     own = [os.path.join(command.scratch, name) for name in WRITABLE]
     for folder in (*own, f"{shared}/bin", f"{shared}/output"):
         os.makedirs(folder, mode=0o700, exist_ok=True)
-    for folder in own:
-        os.chmod(folder, 0o700)
+        lookups.depend_on(folder)
+        if stat.S_IMODE(os.stat(folder).st_mode) != 0o700:
+            os.chmod(folder, 0o700)
     with _writing:
         _write(f"{shared}/bin/fleetctl", os.fsencode(_FLEETCTL), 0o700)
         if command.sandboxed:

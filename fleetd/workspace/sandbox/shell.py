@@ -10,13 +10,12 @@ import shutil
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
-from fleetd.protocol.toolchain import without_secrets
 from fleetd.workspace.network import advice
 from fleetd.workspace.network.gateway import Problems
 from fleetd.workspace.network.variables import online_tools
-from fleetd.workspace.paths.confine import check_in_place
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.programs import despite_cancellation, finish_in_thread, owner_env
 from fleetd.workspace.process.server_client import CommandServer
@@ -25,20 +24,16 @@ from fleetd.workspace.sandbox import dependencies, repository
 from fleetd.workspace.sandbox.bubblewrap import overlays_work, sandbox_problem
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.execution import Execution
-from fleetd.workspace.sandbox.live_mounts import Layout, layout_of
+from fleetd.workspace.sandbox.live_mounts import Layout
 from fleetd.workspace.sandbox.output_log import OutputLog
 from fleetd.workspace.sandbox.path_notes import may_need_notes, path_notes
-from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy
+from fleetd.workspace.sandbox.policy import SHARED, Policy
+from fleetd.workspace.sandbox.preparing import Policies, environment, prepare_folders
 from fleetd.workspace.sandbox.sandbox import Sandbox, StartSpoiledError
-from fleetd.workspace.sandbox.scratch import prepare_scratch, shared_folder, write_script
+from fleetd.workspace.sandbox.scratch import shared_folder, write_script
 from fleetd.workspace.sandbox.scratch_space import ScratchSpace
 from fleetd.workspace.secrets.masking import NO_SECRETS
 
-# Nobody is there to page, edit or type a password.
-_UNATTENDED = {
-    "TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true",
-    "GIT_TERMINAL_PROMPT": "0", "PYTHONUNBUFFERED": "1",
-}  # fmt: skip
 IDLE_SECONDS = 60.0
 """A sandbox with no process is closed after this long. Its /tmp and home are folders, so nothing is lost."""
 _CHECK_SECONDS = 0.5
@@ -68,6 +63,7 @@ class Shell:
         self._notes: list[str] = []  # for the next result
         self._is_closed = False
         self._leftovers = 0
+        self._policies = Policies()
         self._space: ScratchSpace | None = None
 
     @property
@@ -154,7 +150,7 @@ class Shell:
 
     async def _sandbox_for(self, command: Command, cancelled: threading.Event) -> Sandbox:
         if not command.sandboxed:
-            await finish_in_thread(_prepare, command)
+            await finish_in_thread(prepare_folders, command)
             return await self._open(command, None, {})
         command.online_tools = await online_tools(command.hosts)
         is_shared = self._lasting and not command.network
@@ -198,13 +194,7 @@ class Shell:
         self, command: Command, sandbox: Sandbox | None, cancelled: threading.Event
     ) -> tuple[Policy, Layout]:
         overlays, alone = await overlays_work(command.caches), self._cache_writer in (None, sandbox)
-
-        def build() -> tuple[Policy, Layout]:
-            _prepare(command)
-            policy = build_policy(command, _environment(command, SHARED), cancelled, overlays=overlays, alone=alone)
-            return policy, layout_of(policy.mounts)
-
-        return await finish_in_thread(build)
+        return await finish_in_thread(partial(self._policies.of, command, cancelled, overlays=overlays, alone=alone))
 
     async def _open(self, command: Command, policy: Policy | None, layout: Layout) -> Sandbox:
         sandbox = Sandbox(command.scratch)
@@ -242,7 +232,7 @@ class Shell:
             env = sandbox.gateway.environment(env) if sandbox.gateway else env
         else:
             shared, cwd = shared_folder(command), command.workspace.root
-            env = owner_env(_environment(command, shared)) | {"FLEETD_SOCKET": command.socket}
+            env = owner_env(environment(command, shared)) | {"FLEETD_SOCKET": command.socket}
         name = write_script(command, script)
         self._space = self._space or ScratchSpace(command.scratch)
         execution = Execution(command, sandbox, [bash, f"{shared}/{name}"], env, cwd, log)
@@ -309,18 +299,6 @@ def _script(text: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:
         raise invalid("the command holds a lone surrogate, which is not valid Unicode") from None
-
-
-def _prepare(command: Command) -> None:
-    check_in_place(command.workspace.root)
-    prepare_scratch(command)
-    dependencies.copy_where_needed(command)
-
-
-def _environment(command: Command, shared: str) -> dict[str, str]:
-    passed = {name: command.env[name] for name in command.passed}
-    env = _UNATTENDED | without_secrets(command.env) | passed | {"FLEETD_AGENT": command.agent}
-    return env | {"PATH": f"{shared}/bin:{command.env.get('PATH') or os.defpath}"}
 
 
 def _delete(file: str) -> None:

@@ -17,6 +17,7 @@ import tomli_w
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.toolchain import names_a_secret, without_credentials
 from fleetd.workspace.git import runner
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import version
 from fleetd.workspace.paths.gitconfig import Config, personal_configs
 from fleetd.workspace.paths.gitpaths import git_folders, project_top, repositories_above
@@ -61,6 +62,7 @@ def clean_settings(command: Command) -> dict[str, str]:
     by_suffix = {".toml": _toml, ".conf": _ini}
     for name, path in places.items():
         clean: Callable[[str], str] = str if name in _GIT_FILES else by_suffix.get(os.path.splitext(name)[1], _lines)
+        lookups.depend_on_content(path)
         with suppress(OSError, ValueError, configparser.Error), open(path, encoding="utf-8-sig") as file:
             copies[name] = clean(file.read())
     return copies
@@ -99,6 +101,7 @@ def _git_settings(command: Command) -> list[tuple[str, str, str]]:
     try:
         return _ask_git(root, os.path.expanduser("~"), command.place("XDG_CONFIG_HOME", ".config"), *versions)
     except (FleetError, OSError, subprocess.TimeoutExpired):
+        lookups.depend_on_unknown()
         return []
 
 

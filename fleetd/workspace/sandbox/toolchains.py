@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fleetd.protocol.toolchain import CERTIFICATE_VARIABLES
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.confine import Workspace, is_hidden
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import within
@@ -40,6 +41,7 @@ def toolchain_paths(command: Command) -> Iterator[str]:
     yield from (command.place(variable, os.path.join(data, default)) for variable, default in _MANAGERS_IN_DATA)
     yield from (os.path.join(home, name) for name in _IN_HOME)
     for path in filter(os.path.isabs, (env.get(variable, "") for variable in CERTIFICATE_VARIABLES)):
+        lookups.depend_on(path)
         with suppress(OSError):
             if os.stat(path).st_mode & 0o004:
                 yield path
@@ -63,19 +65,19 @@ def installation(folder: str) -> Iterator[str]:
     if name != "bin":
         return
     yield folder
-    if any(os.path.exists(os.path.join(prefix, mark)) for mark in _MARKS):
+    if any(lookups.exists(os.path.join(prefix, mark)) for mark in _MARKS):
         yield prefix
         yield from _interpreter_of(prefix)
         return
     # ~/.local/share holds every application's data, and ~/lib is the person's own.
-    if prefix != os.path.realpath(os.path.expanduser("~")):
+    if prefix != lookups.realpath(os.path.expanduser("~")):
         parts = _PARTS if os.path.basename(prefix) == ".local" else (*_PARTS, "share")
-        yield from (path for part in parts if not os.path.islink(path := os.path.join(prefix, part)))
+        yield from (path for part in parts if not lookups.islink(path := os.path.join(prefix, part)))
 
 
 def _program_folder(folder: str, workspace: Workspace) -> Iterator[str]:
     """Agents write to workspaces, virtualenvs and node_modules, so a link there must not choose what is shown."""
-    real = os.path.realpath(folder)
+    real = lookups.realpath(folder)
     prefix, name = os.path.split(real)
     in_reach = any(within(path, workspace.root) and not is_hidden(workspace, path) for path in (folder, real))
     if _is_virtualenv(prefix):
@@ -89,13 +91,13 @@ def _program_folder(folder: str, workspace: Workspace) -> Iterator[str]:
 
 def _linked_programs(folder: str) -> Iterator[str]:
     """pipx, `uv tool` and npm put a link on PATH, and the installation elsewhere."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        links = {os.path.join(folder, os.readlink(entry)) for entry in entries if entry.is_symlink()}
+    with suppress(OSError):
+        links = {os.path.join(folder, os.readlink(entry)) for entry in lookups.entries(folder) if entry.is_symlink()}
         homes = set()
         for link in sorted(links):
             if os.path.dirname(link) != folder and _is_program(link):
                 yield link
-                homes.add(os.path.dirname(os.path.realpath(link)))
+                homes.add(os.path.dirname(lookups.realpath(link)))
         for home in sorted(homes):
             yield from installation(home)
 
@@ -103,7 +105,7 @@ def _linked_programs(folder: str) -> Iterator[str]:
 def _interpreter_of(virtualenv: str) -> Iterator[str]:
     python = os.path.join(virtualenv, "bin", "python")
     if _is_virtualenv(virtualenv) and _is_program(python):
-        folder, name = os.path.split(os.path.realpath(python))
+        folder, name = os.path.split(lookups.realpath(python))
         if name.startswith(("python", "pypy")) and not _is_virtualenv(os.path.dirname(folder)):
             yield python
             yield from installation(folder)
@@ -112,14 +114,14 @@ def _interpreter_of(virtualenv: str) -> Iterator[str]:
 def _leaving(path: str, folder: str) -> str:
     """Where a chain of links first leads outside a folder."""
     for _ in range(40):
-        if within(path, folder) and os.path.islink(path):
+        if within(path, folder) and lookups.islink(path):
             path = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
     return "" if within(path, folder) else path
 
 
 def _is_virtualenv(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, "pyvenv.cfg"))
+    return lookups.exists(os.path.join(folder, "pyvenv.cfg"))
 
 
 def _is_program(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK)
+    return lookups.isfile(path) and os.access(path, os.X_OK)

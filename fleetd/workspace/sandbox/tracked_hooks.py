@@ -20,6 +20,7 @@ from msgspec import Struct
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git import hook_versions as versions
 from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import closing_descriptor, fill, staging
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import open_folder
@@ -83,6 +84,8 @@ def prepare(mounts: Mounts, command: Command, protected: list[str]) -> list[str]
         reals = [real for real in dict.fromkeys(reals) if mounts.can_change(real) and real != command.workspace.root]
         outermost = [real for real in reals if not any(within(real, other) for other in reals if other != real)]
         paths = [prefix_of(real, top).rstrip("/") for real in outermost]
+        if paths:
+            lookups.depend_on_unknown()
         with suppress(FleetError):  # In a repository that git cannot read, the paths are simply read-only.
             git = Git(own, top)
             old = versions.past(git, common, command.turn, paths).versions["\0".join(paths)]
@@ -94,7 +97,7 @@ def prepare(mounts: Mounts, command: Command, protected: list[str]) -> list[str]
                     staged=staged, runs_git="git" in command.text,
                 )  # fmt: skip
                 if tracked := {*staged, *(entry.split(" ", 2)[2] for entry in old)}:
-                    folders.append(tempfile.mkdtemp(prefix=_PREFIX, dir=os.path.realpath(command.scratch)))
+                    folders.append(tempfile.mkdtemp(prefix=_PREFIX, dir=lookups.realpath(command.scratch)))
                     _mount(mounts, git, plan, tracked, folders[-1])
     return folders
 

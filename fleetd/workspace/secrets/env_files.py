@@ -8,17 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from fleetd.workspace.encoding import Decoded, decode
-from fleetd.workspace.paths.confine import Workspace, is_hidden
+from fleetd.workspace.paths import lookups
+from fleetd.workspace.paths.atomic import settled_version
+from fleetd.workspace.paths.confine import Workspace, hidden_within
 from fleetd.workspace.paths.gitpaths import REGENERABLE, git_folders
 from fleetd.workspace.secrets.values import ENV_FILE_BYTES, Secret, in_env_file, in_urls, is_env_file, is_example
 
 MOST_FOLDERS = 4000
 MOST_FORMER = 1000
 SCAN_SECONDS = 2.0
-_QUICK_FILES = 20
-_CLOCK_TICK_NS = 20_000_000
-
-_Version = tuple[int, int, int] | None
+"""How long a scan counts as recent, where changes cannot be watched."""
 
 
 class SecretFiles:
@@ -28,71 +27,78 @@ class SecretFiles:
         self._ws = ws
         self._lock = threading.Lock()
         self._scanned = float("-inf")
-        self._device: int | None = None
-        self._folders: dict[str, tuple[_Version, list[str], list[str]]] = {}
-        self._files: dict[str, tuple[_Version, list[Secret]]] = {}
+        self._folders: dict[str, tuple[object, list[str], list[str]]] = {}
+        self._files: dict[str, tuple[object, list[Secret]]] = {}
+        self._last_scan, self._last_reading = lookups.Remembered[list[str]](), lookups.Remembered[None]()
         self.known: tuple[Secret, ...] = ()
 
-    def is_current(self, device: int) -> bool:
-        """Whether `refresh` can be skipped. It looks at only a few files, and only on `device`, so it is quick."""
-        files = self._files
-        if self._device != device or len(files) > _QUICK_FILES or time.monotonic() > self._scanned + SCAN_SECONDS:
-            return False
-        return all(_version(path) == version for path, (version, _) in files.items())
+    def is_current(self) -> bool:
+        """Whether `refresh` would find nothing new. This does not block."""
+        return self._last_reading.is_current()
 
     def refresh(self, since: float, files: tuple[str, ...] = (), printed: Iterable[Secret] = ()) -> None:
-        """Scan, unless a scan began after `since`. `files` are further .env files, and `printed` further secrets."""
+        """`files` are further .env files, and `printed` further secrets.
+
+        Where changes cannot be watched, a scan that began after `since` is not repeated.
+        """
         with self._lock:
-            paths = [*self._files, *files]
-            if self._scanned < since:
-                began = time.monotonic()
-                paths += self._scan()
-                self._scanned = began
-            loaded = {path: self._load(path) for path in dict.fromkeys(paths)}
-            current = dict.fromkeys(s for path, (_, found) in loaded.items() if not is_example(path) for s in found)
-            dummies = {s.value for path, (_, found) in loaded.items() if is_example(path) for s in found}
-            # A value that has left its file can still be in a log, a backup or the output of a command.
-            former = dict.fromkeys((*(s for s in printed if s.value not in dummies), *self.known))
-            known = (*current, *[secret for secret in former if secret not in current][:MOST_FORMER])
-            if known != self.known:
-                self.known = known
-            expected = (*files, os.path.join(self._ws.root, ".env"))
-            self._files = {path: entry for path, entry in loaded.items() if entry[0] is not None or path in expected}
+            self._last_reading.get(lambda: self._read(since, files, printed), key=object())
+
+    def _read(self, since: float, files: tuple[str, ...], printed: Iterable[Secret]) -> None:
+        paths = [*self._files, *files]
+        if self._last_scan.is_unwatched and self._scanned >= since:
+            lookups.depend_on_unknown()
+        else:
+            began = time.monotonic()
+            paths += self._last_scan.get(lambda: list(self._scan()))
+            self._scanned = began
+        loaded = {path: self._load(path) for path in dict.fromkeys(paths)}
+        current = dict.fromkeys(s for path, (_, found) in loaded.items() if not is_example(path) for s in found)
+        dummies = {s.value for path, (_, found) in loaded.items() if is_example(path) for s in found}
+        # A value that has left its file can still be in a log, a backup or the output of a command.
+        former = dict.fromkeys((*(s for s in printed if s.value not in dummies), *self.known))
+        known = (*current, *[secret for secret in former if secret not in current][:MOST_FORMER])
+        if known != self.known:
+            self.known = known
+        expected = (*files, os.path.join(self._ws.root, ".env"))
+        self._files = {path: entry for path, entry in loaded.items() if entry[0] is not None or path in expected}
 
     def _scan(self) -> Iterator[str]:
         """Shallow folders come first. One that has not changed since the last scan is not listed again."""
-        root, listed = self._ws.root, {}
-        with suppress(OSError):
-            self._device = os.stat(root).st_dev
+        root, listed, hidden = self._ws.root, {}, set(hidden_within(self._ws))
         yield os.path.join(git_folders(root)[1], "config")
         yield os.path.join(root, ".env")  # It is watched even while it is missing.
         folders = [root]
         for folder in folders:
+            lookups.depend_on_names(folder, _may_lead_to_secrets)
             version, entry = _version(folder), self._folders.get(folder)
             if entry is None or entry[0] != version:
-                entry = (_settled(version), *self._list(folder))
+                entry = (version, *_list(folder))
             listed[folder] = entry
             yield from entry[1]
-            folders += entry[2][: MOST_FOLDERS - len(folders)]
+            folders += [each for each in entry[2] if each not in hidden][: MOST_FOLDERS - len(folders)]
         self._folders = listed
 
-    def _list(self, folder: str) -> tuple[list[str], list[str]]:
-        files, folders = [], []
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.is_dir(follow_symlinks=False):
-                    files += [entry.path] * is_env_file(entry.name)
-                elif entry.name != ".git" and entry.name not in REGENERABLE and not is_hidden(self._ws, entry.path):
-                    folders.append(entry.path)
-        return sorted(files), sorted(folders)
-
-    def _load(self, path: str) -> tuple[_Version, list[Secret]]:
+    def _load(self, path: str) -> tuple[object, list[Secret]]:
+        lookups.depend_on_content(path)
         version, entry = _version(path), self._files.get(path)
         if entry is not None and entry[0] == version:
             return entry
         file = read_small(path)
-        found = [] if file is None else in_env_file(file) if is_env_file(path) else in_urls(file.text)
-        return _settled(version), found
+        return version, [] if file is None else in_env_file(file) if is_env_file(path) else in_urls(file.text)
+
+
+def _may_lead_to_secrets(name: str, is_folder: bool) -> bool:
+    return name != ".git" and name not in REGENERABLE if is_folder else is_env_file(name)
+
+
+def _list(folder: str) -> tuple[list[str], list[str]]:
+    files, folders = list[str](), list[str]()
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if _may_lead_to_secrets(entry.name, is_folder := entry.is_dir(follow_symlinks=False)):
+                (folders if is_folder else files).append(entry.path)
+    return sorted(files), sorted(folders)
 
 
 def read_small(path: str, folder: int | None = None) -> Decoded | None:
@@ -116,14 +122,8 @@ def load_salt(path: str) -> bytes:
     return salt
 
 
-def _version(path: str) -> _Version:
+def _version(path: str) -> object:
     try:
-        status = os.stat(path)
+        return settled_version(os.stat(path))
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-def _settled(version: _Version) -> _Version:
-    """A file that has just changed can change again with the same time, so it gets a version that never matches."""
-    return (0, 0, 0) if version and 0 <= time.time_ns() - version[2] < _CLOCK_TICK_NS else version
