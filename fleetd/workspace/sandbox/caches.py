@@ -46,9 +46,7 @@ def mount_caches(mounts: Mounts, command: Command, *, overlays: bool, alone: boo
         elif cache.copied_for:
             if any(lookups.exists(f"{folder}/{name}") for folder in project for name in cache.copied_for):
                 mounts.put(place, MountKind.OWN_WRITE, _copied(real, own))
-        elif not cache.kept or (
-            exists and cache.readable and not command.may_download and not lookups.entries(_made(own))
-        ):
+        elif not cache.kept or (exists and cache.readable and not command.may_download and _is_empty(own)):
             mounts.put(place, MountKind.HOST_READ, real)
         else:
             mounts.put(place, MountKind.OWN_WRITE, _made(own))
@@ -102,6 +100,10 @@ def discard_copies(copies: Path) -> int:
         with suppress(OSError):
             copies.parent.rmdir()
     return remove_tree(str(doomed))
+
+
+def _is_empty(folder: str) -> bool:
+    return not lookups.entries(_made(folder))
 
 
 def _made(folder: str) -> str:
