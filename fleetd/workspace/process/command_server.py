@@ -2,7 +2,8 @@
 
 Its standard input is a socket on which the daemon sends requests, each with a socket of its own for the answers. A
 command runs below a supervisor, which inherits the command's orphans and exits with the last of them. So a command's
-processes are exactly its supervisor's descendants, and the command's socket closes when they are all gone.
+processes are exactly its supervisor's descendants, and the command's socket closes when they are all gone. Forking
+takes longer than most commands, so a supervisor whose command has left nothing takes another one on the same socket.
 
 The first process of a pid namespace cannot be signalled from inside, and this one cannot be traced either. It runs in
 a bare interpreter, and imports nothing of fleetd.
@@ -45,18 +46,17 @@ def serve(children: "Callable[[int], list[int]]") -> None:
             os.read(signals, 4096)
             _reap(channels, children)
             continue
-        request, extra, _, _ = control.recvmsg(_REQUEST_BYTES, _socket.CMSG_SPACE(12))
+        request, descriptors = _receive(control)
         if not request:
             return
-        channel, *files = memoryview(extra[0][2]).cast("i")
+        channel, *files = descriptors
         try:
             if not files:
                 _send_socket(channel, *marshal.loads(request))
             elif supervisor := os.fork():
                 channels[supervisor] = os.dup(channel)
             else:
-                output, command = files
-                _supervise(libc, channel, output, *marshal.loads(os.pread(command, int(request), 0)))
+                _supervise(libc, channel, request, files)
         except OSError as error:
             _answer(channel, FAILED + str(error.strerror).encode())
         for descriptor in (channel, *files):
@@ -79,26 +79,41 @@ def _reap(channels: dict[int, int], children: "Callable[[int], list[int]]") -> N
         os.close(channel)
 
 
-def _supervise(
-    libc: ctypes.CDLL, channel: int, output: int, argv: list[bytes], env: dict[bytes, bytes], cwd: bytes
-) -> None:
+def _receive(source: _socket.socket) -> tuple[bytes, list[int]]:
+    request, extra, _, _ = source.recvmsg(_REQUEST_BYTES, _socket.CMSG_SPACE(12), _socket.MSG_CMSG_CLOEXEC)
+    return request, list(memoryview(extra[0][2]).cast("i")) if extra else []
+
+
+def _supervise(libc: ctypes.CDLL, channel: int, request: bytes, files: list[int]) -> None:
+    """A request is the size of a command. Its files are the pipe for the output, and the command itself."""
     try:
         libc.prctl(_SET_SUBREAPER, ctypes.c_ulong(1))
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (output, 1), (output, 2), (channel, 3)):
-            os.dup2(source, target)
-        os.set_inheritable(channel := 3, False)
-        os.closerange(4, os.sysconf("SC_OPEN_MAX"))
-        _answer(channel, STARTED)
-        os.chdir(cwd)
-        shell = os.posix_spawn(argv[0], argv, env, setpgroup=0, setsigdef=signal.valid_signals())
-        while (ended := os.wait())[0] != shell:
-            pass
-        code = os.waitstatus_to_exitcode(ended[1])
-        has_children = _reap_children(os.WNOHANG)
-        _answer(channel, (LEFT_PROCESSES if has_children else EXITED) + b"%d" % (code if code >= 0 else 128 - code))
-        _reap_children(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        kept = sorted((2, channel, *files, os.sysconf("SC_OPEN_MAX")))
+        for low, high in zip(kept, kept[1:], strict=False):  # noqa: RUF007
+            os.closerange(low + 1, high)
+        source, all_signals = _socket.socket(fileno=channel), signal.valid_signals()
+        while request:
+            output, command = files
+            argv, env, cwd = marshal.loads(os.pread(command, int(request), 0))
+            _answer(channel, STARTED)
+            os.chdir(cwd)
+            streams = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
+            shell = os.posix_spawn(argv[0], argv, env, file_actions=streams, setpgroup=0, setsigdef=all_signals)
+            os.close(command)
+            os.chdir("/")
+            while (ended := os.wait())[0] != shell:
+                pass
+            code = os.waitstatus_to_exitcode(ended[1])
+            has_children = _reap_children(os.WNOHANG)
+            _answer(channel, (LEFT_PROCESSES if has_children else EXITED) + b"%d" % (code if code >= 0 else 128 - code))
+            os.close(output)
+            if has_children:
+                _reap_children(0)
+                return
+            request, files = _receive(source)
     except (OSError, ValueError) as error:
         _answer(channel, FAILED + str(error).encode(errors="replace"))
     finally:

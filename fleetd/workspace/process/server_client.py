@@ -13,6 +13,7 @@ import struct
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 from fleetd.workspace.process import command_server, subreaper
 from fleetd.workspace.process.command_server import EXITED, FAILED, LEFT_PROCESSES, STARTED
@@ -36,9 +37,9 @@ class Processes:
     `exited` gives its shell's exit status, or None if there is none. `gone` is done when the last process is.
     """
 
-    def __init__(self, channel: socket.socket, kill_server: Callable[[], None]) -> None:
-        self._loop, self._channel, self._kill_server = asyncio.get_running_loop(), channel, kill_server
-        self.supervisor: int | None = None
+    def __init__(self, channel: socket.socket, supervisor: int | None, server: "CommandServer") -> None:
+        self._loop, self._channel, self._server = asyncio.get_running_loop(), channel, server
+        self.supervisor = supervisor
         self.exited: asyncio.Future[int | None] = self._loop.create_future()
         self.gone: asyncio.Future[None] = self._loop.create_future()
         self.left_some = False  # processes lived on when the shell exited
@@ -61,7 +62,7 @@ class Processes:
         if not self.gone.done():
             self.why_stopped = self.why_stopped or why
             if not self.is_killed:  # A server that has stopped working must not hold up a cancel.
-                last_resort = self._loop.call_later(_GONE_SECONDS, self._kill_server)
+                last_resort = self._loop.call_later(_GONE_SECONDS, self._server.kill)
                 self.gone.add_done_callback(lambda _: last_resort.cancel())
             self.is_killed = True
             self._signal(signal.SIGSTOP)  # A process that has stopped cannot fork while the others are killed.
@@ -85,8 +86,13 @@ class Processes:
                 elif kind in (EXITED, LEFT_PROCESSES) and rest.isdigit() and not self.exited.done():
                     self.left_some = kind == LEFT_PROCESSES
                     self.exited.set_result(int(rest))
+                    if not self.left_some and not self.why_stopped:
+                        break
             self._loop.remove_reader(self._channel.fileno())
-            self._channel.close()
+            if answer[0]:
+                self._server.keep_spare(self._channel, sender)
+            else:
+                self._channel.close()
             if not self.exited.done():
                 self.exited.set_result(None)
             self.gone.set_result(None)
@@ -101,6 +107,7 @@ class CommandServer:
         self.pid = 0
         self._paused: list[int] = []
         self._pauses = 0
+        self._spare: tuple[socket.socket, int] | None = None  # a supervisor that waits for another command
         with theirs:
             try:
                 self._control.send(_CODE)
@@ -122,13 +129,33 @@ class CommandServer:
             raise OSError(os.pread(self._complaints, 2000, 0).decode(errors="replace").strip() or "it was killed")
 
     def spawn(self, argv: list[str], env: dict[str, str], cwd: str, output: int) -> Processes:
-        encoded = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-        request = marshal.dumps((list(map(os.fsencode, argv)), encoded, os.fsencode(cwd)))
+        request = marshal.dumps((list(map(os.fsencode, argv)), _encoded(*env.items()), os.fsencode(cwd)))
         # An environment can be larger than a socket's largest message.
         with open(os.memfd_create("command"), "wb") as file:
             file.write(request)
             file.flush()
-            return Processes(self._request(b"%d" % len(request), output, file.fileno()), self.kill)
+            size, files = b"%d" % len(request), [output, file.fileno()]
+            if spare := self._take_spare():
+                try:
+                    socket.send_fds(spare[0], [size], files)
+                    return Processes(*spare, self)
+                except OSError:
+                    spare[0].close()
+            return Processes(self._request(size, *files), None, self)
+
+    def keep_spare(self, channel: socket.socket, supervisor: int) -> None:
+        if self._spare or self._control.fileno() < 0:
+            channel.close()
+        else:
+            self._spare = channel, supervisor
+
+    def _take_spare(self) -> tuple[socket.socket, int] | None:
+        """Another command may have killed or stopped it meanwhile."""
+        spare, self._spare = self._spare, None
+        if spare and process_status(spare[1])[0] not in (b"R", b"S"):
+            spare[0].close()
+            return None
+        return spare
 
     async def open_socket(self, address: str, port: int | None = None) -> socket.socket:
         """A socket in the server's network, for the address's family. With a port it listens, or raises OSError."""
@@ -172,6 +199,8 @@ class CommandServer:
             self._release()
 
     def _release(self) -> None:
+        if self._spare:
+            self._spare[0].close()
         self._control.close()
         os.close(self._complaints)
 
@@ -188,6 +217,11 @@ class CommandServer:
     async def _answered(self, channel: socket.socket) -> None:
         async with asyncio.timeout(_ANSWER_SECONDS):
             await readable(channel.fileno(), self.ended)
+
+
+@lru_cache(maxsize=64)
+def _encoded(*variables: tuple[str, str]) -> dict[bytes, bytes]:
+    return {os.fsencode(name): os.fsencode(value) for name, value in variables}
 
 
 def _pause(pid: int) -> bool:

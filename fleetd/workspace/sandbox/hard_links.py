@@ -50,7 +50,7 @@ def separate(mounts: Mounts, command: Command, stop: threading.Event) -> list[st
                 if not os.path.basename(left := index.copies.pop()).startswith(_OURS):
                     _delete(left)  # An earlier daemon died before it could put this one in place.
             undo_links, shared = _count_links(kept_for_undo) if index.linked else Counter[Inode](), []
-            fixed = mounts.fixed_below(root)
+            fixed = mounts.fixed_below(root) if index.linked else ()
             for inode, count, paths in index.names():
                 if len(paths) + undo_links[inode] < count:
                     shared.append((inode, paths))

@@ -145,7 +145,7 @@ class Mounts:
     def writable_roots(self) -> list[str]:
         """The outermost of the host's folders that a command can write to."""
         roots: list[str] = []
-        for path in sorted(filter(self.can_change, self._table)):
+        for path in sorted(path for path, mount in self._table.items() if mount.kind is MountKind.HOST_WRITE):
             if not any(within(path, root) for root in roots):
                 roots.append(path)
         return roots

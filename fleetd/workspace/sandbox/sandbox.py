@@ -34,6 +34,7 @@ class Sandbox:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._watched: bytes | None = None
+        self._is_guarding = False  # whether the file of watched paths has any
         self._layers: str | None = None
         self._layout: Layout = {}
         self._found_right: object = None  # what `_outdated` last found no fault with
@@ -80,13 +81,13 @@ class Sandbox:
             return self.is_running and not self._was_changed and not self._outdated(layout)
         return False
 
-    async def follow(self, policy: Policy, layout: Layout) -> None:
+    async def follow(self, policy: Policy, layout: Layout, *, fits: bool = False) -> None:
         """Hold this policy from now on, and change the live mounts if they differ. If that fails, the sandbox ends."""
         assert self.policy is not None
         assert self._watch is not None
         old, self.policy, self._hooks = self.policy, policy, policy.protection.hooks
         try:
-            if self._outdated(layout):
+            if not fits and self._outdated(layout):
                 with self.server.paused():
                     await self._watch.close()
                     self._watch = self._watch_for(policy)
@@ -95,6 +96,7 @@ class Sandbox:
                     self._watch.follow()
             assert self._watched is not None
             note_watched(self._watched, policy.protection.watched)
+            self._is_guarding = True
         except OSError as error:
             self.fail(str(error))
 
@@ -131,12 +133,13 @@ class Sandbox:
 
     def restore(self) -> list[str]:
         """Set aside what has appeared at the paths that no mount can guard. Returns what the model must be told."""
-        if self._watched is None or self.policy is None:
+        if self._watched is None or self.policy is None or not self._is_guarding:
             return []
         if self.commands and not self.policy.protection.has_changed():
             return []
         with self.server.paused() if self.commands else nullcontext():
             refused = restore_protected_paths(self._watched, keep_watching=bool(self.commands))
+        self._is_guarding = bool(self.commands)
         return [f"commands may not change {os.fsdecode(path)}, so that change was set aside" for path in refused]
 
     async def settle(self) -> list[str]:

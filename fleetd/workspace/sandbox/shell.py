@@ -178,7 +178,8 @@ class Shell:
             if sandbox:
                 self._notes += await (sandbox.settle() if sandbox.is_running else self._close(sandbox))
             policy, layout = await self._policy(command, sandbox, cancelled)
-            if sandbox is None or not sandbox.fits(layout):
+            fits = sandbox is not None and sandbox.fits(layout)
+            if sandbox is None or not fits:
                 self._notes += await self._close(sandbox) if sandbox else []
                 try:
                     sandbox = await self._open(command, policy, layout)
@@ -186,7 +187,7 @@ class Shell:
                     if not starts_left:
                         raise
                     continue
-            await sandbox.follow(policy, layout)
+            await sandbox.follow(policy, layout, fits=fits)
             if sandbox.is_running or not starts_left:
                 return sandbox
 
