@@ -156,7 +156,9 @@ def claude_code(rig):
     argv = [program, "--print", "Do the job.", "--permission-mode", "acceptEdits", "--model", "claude-sonnet-5-6"]
     argv += ["--tools", "Bash,Read,Edit,Write,Grep,Glob", "--settings", json.dumps(CLAUDE_SETTINGS)]
     env = rig.env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    done = subprocess.run(argv, cwd=rig.work, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        argv, cwd=rig.work, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 from fleetd.protocol.errors import wrong_state
+from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import printable
@@ -136,7 +137,7 @@ def program(git_folder: str | None = None) -> str:
 
 
 def _has_reftable(git_folder: str) -> bool:
-    return os.path.isdir(os.path.join(git_folder, small_text(f"{git_folder}/commondir").strip(), "reftable"))
+    return lookups.isdir(os.path.join(git_folder, small_text(f"{git_folder}/commondir").strip(), "reftable"))
 
 
 def _newer_program() -> str:

@@ -11,8 +11,8 @@ _ROWS = 200  # how far up the cursor can go
 _COLUMNS = 4096  # how much of a longer line can still be overwritten
 _FARTHEST = 250  # how far to the right an escape sequence can move the cursor, past the text
 _LONGEST_SEQUENCE = 4096
+_PLAIN_CHARS = 1 << 15
 
-_CONTROLS = re.compile(r"[\r\b\x1b\a]")
 _UNSEEN = re.compile(r"\x1b\[[0-9;:]*m|\x1b[\]P^_X][^\a\x1b\n]*(?:\a|\x1b\\)|\x1b[ -/]+[0-~]|\a")
 _UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[\]P^_X][^\a\x1b\n]*\x1b?|[ -/]*)\Z")
 _TOKEN = re.compile(r"([^\r\n\b\x1b]+)|\x1b\[([0-?]*)[ -/]*([@-~])|\x1b[0-~]?|[\r\n\b]")
@@ -26,17 +26,20 @@ class Terminal:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
         self._rows: list[list[str]] = [[]]
+        self._plain = ""  # It follows the rows, and is only split into rows if something moves the cursor.
         self._row = self._column = 0
         self._saved = (0, 0)
         self._final: list[str] = []
 
     def feed(self, data: bytes) -> str:
         text = self._unfinished + self._decoder.decode(data)
-        unfinished = _UNFINISHED.search(text, max(len(text) - _LONGEST_SEQUENCE, 0))
-        cut = unfinished.start() if unfinished else len(text)
-        text, self._unfinished = _UNSEEN.sub("", text[:cut]).replace("\r\n", "\n"), text[cut:]
-        if not _CONTROLS.search(text):
-            text = self._pass_over(text)
+        if _has_controls(text):
+            unfinished = _UNFINISHED.search(text, max(len(text) - _LONGEST_SEQUENCE, 0))
+            cut = unfinished.start() if unfinished else len(text)
+            text, self._unfinished = _UNSEEN.sub("", text[:cut]).replace("\r\n", "\n"), text[cut:]
+        text, self._plain = self._plain + text, ""
+        if not _has_controls(text) and (self._row, self._column) == (len(self._rows) - 1, len(self._rows[-1])):
+            text, self._plain = "", self._pass_over(text)
         for token in _TOKEN.finditer(text):
             if token[1]:
                 self._write(token[1])
@@ -49,17 +52,20 @@ class Terminal:
         return final
 
     def rest(self) -> str:
-        return "\n".join(map("".join, self._rows)) + "\ufffd" * bool(self._decoder.getstate()[0])
+        return "\n".join(map("".join, self._rows)) + self._plain + "\ufffd" * bool(self._decoder.getstate()[0])
 
     def _pass_over(self, text: str) -> str:
-        """Plain text that scrolls out of reach at once needs no work for each line. Returns the text that does."""
-        passed, *kept = text.rsplit("\n", _ROWS)
-        if len(kept) < _ROWS or self._row < len(self._rows) - 1 or self._column != len(self._rows[-1]):
-            return text
-        self._settle(self._row)
-        self._final += (*self._rows[0], passed, "\n")
-        self._rows, self._column = [[]], 0
-        return "\n".join(kept)
+        """Make the plain text final that has scrolled out of reach, and return the rest."""
+        near = text[-_PLAIN_CHARS:]
+        if len(near) - near.rfind("\n") > 2 * _COLUMNS:
+            near = near[-_COLUMNS:]
+        if near.count("\n") >= _ROWS:
+            near = near[len(near.rsplit("\n", _ROWS)[0]) + 1 :]
+        if len(near) < len(text):
+            self._settle(self._row)
+            self._final += (*self._rows[0], text[: len(text) - len(near)])
+            self._rows, self._column = [[]], 0
+        return near
 
     def _write(self, text: str) -> None:
         line = self._rows[self._row]
@@ -113,3 +119,7 @@ class Terminal:
             self._final += ("".join(line) + "\n" for line in self._rows[:rows])
             del self._rows[:rows]
             self._row, self._saved = self._row - rows, (self._saved[0] - rows, self._saved[1])
+
+
+def _has_controls(text: str) -> bool:
+    return "\r" in text or "\x1b" in text or "\b" in text or "\a" in text

@@ -160,3 +160,16 @@ async def test_what_a_second_sandbox_adds_to_a_cache_takes_no_memory_and_goes_wi
     await bench.output(SERVER)
     assert "tmp-overlay" not in await bench.output("touch ~/.cache/uv/new; cat /proc/mounts", network=True)
     assert list((bench.state / "scratch/a1/layers").rglob("new")) == []
+
+
+@pytest.mark.parametrize("name", ["KILL", "STOP"])
+async def test_a_supervisor_takes_the_next_command_unless_it_was_signalled_meanwhile(bench, name):
+    await bench.output("mkfifo /tmp/whom")
+    await bench.run(f"(kill -{name} $(cat /tmp/whom)) &")
+    first = await bench.output("echo $PPID; ls /proc/self/fd")
+    assert await bench.output("echo $PPID; ls /proc/self/fd") == first
+    assert first.split()[1:] == ["0", "1", "2", "3"]
+    await asyncio.to_thread((bench.state / "scratch/a1/tmp/whom").write_text, first.split()[0])
+    supervisor = bench.shells["a1"]._shared.server._spare[1]
+    await eventually(lambda: server_client.process_status(supervisor)[0] in b"TZ")
+    assert await bench.output("echo $PPID") != first.split()[0]
