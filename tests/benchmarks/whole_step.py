@@ -107,7 +107,8 @@ class TimedModel:
         results = [block for block in results if block["type"] == "tool_result"]
         assert len(results) == len(self.calls), f"only {len(results)} of {len(self.calls)} calls have a result"
         for result, (kind, input, expected) in zip(results, self.calls, strict=True):
-            assert not result.get("is_error") and expected in text_of(result), (kind, input, result)
+            assert not result.get("is_error"), (kind, input, result)
+            assert expected in text_of(result), (kind, input, result)
         return [later - earlier for earlier, later in zip(self.answered, self.arrived[1:], strict=False)]
 
     async def describe(self, http):

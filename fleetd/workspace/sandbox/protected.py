@@ -33,7 +33,7 @@ class Protection(Struct, frozen=True):
     hooks: list[str] = []  # the folders for `tracked_hooks.settle`
 
     def has_changed(self) -> bool:
-        return any(identity(path) != was or lookups.islink(os.path.dirname(path)) for path, was in self.watched.items())
+        return any(identity(path) != was or os.path.islink(os.path.dirname(path)) for path, was in self.watched.items())
 
 
 def protect(mounts: Mounts, command: Command) -> Protection:
