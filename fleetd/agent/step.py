@@ -93,7 +93,8 @@ class Step:
         if not self._asked_earlier_model and (name := switching.model_for_summary(self._session, new)):
             self._asked_earlier_model = True
             with suppress(FleetError):
-                return await self._model(name)
+                earlier = await self._model(name)
+                return earlier if switching.can_pay_for_summary(self._session, earlier) else None
         return None
 
     async def _model(self, name: str) -> Model:

@@ -2,7 +2,7 @@
 
 from fleetd.agent import prompts, repairing
 from fleetd.agent.session import Session
-from fleetd.fleet import configuring, progress
+from fleetd.fleet import configuring, progress, wallet
 from fleetd.model import inheritance
 from fleetd.model.catalog import Model
 from fleetd.model.entries import notice
@@ -18,6 +18,11 @@ def model_for_summary(session: Session, new: Model) -> str | None:
         return None
     is_too_long = conversation.responses and conversation.estimate > new.window * _WINDOW_SHARE
     return agent.made_for.model if is_too_long else None
+
+
+def can_pay_for_summary(session: Session, model: Model) -> bool:
+    reservation = model.price.reserve(session.conversation.bound, wallet.USUAL_MAX_TOKENS, for_an_hour=True)
+    return wallet.has_room(session.tree, reservation)
 
 
 def switch(session: Session, problems: list[str]) -> None:

@@ -34,7 +34,8 @@ async def ask(request: Request, params: Ask) -> str:
     session, call = request.session, request.call
     assert call is not None
     tree, agent, options = session.tree, session.agent, list(dict.fromkeys(params.options))
-    if finishing.has_new_instructions(tree, agent) and not approvals.has_card(agent, Need.QUESTION):
+    has_asked = agent.card is not None and agent.card.call == call.id  # before a restart
+    if finishing.has_new_instructions(tree, agent) and not has_asked:
         return _WROTE
     card = approvals.show(tree, agent, Need.QUESTION, params.question, options, call.id)
     request.committer.commit(tree)

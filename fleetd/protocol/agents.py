@@ -229,7 +229,7 @@ class Agent(Struct, kw_only=True):
     the model refused, that its response was truncated, or that the worker could not go on without an answer.
 
     `plan` is true while it is read-only and works out a plan, to which a yes gives write access. `effort` is null
-    where the model's own default holds.
+    where the model's own default holds. `need` is what its open card asks for.
 
     `task` is the start of its first instruction. `discarded` says that its worktree was removed with work that is not
     merged. `merge` or `undo` brings that back. A trunk with `attempts` has no model, and its `result`, `check` and
@@ -244,6 +244,7 @@ class Agent(Struct, kw_only=True):
     fuel: int
     state: State
     waiting_for: WaitingFor | None = None
+    need: Need | None = None
     stage: Stage | None = None
     between_turns: bool = False
     outcome: Outcome | None = None

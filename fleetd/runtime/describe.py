@@ -103,6 +103,7 @@ def describe(places: Places, tree: Tree, agent: AgentRecord) -> Agent:
         fuel=agent.fuel,
         state=state,
         waiting_for=waiting_for,
+        need=agent.open_card.need if agent.open_card else None,
         stage=finishing.stage_of(tree, agent),
         between_turns=between_turns(tree, agent),
         outcome=agent.outcome if state is State.ENDED else None,

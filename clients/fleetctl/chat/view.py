@@ -11,7 +11,7 @@ from fleetctl.term.layout import cells, clip
 from fleetctl.term.screen import DIM, RED, STDERR, YELLOW
 from fleetctl.term.tree_table import doing, jobs, tree_table
 from fleetd.protocol import events
-from fleetd.protocol.agents import Agent, Kind, Outcome, Spend, State, WaitingFor
+from fleetd.protocol.agents import Access, Agent, Kind, Outcome, Spend, State, WaitingFor
 from fleetd.protocol.figures import plural
 from fleetd.protocol.results import Changes, Source
 from fleetd_client.feed import Event
@@ -214,6 +214,8 @@ class ChatView:
             activity = sanitise.one_line(self._thought).rpartition(". ")[2] or doing(agent, workers)
         money = money if spent.tokens else ""
         parts = [clip(activity, max(room - len(money) - len(hint) - 9, 16)), money, hint]
+        if agent.access is Access.READ:
+            parts.insert(0, wording.mode(agent))
         if agent.state is State.PAUSED or agent.waiting_for is WaitingFor.APPROVAL:
             parts = [hint, money]
         while len(parts := [part for part in parts if part]) > 1 and cells(" · ".join(parts)) + 3 > room:

@@ -62,7 +62,7 @@ def _card_with_text(approval: Approval, screen: Screen, *, with_plan: bool) -> l
         return [f"{' ' * len(label) if index else label}{row}" for index, row in enumerate(rows)]
 
     is_plan = approval.need == "plan"
-    title = f"Plan {approval.id}: carry {'it' if with_plan else 'the plan above'} out?" if is_plan else None
+    title = f"Plan {approval.id}: carry out {'this plan' if with_plan else 'the plan above'}?" if is_plan else None
     rows = [screen.bold(row) for row in wrap(title or f"Question {approval.id}", width)]
     rows += field("Agent   ", " > ".join(sanitise.exact(name) for name in approval.path))
     if is_plan:

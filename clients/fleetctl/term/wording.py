@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 _COLOURS = {"running": CYAN, "checking": CYAN, "merging": CYAN, "queued": DIM,
             "paused": YELLOW, "needs approval": YELLOW, "no network": YELLOW,
+            "has a question": YELLOW, "has a plan": YELLOW,
             "done": GREEN, "failed": RED, "cancelled": DIM, "reaped": YELLOW, "step limit": YELLOW}  # fmt: skip
 _WAITING = {"approval": "needs approval", "network": "no network", "wakeup": "sleeping"}
+_NEEDS = {"question": "has a question", "plan": "has a plan"}
 
 
 def amount(usd: float, tokens: int) -> str:
@@ -36,6 +38,7 @@ def state(agent: Agent) -> tuple[str, str]:
     return label(
         agent.outcome
         or (agent.state != "paused" and agent.stage)
+        or (agent.waiting_for and _NEEDS.get(getattr(agent, "need", None) or ""))  # An older daemon does not say.
         or _WAITING.get(agent.waiting_for or "")
         or agent.state
     )
