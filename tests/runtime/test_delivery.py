@@ -68,7 +68,7 @@ async def test_a_parent_waits_for_hours_without_a_request_and_eight_workers_wake
         reply.until.set()
         await fleet.wait(name)
     await fleet.wait(id)
-    assert [len(request.news) for request in model.of("trunk")[1:]] == [0, 8]
+    assert [len(request.news) for request in model.of("trunk")[1:]] == [0, 9]  # the time of day, and eight outcomes
 
 
 async def test_a_worker_that_fails_wakes_its_parent_while_others_work(fleet, model):
