@@ -1,5 +1,6 @@
 """`bash`, and the approval that a command needs to reach past the sandbox."""
 
+import asyncio
 import re
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from fleetd.ops.own_changes import own_changes
 from fleetd.protocol.agents import Need
 from fleetd.protocol.params import Params
 from fleetd.workspace.results import ToolResult
+from fleetd.workspace.sandbox import hard_links
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.secrets.masking import Secrets
@@ -77,6 +79,8 @@ async def bash(request: Request, params: Bash) -> ToolResult:
 async def _run(request: Request, command: Command) -> ToolResult:
     session, held, writes = request.session, request.runtime.processes, command.writable or not command.sandboxed
     assert request.sockets is not None
+    if writes and command.sandboxed and session.agent.root not in session.tree.record.snapshots:
+        request.committer.background.start(asyncio.to_thread(hard_links.look_ahead, command))
     await begin_effects(request, writes=writes, command=command.text, sandboxed=command.sandboxed)
     try:
         async with own_changes(request) as changed:

@@ -3,6 +3,7 @@
 import os
 import pathlib
 import re
+import signal
 
 from fleetd.protocol.errors import over_limit
 
@@ -19,3 +20,8 @@ def refuse():
 def surroundings():
     print("noise", flush=True)
     return dict(os.environ), os.getcwd()
+
+
+def block(folder):
+    pathlib.Path(folder, str(os.getpid())).touch()
+    signal.pause()

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
@@ -17,14 +16,13 @@ from fleetd.workspace.files.notebook_json import is_notebook, problem_of
 from fleetd.workspace.files.reading import contents, stamp_of
 from fleetd.workspace.paths.atomic import fill, staging, version
 from fleetd.workspace.paths.confine import Workspace, locate_writable, open_folder, refusal, reopen
+from fleetd.workspace.paths.locks import lock_for
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.secrets.masking import NO_SECRETS, FileSecrets, Secrets
 
 BY_OWN_COMMAND = "~"
 """It marks the stamp of a file that the agent's own command changed. `edit` accepts that, since it keeps the rest of
 the file. `write` does not, since it would replace text that the agent has never seen."""
-
-_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 class Written(Struct, frozen=True):
@@ -109,7 +107,7 @@ def _change(
     parent, name = os.path.split(real)
     key = printable(real)
     try:
-        with _LOCKS[hash(real) % len(_LOCKS)], ExitStack() as stack:
+        with lock_for("write", real), ExitStack() as stack:
             folder = open_folder(parent, create=create)
             stack.callback(os.close, folder)
             status, before = _present(path, folder, name)

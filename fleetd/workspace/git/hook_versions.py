@@ -6,7 +6,6 @@ A version is git's mode and blob, as in "100755 9daeaf...". A file that is absen
 import hashlib
 import os
 import stat
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from fleetd.workspace.git.runner import Git
+from fleetd.workspace.paths.locks import lock_for
 
 MOST_BYTES = 4 << 20
 UNKNOWN = "?"
@@ -27,7 +27,6 @@ class Past(Struct):
     versions: dict[str, set[str]] = {}  # by the paths that were asked about
 
 
-_lock = threading.Lock()
 _searched: dict[tuple[str, str], tuple[list[str], set[str]]] = {}
 
 
@@ -38,7 +37,7 @@ def name_for(path: str) -> str:
 def past(git: Git, common: str, turn: str, paths: list[str]) -> Past:
     """The first call of a turn records it, before any of the turn's commands could add a commit or forge an object."""
     file, key = Path(turn, name_for(common)), "\0".join(paths)
-    with _lock:
+    with lock_for("past hooks", str(file)):
         if file.exists():
             known = msgspec.json.decode(file.read_bytes(), type=Past)
         else:

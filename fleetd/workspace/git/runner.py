@@ -25,6 +25,8 @@ _SETTINGS = {
     "core.untrackedCache": "false",
     "core.splitIndex": "false",
     "submodule.recurse": "false",
+    "core.packedGitWindowSize": "64m",  # A helper process, and so its git, has too little address space for more.
+    "core.packedGitLimit": "512m",
     "gc.auto": "0",
     "maintenance.auto": "false",
 }

@@ -2,7 +2,7 @@
 
 import os
 import re
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from wcmatch import glob
@@ -29,7 +29,15 @@ class _Patterns:
             else:
                 on_name.append(pattern)
         self._names, self._endings = names, tuple(endings)
-        self._on_name, self._on_path = _either(on_name), _either(on_path)
+        self._name_patterns, self._path_patterns = on_name, on_path
+
+    @cached_property
+    def _on_name(self) -> re.Pattern[str] | None:
+        return _either(self._name_patterns)
+
+    @cached_property
+    def _on_path(self) -> re.Pattern[str] | None:
+        return _either(self._path_patterns)
 
     def match(self, folder: str, name: str) -> bool:
         return bool(

@@ -6,62 +6,96 @@ import pickle
 import signal
 import sys
 from asyncio.subprocess import PIPE, Process
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import fleetd
-from fleetd.protocol.errors import wrong_state
+from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.workspace.process.pool_helper import LENGTH, TAKEN
 from fleetd.workspace.process.started import STARTED, STARTED_VARIABLE
 
 T = TypeVar("T")
 
-MOST_HELPERS = 16
-# No one function can take every helper, so runaway searches never hold up a snapshot or a validation.
-MOST_PER_FUNCTION = 6
+MOST_QUICK_CALLS = 8
+SLOW_SECONDS = 0.2
+MOST_HELPERS = 64
 IDLE_SECONDS = 30.0
 _VARIABLES = ("HOME", "PATH", "XDG_CONFIG_HOME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
 _START = "import sys; sys.path[:] = sys.argv[3:]; from fleetd.workspace.process.pool_helper import serve; serve()"
 
 
 class Pool:
-    """Helpers start when they are needed, and exit by themselves after `idle_seconds` without work."""
+    """Helpers start when they are needed, and exit by themselves after `idle_seconds` without work.
+
+    A few calls run at once and the rest queue, so a burst of quick calls starts few processes. A call that turns out
+    to be slow gives up its place to the next one and runs on, so nobody waits for slow work of another's. An agent
+    makes one call at a time, so a tree's slots bound its slow calls. `MOST_HELPERS` bounds the memory of them all.
+    """
 
     def __init__(self, idle_seconds: float = IDLE_SECONDS) -> None:
         self._idle_seconds = idle_seconds
         self._all_helpers = asyncio.Semaphore(MOST_HELPERS)
-        self._shares: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_PER_FUNCTION))
+        self._quick_calls = asyncio.Semaphore(MOST_QUICK_CALLS)
         self._helpers: set[Process] = set()
         self._idle: list[Process] = []
+        self._slow: dict[object, Callable[..., object]] = {}  # The function of each slow call.
+        self._spare: asyncio.Task[None] | None = None
         self._closed = False
         self.shared: list[int] = []  # Descriptors that each helper inherits. The pool closes them.
 
     async def call(self, fn: Callable[..., T], *args: Any, timeout: float | None) -> T:
         """Run a module-level function. The timeout starts when the call has a helper, and raises TimeoutError."""
-        request = pickle.dumps((fn, args))
-        async with self._shares[fn], self._all_helpers:
-            answer = None
-            while answer is None:
-                reused = bool(self._idle)
-                helper = self._idle.pop() if reused else await self._start()
-                try:
-                    async with asyncio.timeout(timeout):
-                        answer = await _exchange(helper, request)
-                finally:
-                    if answer is None:
-                        await self._stop(helper)
-                if answer is None and not reused:
-                    raise wrong_state("A helper process of fleetd could not start. See the daemon's log.")
-            self._idle.append(helper)
-        error, result = pickle.loads(answer)
+        request, this_call, timers = pickle.dumps((fn, args)), object(), list[asyncio.TimerHandle]()
+
+        def taken() -> None:
+            timers.append(asyncio.get_running_loop().call_later(SLOW_SECONDS, self._found_slow, this_call, fn))
+
+        async with self._all_helpers:
+            await self._quick_calls.acquire()
+            try:
+                error, result = pickle.loads(await self._ask(request, timeout, taken))
+            finally:
+                for timer in timers:
+                    timer.cancel()
+                if self._slow.pop(this_call, None) is None:
+                    self._quick_calls.release()
         if error is not None:
             raise error
         return cast(T, result)
 
+    async def _ask(self, request: bytes, timeout: float | None, taken: Callable[[], None]) -> bytes:
+        answer = None
+        while answer is None:
+            reused = bool(self._idle)
+            helper = self._idle.pop() if reused else await self._start()
+            try:
+                async with asyncio.timeout(timeout):
+                    answer = await _exchange(helper, request, taken)
+            finally:
+                if answer is None:
+                    await self._stop(helper)
+            if answer is None and not reused:
+                raise wrong_state("A helper process of fleetd could not start. See the daemon's log.")
+        self._idle.append(helper)
+        return answer
+
+    def _found_slow(self, call: object, fn: Callable[..., object]) -> None:
+        self._slow[call] = fn
+        self._quick_calls.release()
+        if len(self._slow) > 1 and not self._idle and not self._closed and (not self._spare or self._spare.done()):
+            self._spare = asyncio.create_task(self._start_spare())
+
+    async def _start_spare(self) -> None:
+        """While several helpers are taken, have one ready. To unpickle the functions, it imports their modules."""
+        with suppress(FleetError, OSError):
+            await self.call(len, list(self._slow.values()), timeout=None)
+
     async def close(self) -> None:
         self._closed = True
+        if self._spare:
+            self._spare.cancel()
+            await asyncio.wait([self._spare])
         self._idle.clear()
         await asyncio.gather(*map(self._stop, list(self._helpers)))
         while self.shared:
@@ -101,7 +135,7 @@ class Pool:
         self._helpers.discard(helper)
 
 
-async def _exchange(helper: Process, request: bytes) -> bytes | None:
+async def _exchange(helper: Process, request: bytes, taken: Callable[[], None]) -> bytes | None:
     """The answer, or None if the helper left before it took the request, which is then safe to send again."""
     assert helper.stdin
     assert helper.stdout
@@ -110,6 +144,7 @@ async def _exchange(helper: Process, request: bytes) -> bytes | None:
     helper.stdin.write(LENGTH.pack(len(request)) + request)
     if await helper.stdout.read(len(TAKEN)) != TAKEN:
         return None
+    taken()
     try:
         (length,) = LENGTH.unpack(await helper.stdout.readexactly(LENGTH.size))
         return await helper.stdout.readexactly(length)

@@ -1,6 +1,7 @@
 """The inside of one of the pool's helper processes."""
 
 import ctypes
+import gc
 import os
 import pickle
 import resource
@@ -9,6 +10,8 @@ import signal
 import struct
 import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
 
 from fleetd.protocol.errors import FleetError, over_limit
 
@@ -24,6 +27,7 @@ def serve() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
     if os.getppid() != daemon:
         return
+    gc.set_threshold(100_000)  # A scan makes very many objects and no cycles.
     inherited = resource.getrlimit(resource.RLIMIT_AS)[0]
     cap = MEMORY_BYTES if inherited == resource.RLIM_INFINITY else min(inherited, MEMORY_BYTES)
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
@@ -31,20 +35,28 @@ def serve() -> None:
         os.dup2(2, 1)  # A stray print must not end up in an answer.
         while header := requests.read(LENGTH.size):
             request = requests.read(*LENGTH.unpack(header))
+            work = _work(request)  # It comes first, so that the time of its imports does not make the call seem slow.
             answers.write(TAKEN)
             answers.flush()
-            answer = _answer(request)
+            answer = _answer(work)
             answers.write(LENGTH.pack(len(answer)) + answer)
             answers.flush()
             if not select.select([requests], [], [], idle_seconds)[0]:
                 return
 
 
-def _answer(request: bytes) -> bytes:
-    failure: Exception
+def _work(request: bytes) -> Callable[[], object]:
     try:
         fn, args = pickle.loads(request)
-        return pickle.dumps((None, fn(*args)))
+    except Exception:
+        return partial(pickle.loads, request)  # It fails in the same way, and that is the answer.
+    return partial(fn, *args)
+
+
+def _answer(work: Callable[[], object]) -> bytes:
+    failure: Exception
+    try:
+        return pickle.dumps((None, work()))
     except (FleetError, OSError) as error:
         failure = error
     except MemoryError:

@@ -20,6 +20,7 @@ from fleetd.workspace.paths.atomic import closing_descriptor, copy_metadata, ref
 from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import hidden_within, open_folder
 from fleetd.workspace.paths.names import prefix_of, some
+from fleetd.workspace.paths.undo_links import count_links
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.link_index import COPY_PREFIX, Inode, link_index
 from fleetd.workspace.sandbox.mounts import Mounts
@@ -34,12 +35,26 @@ _Copy = tuple[list[str], str, os.stat_result]
 """A file's paths, the name of its copy beside the first of them, and its status when it was copied."""
 
 
+def look_ahead(command: Command) -> None:
+    """Read the workspace for `separate` while undo's first scan runs, but not git's objects, which that may link."""
+    ws = command.workspace
+    with link_index(ws.root, frozenset(hidden_within(ws)), _kept_for_undo(command), with_objects=False):
+        pass
+
+
+def _kept_for_undo(command: Command) -> str:
+    return os.path.join(os.path.dirname(command.caches), "snapshots", "links")
+
+
 def separate(mounts: Mounts, command: Command, stop: threading.Event) -> list[str]:
     """Deal with each linked file that these mounts let a command change. Returns notes for the model. Blocks."""
     problems: dict[str, str] = {}
-    kept_for_undo = os.path.join(os.path.dirname(command.caches), "snapshots", "links")
+    kept_for_undo = _kept_for_undo(command)
     for root in mounts.writable_roots():
-        with link_index(root, frozenset(hidden_within(command.workspace))) as index, ExitStack() as stack:
+        with (
+            link_index(root, frozenset(hidden_within(command.workspace)), kept_for_undo) as index,
+            ExitStack() as stack,
+        ):
             tried: set[str] = set()
             while closed := index.closed - tried:
                 for folder in closed:
@@ -49,7 +64,7 @@ def separate(mounts: Mounts, command: Command, stop: threading.Event) -> list[st
             while index.copies:
                 if not os.path.basename(left := index.copies.pop()).startswith(_OURS):
                     _delete(left)  # An earlier daemon died before it could put this one in place.
-            undo_links, shared = _count_links(kept_for_undo) if index.linked else Counter[Inode](), []
+            undo_links, shared = count_links(kept_for_undo) if index.linked else Counter[Inode](), []
             fixed = mounts.fixed_below(root) if index.linked else ()
             for inode, count, paths in index.names():
                 if len(paths) + undo_links[inode] < count:
@@ -206,11 +221,3 @@ def _beside(path: str) -> Iterator[tuple[int, str]]:
 def _delete(path: str) -> None:
     with suppress(OSError), _beside(path) as (folder, name):
         os.unlink(name, dir_fd=folder)
-
-
-def _count_links(folder: str) -> Counter[Inode]:
-    """How many names each file has in this folder."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        device = os.stat(folder).st_dev
-        return Counter((device, entry.inode()) for entry in entries)
-    return Counter()

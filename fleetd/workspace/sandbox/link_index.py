@@ -1,7 +1,8 @@
 """Which files of a folder tree have more than one name, kept up to date without reading the whole tree each time.
 
 A new hard link is reported only to a watch on the file itself, and not to one on its folder. So a large tree gets a
-watch on every file. What has no watch is read again each time, which is slower and just as correct.
+watch on every file. What has no watch is read again each time, which is slower and just as correct. Git's loose
+objects are too many for that. They are linked all together, as by a local clone, so a few in each folder are watched.
 """
 
 import os
@@ -18,12 +19,14 @@ from msgspec import Struct
 from fleetd.workspace.paths import inotify
 from fleetd.workspace.paths.atomic import STAGED_PREFIX
 from fleetd.workspace.paths.gitconfig import small_text
+from fleetd.workspace.paths.undo_links import count_mirrored, holds_objects
 
 Inode = tuple[int, int]
 
 WORTH_WATCHING = 500
 COPY_PREFIX = f"{STAGED_PREFIX}copy-"
 _MOST_TREES = 16
+_WATCHED_OBJECTS = 16
 _IDLE_SECONDS = 900
 _NO_FOLLOW = 0x02000000
 
@@ -39,11 +42,12 @@ class LinkIndex:
     """What is known about one folder tree.
 
     `linked` has, for each folder, the name, inode and link count of each file with several names. `closed` has the
-    user's own folders that could not be read. `copies` has the copies that were never put in place.
+    user's own folders that could not be read. `copies` has the copies that were never put in place. The names that
+    git's objects have in the mirrors in `undo_links` are not counted.
     """
 
-    def __init__(self, root: str, skipped: frozenset[str]) -> None:
-        self.root, self._skipped = root, skipped
+    def __init__(self, root: str, skipped: frozenset[str], undo_links: str) -> None:
+        self.root, self._skipped, self._undo_links = root, skipped, undo_links
         self.lock = threading.Lock()
         self.timer: threading.Timer | None = None
         self.linked: dict[str, list[tuple[str, Inode, int]]] = {}
@@ -55,13 +59,14 @@ class LinkIndex:
         self._unwatched = {root}
         self._watchers: dict[int, tuple[str, ...]] = {}
 
-    def refresh(self) -> None:
+    def refresh(self, *, with_objects: bool = True) -> None:
         stale = {self.root, *self._unwatched}  # No event tells that a folder above the root was replaced.
         for watch, _ in inotify.read_events(self._queue) if self._queue is not None else ():
             stale.update(self._folders if watch == inotify.OVERFLOWED else self._watchers.get(watch, ()))
+        self._unwatched |= stale & self._folders.keys()  # Until they are read.
         ahead, entries = sorted(stale, reverse=True), 0
         while ahead:
-            if (path := ahead.pop()) in self._folders:
+            if (path := ahead.pop()) in self._folders and (with_objects or not holds_objects(path)):
                 ahead += self._read(path) - stale
                 entries += self._folders[path].entries
             if self._queue is None and entries >= WORTH_WATCHING:
@@ -117,13 +122,15 @@ class LinkIndex:
                 inode = status.st_dev, status.st_ino
                 with os.scandir(path) as listing:
                     entries = [entry for entry in listing if entry.path not in self._skipped]
+            most_watches = _WATCHED_OBJECTS if holds_objects(path) else len(entries)
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     subfolders.add(entry.path)
                 elif entry.name.startswith(COPY_PREFIX):
                     self.copies.add(entry.path)
                 elif entry.is_file(follow_symlinks=False):
-                    watch(entry.path, inotify.ATTRIB)
+                    if len(watches) <= most_watches:
+                        watch(entry.path, inotify.ATTRIB)
                     try:
                         file = entry.stat(follow_symlinks=False)
                     except FileNotFoundError:
@@ -135,6 +142,9 @@ class LinkIndex:
             if isinstance(error, PermissionError) and inode and status.st_uid == os.geteuid():
                 self.closed.add(path)
 
+        if linked and holds_objects(path):
+            ours = count_mirrored(self._undo_links, path)
+            linked = [(name, file, others) for name, file, count in linked if (others := count - ours.get(file, 0)) > 1]
         self._set_watches(path, frozenset(each for each in watches if each is not None))
         (self._unwatched.add if None in watches else self._unwatched.discard)(path)
         if self.linked.pop(path, []) != linked:
@@ -173,18 +183,20 @@ class LinkIndex:
 
 
 _registry_lock = threading.Lock()
-_indexes: WeakValueDictionary[tuple[str, frozenset[str]], LinkIndex] = WeakValueDictionary()
+_indexes: WeakValueDictionary[tuple[str, frozenset[str], str], LinkIndex] = WeakValueDictionary()
 _watching: set[LinkIndex] = set()
 
 
 @contextmanager
-def link_index(root: str, skipped: frozenset[str]) -> Iterator[LinkIndex]:
+def link_index(
+    root: str, skipped: frozenset[str], undo_links: str, *, with_objects: bool = True
+) -> Iterator[LinkIndex]:
     """The index of a tree, up to date and for this thread alone. Its watches are given back when it falls idle."""
     with _registry_lock:
-        index = _indexes.setdefault((root, skipped), LinkIndex(root, skipped))
+        index = _indexes.setdefault((root, skipped, undo_links), LinkIndex(root, skipped, undo_links))
     with index.lock:
         try:
-            index.refresh()
+            index.refresh(with_objects=with_objects)
             yield index
         finally:
             if index.timer:

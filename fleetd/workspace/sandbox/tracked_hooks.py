@@ -8,7 +8,6 @@ change over to the real file if it comes from a commit that is older than the tu
 import os
 import shutil
 import tempfile
-import threading
 from collections import defaultdict
 from contextlib import suppress
 from itertools import islice
@@ -25,6 +24,7 @@ from fleetd.workspace.paths.atomic import closing_descriptor, fill, staging
 from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import belongs, git_folders, in_dot_git, repositories_above
+from fleetd.workspace.paths.locks import lock_for
 from fleetd.workspace.paths.names import prefix_of, some, within
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.mounts import MountKind, Mounts
@@ -41,7 +41,6 @@ _REVERTED = (
     "git could not change the read-only {}, and a commit of this command then reverted it on this branch. "
     "Drop that commit, and change branches in a command of its own"
 )
-_settling = threading.Lock()
 
 
 class _Kept(Struct, frozen=True):
@@ -176,7 +175,7 @@ def settle(folder: str) -> list[str]:
         own, common = git_folders(plan.top)
         if not belongs(plan.top, own, common):
             return []
-        with _settling:
+        with lock_for("settle hooks", common):
             return _Settlement(plan, Git(own, plan.top), common).run()
     except (FleetError, OSError, msgspec.DecodeError) as error:
         return [f"git's tracked hooks may not match the branch ({error}). Check `git status` before you commit"]

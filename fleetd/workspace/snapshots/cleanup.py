@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec import ValidationError
 
+from fleetd.workspace.paths.undo_links import MIRRORS
 from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.recording import files_of, steps_of
 from fleetd.workspace.snapshots.recording_ids import parse_id
@@ -23,7 +26,7 @@ def tidy(folder: str, is_recording: bool) -> bool:
     with opened(folder, alone=True) as store:
         if not is_recording:
             needed = store.database.execute("SELECT name FROM needed_links")
-            _remove_all_but(store.links, {name.decode() for (name,) in needed})
+            _remove_all_but(store.links, {MIRRORS, *(name.decode() for (name,) in needed)})
         [(collected,)] = store.database.execute("SELECT total(bytes) FROM collected")
         return bool(_size(store) > collected + GROWTH_BYTES)
 
@@ -54,7 +57,9 @@ def collect(folder: str, keep: set[str], keep_latest: bool) -> int:
             live.objects.update(store.chunks(digest))
         freed = _delete_objects(store, live.objects)
         freed += _remove_all_but(store.files, {digest.hex() for digest in live.objects})
-        freed += _remove_all_but(store.links, {name.decode() for name in links})
+        freed += _remove_all_but(store.links, {MIRRORS, *(name.decode() for name in links)})
+        if os.path.isdir(mirrors := os.path.join(store.links, MIRRORS)):
+            freed += _remove_mirrors(mirrors, live.mirrors, links)
         with store.database as database:
             database.execute("DELETE FROM collected")
             database.execute("INSERT INTO collected VALUES (?)", (_size(store),))
@@ -77,6 +82,7 @@ class _Reachable:
         self._store = store
         self.objects: set[bytes] = set()
         self.links: set[bytes] = set()
+        self.mirrors: set[bytes] = set()
         self._listings: set[bytes] = set()
 
     def add(self, digest: bytes) -> None:
@@ -91,6 +97,7 @@ class _Reachable:
         if isinstance(found, Checkpoint):
             self._add_states(files_of(found.changes))
             return
+        self.mirrors.update([found.mirror.name] if found.mirror else ())
         self._add_states([*found.tops.values(), *found.pinned.values()])
         for repository in found.repositories.values():
             self.objects.add(repository.refs)
@@ -100,7 +107,7 @@ class _Reachable:
             self._add_states(files_of(step.changes))
 
     def _add_states(self, states: Iterable[State]) -> None:
-        for entry in (state for state in states if isinstance(state, Node)):
+        for entry in (state for state in states if isinstance(state, Node) and not state.in_git):
             (self.links if entry.stamp else self.objects).add(entry.digest)
             if is_folder(entry) and entry.digest not in self._listings:
                 self._listings.add(entry.digest)
@@ -117,6 +124,21 @@ def _remove_all_but(folder: str, names: set[str]) -> int:
     return freed
 
 
+def _remove_mirrors(folder: str, in_use: set[bytes], links: set[bytes]) -> int:
+    """Of a mirror that no recording uses, only those objects stay that a run has deleted from the repository."""
+    freed, store_links = 0, os.path.dirname(folder)
+    for name in os.listdir(folder):
+        if f"{MIRRORS}/{name}".encode() not in in_use:
+            for parent, _, files in os.walk(f"{folder}/{name}", topdown=False):
+                prefix = os.path.relpath(parent, store_links)
+                needed = {file for file in files if f"{prefix}/{file}".encode() in links}
+                freed += _remove_all_but(parent, needed | set(os.listdir(parent)).difference(files))
+                with suppress(OSError):
+                    os.rmdir(parent)
+    return freed
+
+
 def _size(store: Store) -> int:
+    packs = (pack.stat() for pack in Path(store.links, MIRRORS).glob("*/objects/pack/*"))
     large = sum(entry.stat().st_size for entry in list(os.scandir(store.files)))
-    return large + store.size()
+    return large + store.size() + sum(pack.st_size for pack in packs if pack.st_nlink == 1)

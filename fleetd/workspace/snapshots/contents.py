@@ -8,10 +8,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from msgspec.structs import replace
+
 from fleetd.workspace.paths.atomic import closing_descriptor, fill, reflink, version
 from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import open_folder
-from fleetd.workspace.snapshots.records import Gap, Node, State, Zone, file_in, same
+from fleetd.workspace.snapshots.git_index import as_in_index
+from fleetd.workspace.snapshots.git_mirror import HeldByGit, blob_name
+from fleetd.workspace.snapshots.records import ANY_TIME, SETTLED_NANOSECONDS, Gap, Node, State, Zone, file_in, same
 from fleetd.workspace.snapshots.store import SMALL_BYTES, Store, digest_of
 
 COPY_BYTES = 256 << 20
@@ -22,17 +26,33 @@ SOURCE_BYTES = 2 << 30
 IGNORED_BYTES = 512 << 20
 RECOPY_BYTES = 2 << 30  # What a turn may copy of large files after its first scan, such as a log that keeps growing.
 SPARE_BYTES = 1 << 30  # A large copy leaves this much of the disk free, because the journal is on it too.
-# A file's times are coarse. One that changed this recently could change again without a trace in them.
-SETTLED_NANOSECONDS = 2_000_000_000
 
 
 class ContentSaver:
     """Turns the files of one scan into entries. `recopied` counts the turn's bytes against RECOPY_BYTES."""
 
-    def __init__(self, store: Store, *, is_first: bool = False, recopied: int = 0) -> None:
+    def __init__(
+        self, store: Store, *, is_first: bool = False, recopied: int = 0, held: HeldByGit | None = None
+    ) -> None:
+        self.held = held
         self._store, self.is_first, self.recopied = store, is_first, recopied
         self._settled = time.time_ns() - SETTLED_NANOSECONDS
         self._copied: dict[tuple[Zone, bool], int] = {}
+
+    def unread(self, status: os.stat_result, zone: Zone, old: State) -> Node | None:
+        """The entry of a file that has not changed, or that git holds. `zone` is the usual one in its folder.
+
+        Most files of a large workspace need no more than this, so it must be quick.
+        """
+        now = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if type(old) is Node:
+            if old.version != now or not (old.zone is zone or (old.zone, zone) == (Zone.IGNORED, Zone.SOURCE)):
+                return None
+            if not old.in_git:
+                self._may_copy(status.st_size, old.zone)
+            return old
+        blob = self.held and self.held.blobs.get(as_in_index(now))
+        return Node(status.st_mode, blob, None, now, zone, True) if blob and stat.S_ISREG(status.st_mode) else None
 
     def keep(self, folder: int, name: bytes, status: os.stat_result, zone: Zone, old: State = None) -> State:
         """`old` is what the last scan found under this name."""
@@ -40,12 +60,14 @@ class ContentSaver:
         if stat.S_ISREG(status.st_mode):
             may_copy = self._may_copy(status.st_size, zone)
             if known and known.version == version(status) and not known.stamp:
-                return known if known.zone is zone else Node(known.mode, known.digest, None, known.version, zone)
+                return replace(known, zone=zone)
+            if known and is_mirrored(known) and known.version == (status.st_ino,) and _has_stamp(status, known):
+                return replace(known, mode=status.st_mode)
             # Within a turn, a linked file stays linked and a copied one copied, or it would seem to have changed.
-            if known and known.stamp == _stamp(status) and not self.is_first:
-                return Node(status.st_mode, known.digest, known.stamp, (), zone)
+            if known and _has_stamp(status, known) and not self.is_first:
+                return replace(known, mode=status.st_mode, zone=zone)
             was_read = bool(known and not known.stamp and not self.is_first and status.st_size <= COPY_BYTES)
-            return self._keep_file(folder, name, status, zone, may_copy or was_read, was_read)
+            return self._keep_file(folder, name, status, zone, may_copy or was_read, known if was_read else None)
         if not stat.S_ISLNK(status.st_mode):
             return Gap.SPECIAL
         try:
@@ -72,7 +94,7 @@ class ContentSaver:
         return self._copied[kind] <= (IGNORED_BYTES if is_ignored else SOURCE_BYTES)
 
     def _keep_file(
-        self, folder: int, name: bytes, status: os.stat_result, zone: Zone, may_copy: bool, was_read: bool
+        self, folder: int, name: bytes, status: os.stat_result, zone: Zone, may_copy: bool, read_before: Node | None
     ) -> State:
         try:
             fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
@@ -88,19 +110,25 @@ class ContentSaver:
             if status.st_size > SMALL_BYTES and may_copy:
                 may_copy = status.st_size <= shutil.disk_usage(self._store.folder).free - SPARE_BYTES
                 may_copy &= self.recopied + status.st_size <= RECOPY_BYTES
-            if not may_copy or (status.st_size > SMALL_BYTES and not was_read):
+            if not may_copy or (status.st_size > SMALL_BYTES and not read_before):
                 link = self._reflink(fd, status)
                 # Git never overwrites its files, so a hard link is as good as a copy of one.
                 if not link and (zone is Zone.GIT or not may_copy):
                     link = self._hard_link(folder, name, status)
             if link or not may_copy:
-                return Node(status.st_mode, link, _stamp(status), (), zone)
+                is_pack = zone is Zone.GIT and name.startswith(b"pack-")
+                return Node(status.st_mode, link, (status.st_size, ANY_TIME) if is_pack else _stamp(status), (), zone)
             with open(fd, "rb", closefd=False) as file:
-                digest = self._store.put(file.read(status.st_size))
+                data = file.read(status.st_size)
+            is_settled = status.st_ctime_ns < self._settled
+            blobs = self.held.names if self.held else {read_before.digest} if read_before and read_before.in_git else ()
+            if blobs and (blob := blob_name(data)) in blobs:
+                # Its size is needed later, so a version that is not to be trusted gets a time that never matches.
+                now = version(status) if is_settled else (*version(status)[:3], 0)
+                return Node(status.st_mode, blob, None, now, zone, True)
             if status.st_size > SMALL_BYTES and not self.is_first:
                 self.recopied += status.st_size
-            is_settled = status.st_ctime_ns < self._settled
-            return Node(status.st_mode, digest, None, version(status) if is_settled else (), zone)
+            return Node(status.st_mode, self._store.put(data), None, version(status) if is_settled else (), zone)
 
     def _reflink(self, fd: int, status: os.stat_result) -> bytes:
         """The name of a reflink to this file in the store. Empty if it is small, or none can be made."""
@@ -133,12 +161,21 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def _has_stamp(status: os.stat_result, entry: Node) -> bool:
+    return entry.stamp in (_stamp(status), (status.st_size, ANY_TIME))
+
+
+def is_mirrored(entry: Node) -> bool:
+    """Whether it is one of git's objects, kept by a link in a mirror."""
+    return entry.stamp is not None and b"/" in entry.digest
+
+
 def is_kept(store: Store, state: State) -> bool:
     """Whether this state can be brought back. A hard link loses its content when the file is overwritten in place."""
     if not isinstance(state, Node) or not state.stamp:
         return not isinstance(state, Gap)
     with suppress(OSError):
-        return bool(state.digest) and _stamp(os.lstat(store.link_path(state.digest))) == state.stamp
+        return bool(state.digest) and _has_stamp(os.lstat(store.link_path(state.digest)), state)
     return False
 
 
@@ -150,12 +187,12 @@ def write_out(store: Store, entry: Node, folder: int, name: str, replaces: str |
         fill(folder, name, store.get(entry.digest), entry.mode, replaces)
     else:
         kept, path = store.link_path(entry.digest), f"/proc/self/fd/{folder}/{name}"
-        if entry.digest.count(b"-") == 1:  # A hard link: this is the original file.
+        if is_mirrored(entry) or entry.digest.count(b"-") == 1:  # A hard link: this is the original file.
             os.link(kept, path)
         else:
             with open(kept, "rb") as source, open(path, "xb") as clone:
                 reflink(source.fileno(), clone.fileno())
-            os.utime(path, ns=(time.time_ns(), entry.stamp[1]))
+            os.utime(path, ns=(time.time_ns(), os.stat(kept).st_mtime_ns))
         os.chmod(path, stat.S_IMODE(entry.mode))
 
 
@@ -176,7 +213,7 @@ class Present:
         if self.status is None or not isinstance(state, Node):
             return self.status is None and state is None
         if self.is_folder or state.stamp or self.status.st_mode != state.mode:
-            return same(Node(self.status.st_mode, stamp=_stamp(self.status) if state.stamp else None), state)
+            return same(Node(self.status.st_mode, stamp=state.stamp if _has_stamp(self.status, state) else None), state)
         if self._digest is None:
             self._digest = b""
             with suppress(OSError), _look_at(self._path) as (folder, name, status):

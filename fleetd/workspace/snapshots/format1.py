@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from fleetd.workspace.snapshots.contents import ContentSaver, Present
+from fleetd.workspace.snapshots.differences import differences
 from fleetd.workspace.snapshots.records import (
     Change,
     Checkpoint,
@@ -17,7 +18,6 @@ from fleetd.workspace.snapshots.records import (
     is_folder,
     same,
 )
-from fleetd.workspace.snapshots.scan import differences
 from fleetd.workspace.snapshots.store import Store, opened
 
 _IGNORED = Gap.REGENERABLE  # The same number, which then stood for every ignored path.

@@ -15,6 +15,7 @@ from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.runner import Git
 from fleetd.workspace.paths.gitpaths import git_folders, repositories_above
 from fleetd.workspace.snapshots.contents import COPY_BYTES
+from fleetd.workspace.snapshots.git_mirror import read_objects
 from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Change, Node, Repository, Zone, same
 from fleetd.workspace.snapshots.store import Store
 
@@ -149,12 +150,8 @@ def _unreachable(git: Git, commits: set[bytes]) -> Iterator[tuple[bytes, bytes]]
         return
     if sum(map(int, git("cat-file", "--batch-check=%(objectsize)", stdin=names).split())) > COPY_BYTES:
         return
-    output, place = os.fsencode(git("cat-file", "--batch", stdin=names)), 0
-    while place < len(output):
-        start = output.index(b"\n", place) + 1
-        name, kind, size = output[place : start - 1].split()
-        place = start + int(size) + 1
-        yield name, b"%s %s\0%s" % (kind, size, output[start : place - 1])
+    for name, kind, data in read_objects(git, names):
+        yield name, b"%s %d\0%s" % (kind, len(data), data)
 
 
 def checkouts(git: Git) -> dict[bytes, str]:

@@ -15,6 +15,8 @@ from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.authors import Attribution, net_change
 from fleetd.workspace.snapshots.contents import ContentSaver
+from fleetd.workspace.snapshots.differences import differences
+from fleetd.workspace.snapshots.git_mirror import copy_from_mirror, is_current, make_mirror
 from fleetd.workspace.snapshots.git_state import Values, reread, save_dropped_commits, tracked_in
 from fleetd.workspace.snapshots.recording_ids import RecordingId, parse_id
 from fleetd.workspace.snapshots.records import (
@@ -33,7 +35,7 @@ from fleetd.workspace.snapshots.records import (
     is_folder,
 )
 from fleetd.workspace.snapshots.restore_git import is_object
-from fleetd.workspace.snapshots.scan import Scan, differences
+from fleetd.workspace.snapshots.scan import Scan
 from fleetd.workspace.snapshots.store import Store, opened
 from fleetd.workspace.snapshots.watching import Watches
 
@@ -132,8 +134,11 @@ def _begin(store: Store, ws: Workspace, watches: Watches) -> Recording:
     root = os.fsencode(ws.root)
     latest = store.latest().get(root)
     earlier = store.load(latest, Recording) if latest else Recording(root)
-    recording = Recording(root)
-    scan = Scan(store, ws, watches, ContentSaver(store, is_first=True))
+    if earlier.mirror and not (is_current(earlier.mirror) and os.path.isdir(store.link_path(earlier.mirror.name))):
+        earlier = Recording(root)
+    held = None if earlier.tops else make_mirror(store, ws.root)
+    recording = Recording(root, mirror=held.mirror if held else earlier.mirror)
+    scan = Scan(store, ws, watches, ContentSaver(store, is_first=True, held=held))
     recording.tops = scan.run(earlier.tops)
     recording.gaps = {gap: sorted(paths, key=len)[:_MOST_GAPS] for gap, paths in scan.gaps.items()}
     for folder, known in earlier.repositories.items():
@@ -155,6 +160,8 @@ def _continue(
     scan = Scan(store, ws, watches, ContentSaver(store, recopied=recording.recopied), keeps_zones=only_tools)
     old, recording.tops = recording.tops, scan.run(recording.tops)
     changes = [change for top in old for change in differences(store, top, old[top], recording.tops[top])]
+    if recording.mirror:
+        copy_from_mirror(store, recording.mirror, changes)
     for path, was in list(recording.pinned.items()):
         if isinstance(_state_at(store, old, path), Gap):
             recording.pinned[path] = scan.saver.keep_path(path)

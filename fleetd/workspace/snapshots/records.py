@@ -1,6 +1,8 @@
 """The objects that the snapshot store holds. Paths are absolute, and are bytes because a name need not be UTF-8."""
 
+import os
 import stat
+import time
 from enum import IntEnum
 
 from msgspec import Struct
@@ -30,7 +32,8 @@ class Node(Struct, frozen=True, array_like=True, gc=False):
 
     `digest` names the stored content, or the listing of a folder. A file that was too large to read is known by its
     `stamp` (size and modification time) instead, and its `digest` is the name of a link to it, or empty if none could
-    be made. `version` lets the next scan skip what has not changed.
+    be made. `version` lets the next scan skip what has not changed. With `in_git`, `digest` names a blob in the
+    recording's mirror.
     """
 
     mode: int
@@ -38,12 +41,25 @@ class Node(Struct, frozen=True, array_like=True, gc=False):
     stamp: tuple[int, int] | None = None
     version: tuple[int, ...] = ()
     zone: Zone = Zone.SOURCE
+    in_git: bool = False
 
+
+SETTLED_NANOSECONDS = 2_000_000_000
+"""A file's times are coarse. One that changed this recently could change again without a trace in them."""
+
+ANY_TIME = -1
+"""The time in the stamp of one of git's objects. Git sets an object's time whenever it would have written it again."""
 
 State = Node | Gap | None
 """None means that the path is known not to exist."""
 
 Listing = dict[bytes, Node | Gap]
+
+
+def folder_version(status: os.stat_result) -> tuple[int, ...]:
+    """While a folder's time stays the same, so do its names. A recent time is left out, because times are coarse."""
+    is_settled = status.st_ctime_ns < time.time_ns() - SETTLED_NANOSECONDS
+    return (status.st_ino, status.st_ctime_ns) if is_settled else (status.st_ino,)
 
 
 def is_folder(state: State) -> bool:
@@ -129,6 +145,14 @@ class Head(Struct):
     others_commit: bytes  # The commit that someone else last left it at.
 
 
+class Mirror(Struct):
+    """Links to the folder of git's `objects`, under a `name` among the store's links. `packs` has inodes and sizes."""
+
+    name: bytes
+    objects: bytes
+    packs: dict[bytes, tuple[int, int]]
+
+
 class Recording(Struct, tag=True):
     """A turn that is under way: the workspace as it was last scanned, and the changes so far.
 
@@ -144,6 +168,7 @@ class Recording(Struct, tag=True):
     gaps: dict[Gap, list[bytes]] = {}
     last_step: bytes = b""
     recopied: int = 0
+    mirror: Mirror | None = None
 
 
 class Checkpoint(Struct, tag=True):

@@ -8,10 +8,10 @@ import pytest
 import uvloop
 
 from fleetd.protocol.errors import Code
-from fleetd.workspace.process.pool import MOST_HELPERS, MOST_PER_FUNCTION, Pool
+from fleetd.workspace.process.pool import Pool
 from tests.support.daemon import eventually
 from tests.support.folders import refused
-from tests.support.pool_jobs import refuse, spin, surroundings
+from tests.support.pool_jobs import block, refuse, spin, surroundings
 
 
 @pytest.fixture(params=[asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -108,12 +108,13 @@ def test_an_idle_helper_leaves_and_no_call_is_lost_to_that(with_pool):
     with_pool(scenario, idle_seconds=0)
 
 
-def test_endless_calls_of_one_function_do_not_starve_another(with_pool, tmp_path):
+def test_endless_calls_hold_up_neither_each_other_nor_a_quick_one(with_pool, tmp_path, monkeypatch):
+    monkeypatch.setattr("fleetd.workspace.process.pool.MOST_QUICK_CALLS", 1)
+
     async def scenario(pool):
-        calls = [asyncio.create_task(pool.call(spin, tmp_path / str(n), timeout=None)) for n in range(MOST_HELPERS + 1)]
-        await eventually(lambda: len(os.listdir(tmp_path)) >= MOST_PER_FUNCTION)
+        calls = [asyncio.create_task(pool.call(block, tmp_path, timeout=None)) for _ in range(3)]
+        await eventually(lambda: len(os.listdir(tmp_path)) == len(calls))
         assert await pool.call(abs, -2, timeout=None) == 2
-        assert len(os.listdir(tmp_path)) == MOST_PER_FUNCTION
         for call in calls:
             call.cancel()
         await asyncio.wait(calls)

@@ -131,7 +131,7 @@ def test_the_index_agrees_with_the_disk_whatever_happens_between_two_looks(bench
             with suppress(OSError):
                 choose(acts)(anywhere(), anywhere())
         files = {str(path): path.stat().st_nlink for path in bench.work.rglob("*") if path.is_file()}
-        with link_index.link_index(str(bench.work), frozenset()) as index:
+        with link_index.link_index(str(bench.work), frozenset(), "") as index:
             found = {path: count for _, count, paths in index.names() for path in paths}
         assert found == {path: count for path, count in files.items() if count > 1}
         seen += len(found)
