@@ -26,8 +26,9 @@ def shell(folder, text):
 
 
 def added_megabytes(rig, workspace):
-    """`du` counts a file with several names once, under the first folder that it is given."""
-    return int(shell(workspace, f"du -sk . {rig.state}").splitlines()[1].split()[0]) / 1000
+    """`du` counts a file with several names once, under the first folder that it is given. Files may go meanwhile."""
+    sizes = subprocess.run(["du", "-sk", workspace, rig.state], capture_output=True, text=True).stdout
+    return int(sizes.splitlines()[1].split()[0]) / 1000
 
 
 def one_call(rig, folder, tool, **params):
