@@ -23,6 +23,8 @@ from fleetd.store.journal import JournalError
 from fleetd.workspace.results import ToolResult
 
 _EVENT_CHARS = 1_000
+_TAIL_LINES = 16
+_TAIL_LINE_CHARS = 240
 _CALLS_IN_A_ROW = 32
 _NO_ROOM = ToolResult(prompts.NO_ROOM, is_error=True)
 log = structlog.get_logger()
@@ -137,11 +139,14 @@ def _record(session: Session, call: Call, result: ToolResult) -> None:
     agent = session.agent
     text = clip(result.text if result.masked else session.secrets.now.mask(result.text), sizes.TOOL_RESULT_CHARS)
     entry = result_entry(call.id, text, is_error=result.is_error, images=result.images)
-    entry.saw, entry.changed = result.saw, result.changed or None
+    entry.saw, entry.changed, entry.diff = result.saw, result.changed or None, result.diff
     session.append(entry)
     progress.end_call(agent)
     shown = text[:_EVENT_CHARS]
     event = ToolResultEvent(agent=agent.id, tree=agent.tree, call=call.id, is_error=result.is_error, text=shown)
+    event.diff = result.diff
+    if call.name == "bash" and len(text) > _EVENT_CHARS:
+        event.tail = "\n".join(line[:_TAIL_LINE_CHARS] for line in text.rsplit("\n", _TAIL_LINES)[-_TAIL_LINES:])
     session.committer.events.emit(agent, event)
 
 

@@ -48,6 +48,7 @@ class Entry(Struct, omit_defaults=True):
     answers: str | None = None  # the call that this is the result of
     saw: tuple[str, str] | None = None  # a file that the result showed or wrote, and its stamp
     changed: dict[str, str] | None = None  # new stamps for the seen files that a command changed
+    diff: str = ""  # what the call changed in a file, for the person
     gives: tuple[str, ...] = ()  # the files of instructions that it holds, of those that come when they are needed
     shared: bool = False  # the tree's other new conversations are the same up to its end
     source: Source | None = None

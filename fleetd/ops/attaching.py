@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -54,8 +54,16 @@ class Recipient(Struct, frozen=True):
 
 
 async def capture(request: Request, to: Recipient, given: Sequence[Attachment | str]) -> tuple[Attached, ...]:
-    """Read, convert and store each one, so that the model gets it as it is at this moment."""
-    runtime, contents = request.runtime, dict[str, Stored]()
+    """The attachments of one message. The model gets each as it is at this moment."""
+    contents = list({each.attached: each async for each in _contents(request, to, given)}.values())
+    if excess := mail.excess(attached := tuple(each.attached for each in contents)):
+        raise invalid(f"The attachments come to more than {excess}. Send them in several messages.")
+    await _keep(request, to, contents)
+    return attached
+
+
+async def _contents(request: Request, to: Recipient, given: Sequence[Attachment | str]) -> AsyncIterator[Stored]:
+    runtime = request.runtime
     model = await runtime.catalog.model(to.model, runtime.settings.now.of_model(to.model))
     for each in given:
         stored = await _stored(request, to, Attachment(path=each) if isinstance(each, str) else each, model.sees_images)
@@ -63,14 +71,15 @@ async def capture(request: Request, to: Recipient, given: Sequence[Attachment | 
             raise invalid(
                 f"{to.model} cannot see images, so {stored.attached.name} cannot be attached. Choose another model."
             )
-        contents[stored.attached.id] = stored
-        if excess := mail.excess([each.attached for each in contents.values()]):
-            raise over_limit(f"The attachments come to more than {excess}. Send them in several messages.")
+        yield stored
+
+
+async def _keep(request: Request, to: Recipient, contents: list[Stored]) -> None:
+    runtime = request.runtime
     try:
-        await asyncio.to_thread(runtime.attachments.keep, to.tree, list(contents.values()))
+        await asyncio.to_thread(runtime.attachments.keep, to.tree, contents)
     except OSError as error:
         raise wrong_state(f"The attachments cannot be stored in {runtime.places.state}: {error.strerror}.") from None
-    return tuple(each.attached for each in contents.values())
 
 
 async def _stored(request: Request, to: Recipient, given: Attachment, sees_images: bool) -> Stored:
@@ -123,7 +132,10 @@ async def _converted(request: Request, loaded: Loaded, secrets: Secrets, sees_im
 async def upload(request: Request, params: Upload) -> Uploaded:
     tree, agent = request.find(params.id)
     model = None if tree.has_model(agent) else tree.record.grants.worker_model
-    return Uploaded(list(await capture(request, Recipient.of(request, tree, agent, model), params.attachments)))
+    to = Recipient.of(request, tree, agent, model)
+    contents = [each async for each in _contents(request, to, params.attachments)]
+    await _keep(request, to, contents)
+    return Uploaded([each.attached for each in contents])
 
 
 _UPLOAD = (

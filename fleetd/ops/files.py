@@ -168,7 +168,7 @@ async def _change(request: Request, function: Callable[..., writing.Written], pa
         event.old_text, event.new_text = written.old_text, written.new_text
     if in_workspace:
         request.committer.events.emit(session.agent, event)
-    return ToolResult(written.summary, saw=(written.path, written.stamp))
+    return ToolResult(written.summary, saw=(written.path, written.stamp), diff=written.diff)
 
 
 async def write(request: Request, params: Write) -> ToolResult:

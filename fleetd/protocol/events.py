@@ -68,11 +68,17 @@ class ToolCallEvent(Event, tag="tool_call"):
 
 
 class ToolResultEvent(Event, tag="tool_result"):
-    """A tool call is over. `text` is the start of its result; `log` has it whole."""
+    """A tool call is over. `text` is the start of its result; `log` has it whole.
+
+    If that cuts a command's output, `tail` has its last lines. `diff` is the start of what `write` or `edit` changed,
+    as unified hunks. A last line that starts with a backslash says that there is more. Secrets are masked in all three.
+    """
 
     call: str
     is_error: bool
     text: str
+    tail: str = ""
+    diff: str = ""
 
 
 class FileChangedEvent(Event, tag="file_changed"):

@@ -227,6 +227,7 @@ class LogLine(Struct, omit_defaults=True):
     is_error: bool = False
     cost: Spend | None = None
     attachments: tuple[Attached, ...] = ()
+    diff: str = ""
 
 
 class LogPage(Struct):

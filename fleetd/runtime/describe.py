@@ -66,7 +66,13 @@ def lines_of(entry: Entry) -> Iterator[LogLine]:
                 yield line(LineType.TOOL_CALL, call=call.id, name=call.name, title=title(call), input=call.input)
             case "tool_result":
                 failed = block.get("is_error", False)
-                yield line(LineType.TOOL_RESULT, call=block["tool_use_id"], text=result_text(block), is_error=failed)
+                yield line(
+                    LineType.TOOL_RESULT,
+                    call=block["tool_use_id"],
+                    text=result_text(block),
+                    is_error=failed,
+                    diff=entry.diff,
+                )
     if entry.cost is not None:
         yield line(LineType.STEP, text=entry.text, cost=entry.cost.shown())
 
@@ -87,7 +93,7 @@ def items_of(agent: AgentRecord, entry: Entry) -> Iterator[events.Event]:
             case LogLine(type=LineType.TOOL_CALL, call=str(call), name=str(name), title=str(shown), input=dict(input)):
                 yield events.ToolCallEvent(call=call, name=name, title=shown, input=input, **whose)
             case LogLine(type=LineType.TOOL_RESULT, call=str(call)):
-                yield events.ToolResultEvent(call=call, is_error=line.is_error, text=line.text, **whose)
+                yield events.ToolResultEvent(call=call, is_error=line.is_error, text=line.text, diff=line.diff, **whose)
             case LogLine(type=LineType.COMPACTED):
                 yield events.CompactedEvent(**whose)
 

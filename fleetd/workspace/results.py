@@ -12,3 +12,4 @@ class ToolResult(Struct):
     saw: tuple[str, str] | None = None  # a file that the tool showed or wrote, and its stamp
     masked: bool = False
     changed: dict[str, str] = {}  # new stamps for the seen files that a command changed
+    diff: str = ""  # the start of an edit, which is for the person and not for the model

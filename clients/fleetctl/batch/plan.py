@@ -17,11 +17,12 @@ class BatchSpec(msgspec.Struct):
     items: list[Item]
     tree: Json
     worker: Json
+    files: dict[str, list[str]] = {}  # the paths to attach, by the key of each item that has any
 
     @property
     def settings(self) -> str:
         """`env` is left out, so that the same batch can go on from a terminal with another PATH."""
-        return digest([self.tree | {"env": None}, self.worker, self.items])
+        return digest([self.tree | {"env": None}, self.worker, self.items, *filter(None, [self.files])])
 
 
 class Plan(msgspec.Struct):

@@ -14,9 +14,10 @@ from fleetctl.exits import Exit, UsageError, status_of_outcome
 from fleetctl.progress.display import client_for
 from fleetctl.progress.run import RunFollower, StopRequest, until_stopped
 from fleetctl.session.first_of import first_of
-from fleetctl.term import inputs, report, screen
+from fleetctl.term import attachments, inputs, mentions, report, screen
 from fleetctl.term.parsing import Args
 from fleetctl.term.screen import STDERR, YELLOW
+from fleetd.protocol import sizes
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError
 from fleetd.protocol.figures import format_duration, plural
@@ -30,13 +31,19 @@ _AT_ONCE = 32
 _FOR_EACH_WORKER = ("schema", "role", "worktree", "until", "check_timeout", "merge", "commit")
 
 
-def spawn_each(link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json) -> Exit:
+def spawn_each(
+    link: Link, args: Args, template: str, lines: list[tuple[int, str]], params: Json, files: list[str]
+) -> Exit:
     if not link.is_owner:
         raise UsageError("only the owner can run --each: here, run `fleetctl spawn -d` for each line")
     if not 0 < len(lines) <= MOST_LINES:
         raise UsageError(f"--each takes 1 to {MOST_LINES:,} lines, and {args.each} has {len(lines):,}")
     worker: Json = {key: params.pop(key) for key in _FOR_EACH_WORKER if key in params}
     spec = BatchSpec(template, items_of(lines), {"name": "batch"} | params, worker)
+    for item in spec.items:  # Only the prompt can attach a file. An `@` in a line of the list stays text.
+        named = mentions.mentioned(args.prompt or "", attachments.folders(params["cwd"]), line=item.text)
+        if paths := [*map(os.path.abspath, files), *named]:
+            spec.files[item.key] = paths
     source = os.path.realpath(args.each) if inputs.is_saved_file(args.each) else [text for _, text in lines]
     file = RecordFile(
         [os.fsencode(str(source)), os.fsencode(template), os.fsencode(params["cwd"]), worker.get("schema")]
@@ -58,6 +65,7 @@ class _Batch:
         self._spec, self._file, self._record = spec, file, record
         self._stopped: Exit | None = None
         self._out_of_spawns = False
+        self._uploaded: dict[str, str] = {}  # the id of each attached path
 
     async def run(self, args: Args) -> Agent | None:
         """Return the guest's state at the end of the run, or None if nothing was left to do."""
@@ -71,7 +79,7 @@ class _Batch:
                 if (guest := todo.guest) is None:
                     return None
                 progress.note(report.opening(guest.id, await fleet.limits(guest.id)))
-                work = self._detach(guest, todo) if args.detach else self._follow(fleet, guest, todo)
+                work = self._work(fleet, guest, todo, detach=args.detach)
                 try:
                     guest = await until_stopped(fleet, guest.id, stop, work)
                 except BrokenPipeError:
@@ -101,7 +109,14 @@ class _Batch:
         for item, row in earlier:
             self._progress.emit(item, replace(row, line=item.line, earlier=True))
 
-    async def _detach(self, guest: Agent, todo: Plan) -> Agent:
+    async def _work(self, fleet: AsyncClient, guest: Agent, todo: Plan, *, detach: bool) -> Agent:
+        """Each file is uploaded before any worker starts, so a bad one costs nothing. A guest could not read it."""
+        paths = list(dict.fromkeys(path for item in todo.to_start for path in self._spec.files.get(item.key, ())))
+        for start in range(0, len(paths), sizes.ATTACHMENTS):
+            stored = (await fleet.upload(guest.id, some := paths[start : start + sizes.ATTACHMENTS])).attachments
+            self._uploaded |= {path: each.id for path, each in zip(some, stored, strict=True)}
+        if not detach:
+            return await self._follow(fleet, guest, todo)
         await self._start(guest, todo.to_start)
         return guest
 
@@ -134,8 +149,11 @@ class _Batch:
             nonlocal started
             for item in queue:
                 prompt = self._spec.template.replace("{}", item.text)
+                params = self._spec.worker | {"prompt": prompt, "name": item.worker_name}
+                if paths := self._spec.files.get(item.key):
+                    params["attachments"] = [{"id": self._uploaded[path]} for path in paths]
                 try:
-                    await client.call("spawn", Agent, self._spec.worker | {"prompt": prompt, "name": item.worker_name})
+                    await client.call("spawn", Agent, params)
                 except FleetError as error:
                     if error.code is not Code.LIMIT:
                         raise

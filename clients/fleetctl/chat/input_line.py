@@ -18,11 +18,13 @@ from prompt_toolkit.enums import DEFAULT_BUFFER
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
+from fleetctl.chat.path_completer import mention_at
 from fleetctl.private_file import write_private
-from fleetctl.term import screen
+from fleetctl.term import mentions, screen
 from fleetctl.term.region import Picture
 from fleetctl.term.screen import GREEN, STDERR
 from fleetd.protocol import places
@@ -30,6 +32,8 @@ from fleetd.protocol import places
 MARK = "> "
 _REDRAW_SECONDS = 0.03
 _MENU_ROWS = 6
+# Arrow keys and Alt begin with the same byte as Esc. It is Esc itself if nothing follows it for this long.
+_ESCAPE_SECONDS = 0.1
 # A question waits until the person has stopped typing for this long, so that the end of a word cannot answer it.
 _QUIET_SECONDS = 1.5
 _HISTORY_BYTES = 1_000_000
@@ -49,12 +53,16 @@ def _window_size() -> Size:
 class InputLine:
     """`picture` returns the rows to draw above the line.
 
-    Each line that the person enters is put in `typed`. So is Ctrl-C, unless all that it does is clear a draft.
+    Each line that the person enters is put in `typed`. So is Ctrl-C, unless all that it does is clear a draft, and
+    so is Esc while there is something to interrupt. Either first calls `stop_at_once`, and goes no further if that
+    has stopped something: a line in `typed` may be waiting for the very thing that is to be stopped.
     """
 
-    def __init__(self, picture: Picture, completer: Completer, is_busy: Callable[[], bool]) -> None:
+    def __init__(
+        self, picture: Picture, completer: Completer, is_busy: Callable[[], bool], stop_at_once: Callable[[], bool]
+    ) -> None:
         self.typed: asyncio.Queue[str | Keypress] = asyncio.Queue()
-        self._picture, self._is_busy = picture, is_busy
+        self._picture, self._is_busy, self._stop_at_once = picture, is_busy, stop_at_once
         self._unprinted: list[str] = []
         self._above: ANSI | None = None
         self._size = STDERR.size
@@ -70,7 +78,7 @@ class InputLine:
             prompt_continuation=" " * len(MARK),
             history=_open_history(),
             completer=completer,
-            complete_while_typing=Condition(lambda: self._buffer.text.startswith("/")),
+            complete_while_typing=Condition(lambda: self._buffer.text.startswith("/") or self._is_at_mention()),
             reserve_space_for_menu=_MENU_ROWS,
             key_bindings=self._bindings(),
             enable_suspend=True,
@@ -79,14 +87,15 @@ class InputLine:
         )
         self._app, self._buffer = self._session.app, self._session.default_buffer
         self._app.min_redraw_interval = _REDRAW_SECONDS
+        self._app.ttimeoutlen = _ESCAPE_SECONDS
         self._app.terminal_size_polling_interval = None
         self._app.before_render += lambda _: self._print()
         self._buffer.on_text_changed += lambda _: self._edited()
 
-    async def run(self) -> None:
+    async def run(self, draft: str) -> None:
         """Read lines until the person presses Ctrl-D."""
         with suppress(EOFError):
-            await self._session.prompt_async(set_exception_handler=False)
+            await self._session.prompt_async(default=draft, set_exception_handler=False)
 
     def note(self, text: str) -> None:
         self._unprinted.append(text)
@@ -100,6 +109,9 @@ class InputLine:
         """Put a refused line back, unless the person is already typing another."""
         if not self._buffer.text:
             self._buffer.document = Document(text)
+
+    def _is_at_mention(self) -> bool:
+        return mention_at(self._buffer.document) is not None
 
     @asynccontextmanager
     async def suspended(self) -> AsyncIterator[None]:
@@ -140,6 +152,10 @@ class InputLine:
                 buffer.delete_before_cursor()
                 buffer.newline(copy_margin=False)
                 return
+            if buffer.complete_state and buffer.complete_state.current_completion and self._is_at_mention():
+                buffer.complete_state = None  # Enter takes the file that is chosen in the menu, and sends nothing yet.
+                buffer.insert_text("" if buffer.document.text_before_cursor.endswith("/") else " ")
+                return
             # Bytes that are not UTF-8 arrive as surrogates, which cannot be sent.
             self.typed.put_nowait(buffer.text.encode(errors="replace").decode())
             buffer.reset(append_to_history=bool(buffer.text.strip()))
@@ -148,12 +164,33 @@ class InputLine:
         def _new_line(event: KeyPressEvent) -> None:
             self._buffer.newline(copy_margin=False)
 
+        # With nothing to close or to interrupt, Esc stays a prefix, for terminals in which it stands in for Alt.
+        is_alone = Condition(lambda: not self._app.key_processor.input_queue)
+        has_use = Condition(lambda: self._buffer.complete_state is not None or self._is_busy())
+
+        @keys.add("escape", filter=editing & is_alone & has_use, eager=True)
+        def _escape(event: KeyPressEvent) -> None:
+            if self._buffer.complete_state is not None:
+                self._buffer.cancel_completion()
+            elif not self._stop_at_once():
+                self.typed.put_nowait(Keypress.INTERRUPT)
+
+        @keys.add(Keys.BracketedPaste, filter=editing)
+        def _paste(event: KeyPressEvent) -> None:
+            text, before = (
+                event.data.replace("\r\n", "\n").replace("\r", "\n"),
+                self._buffer.document.text_before_cursor,
+            )
+            if not before.startswith(("!", "/undo")) and (files := mentions.dropped(text)):
+                text = files[1:] if before.endswith("@") else " " * bool(before[-1:].strip()) + files
+            self._buffer.insert_text(text)
+
         @keys.add("c-c", filter=editing)
         @keys.add("<sigint>")
         def _interrupt(event: KeyPressEvent) -> None:
             if self._buffer.text and not self._is_busy():
                 self._buffer.reset()
-            else:
+            elif not self._stop_at_once():
                 self.typed.put_nowait(Keypress.INTERRUPT)
 
         return keys

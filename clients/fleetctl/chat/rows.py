@@ -2,9 +2,9 @@
 
 from fleetctl.chat import markdown
 from fleetctl.chat.input_line import MARK
-from fleetctl.term import sanitise, wording
+from fleetctl.term import attachments, sanitise, wording
 from fleetctl.term.layout import clip, wrap
-from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, RED, STDERR
+from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, STDERR
 from fleetd.protocol import events
 from fleetd.protocol.results import SETUP_FAILED, Mail, Source
 from fleetd_client.feed import Event
@@ -34,6 +34,10 @@ def _mail(mail: Mail) -> list[str]:
         return [line(one, DIM) for one in (SETUP_FAILED, *text.splitlines()[1:][-_MAIL_ROWS:])]
     if source is not Source.OWNER:
         return []
+    return [*typed(text), *(line(attachments.label(each), DIM) for each in mail.attachments)]
+
+
+def typed(text: str) -> list[str]:
     lines = sanitise.prose(text).expandtabs(4).strip("\n").split("\n")
     room = width() - len(MARK)
     rows = [row for line in lines[:_MAIL_ROWS] for row in wrap(clip(line, room * _MAIL_ROWS), room)]
@@ -54,8 +58,6 @@ def of_item(item: Event) -> list[str]:
             return said(item.text)
         case events.ToolCallEvent():
             return [line(f"→ {item.title}", CYAN)]
-        case events.ToolResultEvent(is_error=True) if item.text:
-            return [line(f"✗ {item.text}", RED)]
         case events.CompactedEvent():
             return remark("The conversation was replaced by a summary.")
     return []

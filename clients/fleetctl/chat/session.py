@@ -2,18 +2,22 @@
 
 import asyncio
 import math
+import os
 import re
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
 
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, ThreadedCompleter, merge_completers
 from prompt_toolkit.document import Document
 
 from fleetctl.chat import rows
 from fleetctl.chat.input_line import InputLine, Keypress
+from fleetctl.chat.path_completer import PathCompleter
+from fleetctl.chat.shell_queue import ShellQueue
 from fleetctl.chat.view import ChatView
-from fleetctl.exits import Exit, message_of
+from fleetctl.exits import Exit, UsageError, message_of
 from fleetctl.progress.display import client_for
 from fleetctl.progress.questions import TerminalAsker
 from fleetctl.session import slash
@@ -22,9 +26,9 @@ from fleetctl.session.lease import leased
 from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.session.slash import Destination, SlashContext
 from fleetctl.session.turn_changes import TurnChanges
-from fleetctl.term import sanitise, screen, wording
+from fleetctl.term import mentions, sanitise, screen, wording
 from fleetctl.term.screen import BOLD, DIM, RED, STDERR, YELLOW
-from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
+from fleetd.protocol.agents import STOPPED, Agent, Effort, Kind, State, WaitingFor
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.results import Named
 from fleetd_client.state import TreeState
@@ -35,16 +39,18 @@ _KEYS = (
     ("Enter", "Send; while the agent works, this steers it"),
     ("Alt-Enter", "New line; so does a \\ at the end"),
     ("Up, Ctrl-R", "Earlier messages"),
-    ("Ctrl-C", "Interrupt the turn"),
+    ("@path", "Attach a file, an image or a PDF; Tab completes it"),
+    ("!command", "Run it yourself; the output goes with your next message"),
+    ("Esc, Ctrl-C", "Interrupt the turn"),
     ("Ctrl-D", "Leave, and let it go on"),
 )
 
 
-def converse(id: str, message: str, *, is_new: bool, as_json: bool) -> Exit:
+def converse(id: str, message: str, *, is_new: bool, as_json: bool, draft: str = "") -> Exit:
     """Returns when the person leaves. A new chat is leased, so it is not kept if nothing was said."""
 
     async def run() -> Agent:
-        return await ChatSession(is_new=is_new).run(id, message)
+        return await ChatSession(is_new=is_new, draft=draft).run(id, message)
 
     left = asyncio.run(run())
     if left.state is State.ENDED and not left.turns:
@@ -58,11 +64,13 @@ def converse(id: str, message: str, *, is_new: bool, as_json: bool) -> Exit:
 
 
 class ChatSession:
-    def __init__(self, *, is_new: bool) -> None:
-        self._is_new = is_new
+    def __init__(self, *, is_new: bool, draft: str) -> None:
+        self._is_new, self._draft = is_new, draft
+        self._shell: ShellQueue | None = None
         self._view: ChatView | None = None
         self._saved: dict[str, Named] = {}
-        self._line = InputLine(self._footer, SlashCompleter(lambda: self._view, self._saved), self._is_busy)
+        completers = [SlashCompleter(lambda: self._view, self._saved), ThreadedCompleter(PathCompleter(self._folder))]
+        self._line = InputLine(self._footer, merge_completers(completers), self._is_busy, self._interrupt_shell)
         self._fleet = client_for(self._line, patience=math.inf)
         self._is_sending = False
 
@@ -88,7 +96,7 @@ class ChatSession:
             return agent
 
     async def _read_input(self) -> None:
-        await self._line.run()
+        await self._line.run(self._draft)
         with suppress(TimeoutError):  # Lines that were typed just before Ctrl-D are still sent.
             async with asyncio.timeout(_LEAVING_SECONDS):
                 await self._line.typed.join()
@@ -103,7 +111,9 @@ class ChatSession:
             self._saved.update(await slash.saved_commands(self._fleet, move.agent.id))
             self._view = view = ChatView(TreeState(move.agent), move.turns)
             prompts = PromptQueue(self._fleet, view.state, TerminalAsker(view.state, self._line))
-            move = await first_of(self._handle_input(view, prompts, move.message), self._show(view), prompts.run())
+            self._shell = shell = ShellQueue(view.state, self._print)
+            handling = self._handle_input(view, prompts, move.message)
+            move = await first_of(handling, self._show(view), prompts.run(), shell.run())
 
     async def _show(self, view: ChatView) -> None:
         """Print the items as they come.
@@ -143,18 +153,54 @@ class ChatSession:
                 prompts.ask_again()
             elif command := slash.parse(typed, self._saved):
                 return await self._run_command(view, prompts, *command)
+            elif typed.startswith("!"):
+                self._run_in_shell(typed[1:].strip())
             else:
-                self._is_sending = True
-                await self._fleet.message(view.state.root_id, slash.as_message(typed, self._saved))
-        except (FleetError, ConnectionError) as error:
+                await self._send(view.state, slash.as_message(typed, self._saved))
+        except (FleetError, UsageError, ConnectionError) as error:
             self._remark(message_of(error), RED)
-            if isinstance(typed, str) and not typed.startswith("/"):
+            if isinstance(typed, str) and not (typed.startswith("/") and self._is_command(typed)):
                 self._line.give_back(typed)
         self._is_sending = False
         return None
 
+    def _is_command(self, typed: str) -> bool:
+        """A mistyped command counts as one. A saved command, or a line that starts with a path, is a message."""
+        try:
+            return slash.parse(typed, self._saved) is not None
+        except FleetError:
+            return True
+
+    def _run_in_shell(self, command: str) -> None:
+        if not command:
+            self._remark("Write a command after the !, as in `!git status`.")
+        elif self._shell is not None:
+            self._shell.add(command)
+
+    async def _send(self, state: TreeState, text: str) -> Agent:
+        assert self._shell is not None
+        self._is_sending = True
+        outputs = await self._shell.finished()
+        files = mentions.mentioned(text, [self._folder()], dragged=True) if state.root.kind is not Kind.GUEST else []
+        agent = await self._fleet.message(state.root_id, text, attachments=[*outputs, *files])
+        self._shell.sent(len(outputs), agent)
+        self._is_sending = False
+        self._line.refresh()
+        return agent
+
+    def _folder(self) -> str:
+        """Where a relative path starts. A worktree is not made before the first message."""
+        if self._view is None:
+            return "."
+        agent = self._view.state.root
+        return agent.cwd if os.path.isdir(agent.cwd) else agent.folder
+
     async def _run_command(self, view: ChatView, prompts: PromptQueue, name: str, words: str) -> slash.SlashResult:
-        context = SlashContext(self._fleet, view.state, STDERR, rows.width(), _KEYS)
+        if self._shell is not None:
+            await self._shell.finished()  # so that /undo, /diff or /switch comes after a command that was typed first
+        context = SlashContext(
+            self._fleet, view.state, STDERR, rows.width(), _KEYS, send=partial(self._send, view.state)
+        )
         result = await slash.COMMANDS[name].run(context, words)
         if name == "/undo":
             view.files_changed = 0
@@ -176,11 +222,18 @@ class ChatSession:
             self._remark(f"A {agent.kind} has no turn to interrupt. /cancel ends it, and Ctrl-D leaves it running.")
 
     def _is_busy(self) -> bool:
+        if self._shell is not None and self._shell.is_running:
+            return True
         root = self._view.state.root if self._view else None
         return root is not None and root.kind is Kind.CHAT and (self._is_sending or not root.between_turns)
 
     def _footer(self, width: int, height: int) -> list[str]:
-        return self._view.footer(width, height) if self._view and self._view.state.caught_up else []
+        if self._view is None or self._shell is None or not self._view.state.caught_up:
+            return []
+        return self._view.footer(width, height, self._shell.footer(width, height))
+
+    def _interrupt_shell(self) -> bool:
+        return self._shell is not None and self._shell.interrupt()
 
     def _remark(self, text: str, colour: str = DIM) -> None:
         self._print(["", *rows.remark(text, colour)])
@@ -216,6 +269,8 @@ class SlashCompleter(Completer):
             others = (agent for agent in view.state.agents.values() if agent.id != view.state.root_id)
             listed = sorted(others, key=lambda agent: (agent.ended_at is not None, agent.kind))
             return [(agent.id, agent.name, f"{agent.id} {wording.state(agent)[0]}") for agent in listed]
+        if before == "/effort":
+            return [(level, level, "") for level in Effort]
         if before == "/branch":
             return [("--turn", "--turn", "Keep the conversation up to the end of a turn")]
         if re.fullmatch("/branch +--turn", before):

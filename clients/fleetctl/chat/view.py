@@ -1,14 +1,15 @@
 """One agent as a chat shows it: the rows that each item adds for good, and the rows that keep changing below them."""
 
+import re
 from collections import deque
 
-from fleetctl.chat import rows
+from fleetctl.chat import output_rows, rows
 from fleetctl.chat.markdown import MarkdownBlocks
 from fleetctl.progress.display import describe
 from fleetctl.term import sanitise, wording
 from fleetctl.term.changes import losses
 from fleetctl.term.layout import cells, clip
-from fleetctl.term.screen import DIM, RED, STDERR, YELLOW
+from fleetctl.term.screen import CYAN, DIM, RED, STDERR, YELLOW
 from fleetctl.term.tree_table import doing, jobs, tree_table
 from fleetd.protocol import events
 from fleetd.protocol.agents import Access, Agent, Kind, Outcome, Spend, State, WaitingFor
@@ -21,6 +22,8 @@ _WORKER_ROWS = 10
 _THOUGHT_CHARS = 400
 _OPENING_CHARS = 200
 _MOST_ITEMS = 30
+_STATUS_COLUMNS = 80
+_COLOUR = re.compile(r"\x1b\[\d*m")
 
 
 class Recap:
@@ -30,10 +33,15 @@ class Recap:
         self._ended_turns: list[int] = []
         self._items: deque[tuple[int, Event]] = deque(maxlen=_MOST_ITEMS)  # each with the number of earlier turns
         self._count = 0
+        self._results: dict[str, events.ToolResultEvent] = {}
 
     def add(self, item: Event) -> None:
         if isinstance(item, events.TurnEndedEvent):
             self._ended_turns.append(item.turn)
+        elif isinstance(item, events.ToolResultEvent):
+            # A replay has all the calls of a response before their results, and each result belongs below its call.
+            calls = {each.call for _, each in self._items if isinstance(each, events.ToolCallEvent)}
+            self._results = {id: each for id, each in (self._results | {item.call: item}).items() if id in calls}
         elif isinstance(item, events.SaidEvent) or rows.of_item(item):  # Markdown is slow, so it is rendered last.
             self._items.append((len(self._ended_turns), item))
             self._count += 1
@@ -45,6 +53,8 @@ class Recap:
             if index and ended != shown[index - 1][0]:
                 found += ["", *rows.turn(self._ended_turns[shown[index - 1][0]])]
             found += rows.of_item(item)
+            if isinstance(item, events.ToolCallEvent) and item.call in self._results:
+                found += output_rows.of_result(item.name, self._results[item.call])
         return found
 
 
@@ -61,6 +71,7 @@ class ChatView:
         self._spent_before: Spend | None = None
         self._last_ending: tuple[int, Outcome | None] | None = None
         self._losses: list[str] = []
+        self._tools: dict[str, str] = {}  # of the calls that have no result yet
         self.files_changed = 0  # by the last turn
 
     @property
@@ -81,15 +92,18 @@ class ChatView:
         self.files_changed = len(changes.files)
         self._losses = [row for loss in losses(changes) for row in rows.remark(loss, RED)]
 
-    def footer(self, width: int, height: int) -> list[str]:
+    def footer(self, width: int, height: int, notes: list[str]) -> list[str]:
+        """`notes` are rows to put just above the status."""
         workers, tree = self._workers(), []
         if workers:
             room = height - 2 if self.state.root.kind is Kind.GUEST else min(_WORKER_ROWS, height // 2)
             tree = ["", *tree_table(workers, self.state.wallets, STDERR, width, max(room, 3))]
         if running := jobs(self.state.root):
             tree += ["", STDERR.paint(DIM, clip(running, width))]
-        room = max(height - len(tree) - 2, 1)
-        return [*rows.said(self._response.tail(room))[-room:], *tree, "", self._status(len(workers), width)]
+        tree += notes
+        status = self._status_rows(len(workers), width)
+        room = max(height - len(tree) - len(status) - 1, 1)
+        return [*rows.said(self._response.tail(room))[-room:], *tree, "", *status]
 
     def _remember(self, item: Event) -> None:
         if isinstance(item, events.MailEvent) and item.mail.source is Source.OWNER:
@@ -99,6 +113,8 @@ class ChatView:
             self._opening = ""
         elif isinstance(item, events.SaidEvent):
             self._last_said = item.text
+        elif isinstance(item, events.ToolCallEvent):
+            self._tools[item.call] = item.name
 
     def _replayed(self, recap: Recap, item: Event) -> list[str]:
         if not isinstance(item, events.CaughtUpEvent):
@@ -157,6 +173,8 @@ class ChatView:
                     return rows.remark(
                         f"The request that was cut off counts as {charge}, the most that it can have cost."
                     )
+            case events.ToolResultEvent():
+                return output_rows.of_result(self._tools.pop(item.call, ""), item)
             case events.RetryEvent():
                 return rows.remark(retry_words(item), YELLOW)
             case events.StateEvent() if self.state.before is not None:
@@ -203,6 +221,18 @@ class ChatView:
         live = (agent for agent in self.state.agents.values() if agent.state is not State.ENDED)
         return {agent.id: agent for agent in live if self.state.path_to_worker(agent.id)}
 
+    def _status_rows(self, workers: int, width: int) -> list[str]:
+        """The mode and the model end the row on a wide terminal, and have a row of their own on a narrow one."""
+        agent = self.state.root
+        if agent.kind is Kind.GUEST:
+            return [self._status(workers, width)]
+        settings = clip(wording.configuration(agent), width)
+        painted, room = STDERR.paint(DIM if agent.access is Access.WRITE else CYAN, settings), width - cells(settings)
+        if room < _STATUS_COLUMNS:
+            return [self._status(workers, width), painted]
+        status = self._status(workers, room - 2)
+        return [status + " " * (room - cells(_COLOUR.sub("", status))) + painted]
+
     def _status(self, workers: int, width: int) -> str:
         agent, spent = self.state.root, self.state.wallet.spent
         word, colour = wording.state(agent)
@@ -214,8 +244,6 @@ class ChatView:
             activity = sanitise.one_line(self._thought).rpartition(". ")[2] or doing(agent, workers)
         money = money if spent.tokens else ""
         parts = [clip(activity, max(room - len(money) - len(hint) - 9, 16)), money, hint]
-        if agent.access is Access.READ:
-            parts.insert(0, wording.mode(agent))
         if agent.state is State.PAUSED or agent.waiting_for is WaitingFor.APPROVAL:
             parts = [hint, money]
         while len(parts := [part for part in parts if part]) > 1 and cells(" · ".join(parts)) + 3 > room:
@@ -229,7 +257,7 @@ class ChatView:
         if agent.waiting_for is WaitingFor.APPROVAL:
             return "Enter shows the card"
         if not agent.between_turns:
-            return "Ctrl-C interrupts" if agent.kind is Kind.CHAT else "Ctrl-D leaves"
+            return "Esc interrupts" if agent.kind is Kind.CHAT else "Ctrl-D leaves"
         if self.files_changed:
             return f"{plural(self.files_changed, 'file')} changed: /diff"
         if agent.state is not State.ENDED:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from fleetctl.exits import Exit, UsageError
-from fleetctl.term import cards, inputs, report, sanitise, screen
+from fleetctl.term import attachments, cards, inputs, report, sanitise, screen
 from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand, count, usd
 from fleetctl.term.screen import STDOUT
 from fleetd.protocol.errors import FleetError
@@ -19,23 +19,32 @@ class MessageCommand(Subcommand):
     """Write to an agent. It reads the message before its next step.
 
     A message to an idle chat starts a turn, and one to an ended agent revives it.
+    @path in TEXT attaches that file.
     """
 
     examples = """
         fleetctl message k3x9 "Leave the docs alone"
+        fleetctl message k3x9 --file shot.png "The button is still cut off"
         pytest 2>&1 | fleetctl message k3x9 - && fleetctl wait k3x9
     """
 
     def declare(self, parser: Parser) -> None:
         parser.add_id()
         parser.add_argument("text", metavar="TEXT", help="the message, or - to read it from stdin")
+        parser.add_files("attach an image, a PDF or a text file")
         parser.add_key()
 
     def run(self, args: Args) -> Exit:
+        if [args.text, *args.file].count(inputs.STDIN) > 1:
+            raise UsageError("only one of the message and --file can come from stdin")
         text = inputs.read_text(inputs.STDIN, errors="replace") if args.text == inputs.STDIN else args.text
         if not text.strip():
             raise UsageError("the message is empty")
-        return report.state_line(Link().read("message", id=args.id, text=text, key=args.key), as_json=args.json)
+        link = Link()
+        attached = attachments.given(link, args.file, args.text)
+        return report.state_line(
+            link.read("message", id=args.id, text=text, key=args.key, **attached), as_json=args.json
+        )
 
 
 class ResumeCommand(Subcommand):

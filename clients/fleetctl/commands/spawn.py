@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fleetctl.exits import Exit, UsageError, status_of_agent
 from fleetctl.session import tree_flags
-from fleetctl.term import inputs, report, screen, wording
+from fleetctl.term import attachments, inputs, report, screen, wording
 from fleetctl.term.parsing import Args, Parser, Subcommand, count, duration
 from fleetd.protocol.errors import FleetError
 from fleetd_client.link import Link
@@ -19,7 +19,7 @@ class SpawnCommand(Subcommand):
 
     Progress goes to stderr, and the result alone to stdout. Ctrl-C cancels the
     tree, and closing the terminal leaves it running. Piped input is added to the
-    prompt.
+    prompt, and @path in PROMPT attaches that file.
     """
 
     examples = """
@@ -29,6 +29,7 @@ class SpawnCommand(Subcommand):
         fleetctl spawn --plan --until "make test" "Move the settings to TOML"
         git diff | fleetctl spawn --read-only "Review this change"
         fleetctl spawn --max-usd 2 --timeout 20m --file task.md
+        fleetctl spawn --file mockup.png "Make @src/login.css match this"
         fleetctl spawn --schema bugs.json "List the bugs" | jq .
         fleetctl spawn --each files.txt "Review {}" > reviews.jsonl
         id=$(fleetctl spawn -d --worktree "Upgrade the dependencies")
@@ -37,7 +38,7 @@ class SpawnCommand(Subcommand):
     def declare(self, parser: Parser) -> None:
         parser.usage = "%(prog)s [options] [PROMPT]"
         parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the task, or - to read it from stdin")
-        parser.add_file("-f", "--file", help="read the task from a file, or add the file to PROMPT")
+        parser.add_files("add a text file to the task, or attach an image or a PDF")
         parser.add_switch("-n", "--no-stdin", help="leave stdin alone, as in a `while read` loop")
         parser.add_switch("-d", "--detach", help="print the id and return")
         parser.add_file("--schema", help="a JSON Schema for the result, in a file or in place")
@@ -60,9 +61,9 @@ class SpawnCommand(Subcommand):
         _check(args)
         schema = {} if args.schema is None else {"schema": inputs.schema(args.schema)}
         lines = None if args.each is None else inputs.lines(args.each)
-        prompt = inputs.prompt(
-            args.prompt, args.file, use_stdin=not args.no_stdin and "-" not in (args.each, args.schema)
-        )
+        attached = [file for file in args.file if attachments.is_image_or_pdf(file)]
+        texts = [file for file in args.file if file not in attached]
+        prompt = inputs.prompt(args.prompt, texts, use_stdin=not args.no_stdin and "-" not in (args.each, args.schema))
         if lines is not None and "{}" not in prompt:
             raise UsageError('with --each, the prompt needs {} where each line goes, as in "Review {}"')
         link = Link()
@@ -73,8 +74,9 @@ class SpawnCommand(Subcommand):
         if lines is not None:
             from fleetctl.batch.run import spawn_each
 
-            return spawn_each(link, args, prompt, lines, params)
+            return spawn_each(link, args, prompt, lines, params, attached)
         params |= {"prompt": prompt, "key": args.key}
+        params |= attachments.given(link, attached, args.prompt or "", str(params.get("cwd", "")))
         if args.detach:
             agent = link.read("spawn", **params)
             report.opened(link, agent)
@@ -100,7 +102,7 @@ def _check(args: Args) -> None:
         raise UsageError("--plan does not go with --each: try one line with --plan, and put what you learn in the task")
     if args.key is not None and args.each is not None:
         raise UsageError("--each takes no --key: running a batch again already goes on where it stopped")
-    if [args.prompt, args.file, args.each, args.schema].count("-") > 1:
+    if [args.prompt, *args.file, args.each, args.schema].count("-") > 1:
         raise UsageError("only one of the prompt, --each and --schema can come from stdin")
 
 

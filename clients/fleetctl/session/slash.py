@@ -33,6 +33,7 @@ class SlashContext(Struct):
     width: int
     keys: Sequence[tuple[str, str]] = ()
     patch_chars: int | None = None
+    send: Callable[[str], Awaitable[Agent]] | None = None  # for a view that adds attachments to a message
 
     def say(self, text: str, colour: str = DIM) -> list[str]:
         return [self.screen.paint(colour, row) for row in layout.wrap(sanitise.one_line(text), self.width)]
@@ -214,7 +215,8 @@ async def _effort(context: SlashContext, wanted: str) -> SlashResult:
 async def _plan(context: SlashContext, task: str) -> SlashResult:
     agent = await context.fleet.configure(context.state.root_id, plan=True)
     if task:
-        return SlashResult(_configured(context, agent).rows, work=lambda: context.fleet.message(agent.id, task))
+        send = context.send or (lambda text: context.fleet.message(agent.id, text))
+        return SlashResult(_configured(context, agent).rows, work=lambda: send(task))
     return _configured(context, agent, "Its next answer is a plan for you to approve. /write or /read ends planning.")
 
 

@@ -84,6 +84,12 @@ def chosen_limits(args: Args) -> Json:
     return {key: value for key in LIMIT_FLAGS if (value := getattr(args, key)) is not None}
 
 
+def given_flags(args: Args) -> list[str]:
+    chosen = [_flag(key) for key in _FOR_ANYONE + _FOR_THE_OWNER if getattr(args, key) not in (None, False)]
+    chosen += ["--no-allow-questions"] * (args.allow_questions is False)
+    return chosen + [LIMIT_FLAGS[key][0] for key in chosen_limits(args)]
+
+
 def tree_params(args: Args, link: Link, *, will_follow: bool = True, is_attended: bool = False) -> Json:
     """Params for `spawn` or `guest`, with the folder and the toolchain filled in. This starts the daemon.
 

@@ -5,6 +5,7 @@ import os
 import select
 import stat
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,12 +36,14 @@ def read_text(path: str, errors: str = "strict") -> str:
     return text
 
 
-def prompt(given: str | None, file: str | None, *, use_stdin: bool) -> str:
-    """Join the argument, the file and whatever is piped in, in that order. `-` stands for stdin."""
-    parts = [read_text(STDIN) if given == STDIN else given, None if file is None else read_text(file)]
-    if file not in (None, STDIN) and not (parts[1] or "").strip():
-        raise UsageError(f"{file} is empty: write the task in it")
-    if use_stdin and STDIN not in (given, file) and _has_piped_input():
+def prompt(given: str | None, files: Sequence[str], *, use_stdin: bool) -> str:
+    """Join the argument, the files and whatever is piped in, in that order. `-` stands for stdin."""
+    parts = [read_text(STDIN) if given == STDIN else given]
+    for file in files:
+        parts.append(content := read_text(file))
+        if file != STDIN and not content.strip():
+            raise UsageError(f"{file} is empty: write the task in it")
+    if use_stdin and STDIN not in (given, *files) and _has_piped_input():
         # Logs and diffs hold stray bytes, which are no reason to refuse them.
         parts.append(read_text(STDIN, errors="replace"))
     text = "\n\n".join(part.strip("\n").rstrip() for part in parts if part and not part.isspace())

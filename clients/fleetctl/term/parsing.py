@@ -26,6 +26,9 @@ class Parser(argparse.ArgumentParser):
     def add_file(self, *flags: str, help: str) -> None:
         self.completed.append(self.add_argument(*flags, metavar="FILE", help=help))
 
+    def add_files(self, help: str) -> None:
+        self.completed.append(self.add_argument("-f", "--file", action="append", default=[], metavar="FILE", help=help))
+
     def add_switch(self, *flags: str, help: str) -> None:
         self.add_argument(*flags, action="store_true", help=help)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from fleetctl.term import sanitise, wording
+from fleetctl.term import attachments, sanitise, wording
 from fleetctl.term.layout import clip, wrap_indented
 from fleetctl.term.screen import BOLD, CYAN, DIM, GREEN, PLAIN, RED, STDOUT
 from fleetd.protocol.figures import plural
@@ -38,7 +38,10 @@ class Transcript:
             case "mail":
                 source, sender = line.source or "", sanitise.one_line(line.sender or "")
                 who = _SENDERS.get(source) or f"{'outcome of' if source == 'outcome' else 'agent'} {sender}"
-                return [STDOUT.paint(GREEN, f"{who}:"), *_indented(text)]
+                return [
+                    STDOUT.paint(GREEN, f"{who}:"),
+                    *_indented("\n".join([text, *map(attachments.label, line.attachments or ())])),
+                ]
             case "said":
                 return [STDOUT.paint(BOLD, "model:"), *_indented(text)]
             case "thinking" if self._full:

@@ -14,6 +14,7 @@ from fleetd.workspace.files.matching import Change, Part, check_size, find
 from fleetd.workspace.files.notebook_editing import ANY_CELL, Target, check_still_valid, edit_notebook
 from fleetd.workspace.files.notebook_json import is_notebook, problem_of
 from fleetd.workspace.files.reading import contents, stamp_of
+from fleetd.workspace.files.short_diff import short_diff
 from fleetd.workspace.paths.atomic import fill, staging, version
 from fleetd.workspace.paths.confine import Workspace, locate_writable, open_folder, refusal, reopen
 from fleetd.workspace.paths.locks import lock_for
@@ -26,7 +27,7 @@ the file. `write` does not, since it would replace text that the agent has never
 
 
 class Written(Struct, frozen=True):
-    """`old_text` is None for a new file. `summary` is for the model. The texts are not masked."""
+    """`old_text` is None for a new file. `summary` is for the model. The texts are not masked, but `diff` is."""
 
     path: str
     stamp: str
@@ -34,6 +35,7 @@ class Written(Struct, frozen=True):
     new_text: str
     summary: str
     has_secrets: bool
+    diff: str
 
 
 def write(ws: Workspace, path: str, content: str, seen: Mapping[str, str], secrets: Secrets = NO_SECRETS) -> Written:
@@ -124,7 +126,10 @@ def _change(
     except OSError as error:
         raise refusal(path, error) from None
     has_secrets = bool(held.places or secrets.for_file(real, after).find(after.text))
-    return Written(key, stamp_of(after.data), before.text if before else None, after.text, summary, has_secrets)
+    old, texts = before.text if before else None, [before.text if before else "", after.text]
+    if has_secrets:
+        texts = list(map(secrets.for_file(real, before).for_file(real, after).mask, texts))
+    return Written(key, stamp_of(after.data), old, after.text, summary, has_secrets, short_diff(*texts))
 
 
 def _present(path: str, folder: int, name: str) -> tuple[os.stat_result | None, Decoded | None]:

@@ -31,7 +31,7 @@ def test_a_list_reads_the_same_however_it_was_saved(save):
 
 
 def test_a_prompt_reads_the_same_however_it_was_saved(save):
-    assert inputs.prompt("Do this:", save("  Résumé\nall\n"), use_stdin=False) == "Do this:\n\n  Résumé\nall"
+    assert inputs.prompt("Do this:", [save("  Résumé\nall\n")], use_stdin=False) == "Do this:\n\n  Résumé\nall"
 
 
 def test_a_schema_reads_the_same_however_it_was_saved(save):
