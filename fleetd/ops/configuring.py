@@ -86,7 +86,8 @@ async def _names(runtime: Runtime, agent: AgentRecord | None) -> list[str]:
 
 async def models(request: Request, params: AskModels) -> Models:
     runtime, offered = request.runtime, []
-    settings = runtime.settings.reload(keep_safeguards=True)
+    runtime.settings.notice_edit()
+    settings = runtime.settings.now
     tree, agent = request.find(params.id) if params.id else (None, None)
     for name in await _names(runtime, agent):
         if tree is None or await _keeps_limits(runtime, tree, name):

@@ -110,6 +110,7 @@ class ChatSession:
             self._saved.clear()
             self._saved.update(await slash.saved_commands(self._fleet, move.agent.id))
             self._view = view = ChatView(TreeState(move.agent), move.turns)
+            view.models = [each.name for each in (await self._fleet.models(move.agent.id)).models]
             prompts = PromptQueue(self._fleet, view.state, TerminalAsker(view.state, self._line))
             self._shell = shell = ShellQueue(view.state, self._print)
             handling = self._handle_input(view, prompts, move.message)
@@ -269,8 +270,8 @@ class SlashCompleter(Completer):
             others = (agent for agent in view.state.agents.values() if agent.id != view.state.root_id)
             listed = sorted(others, key=lambda agent: (agent.ended_at is not None, agent.kind))
             return [(agent.id, agent.name, f"{agent.id} {wording.state(agent)[0]}") for agent in listed]
-        if before == "/effort":
-            return [(level, level, "") for level in Effort]
+        if before in ("/model", "/effort"):
+            return [(each, each, "") for each in (view.models if before == "/model" else list(Effort))]
         if before == "/branch":
             return [("--turn", "--turn", "Keep the conversation up to the end of a turn")]
         if re.fullmatch("/branch +--turn", before):

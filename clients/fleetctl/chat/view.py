@@ -69,6 +69,7 @@ class ChatView:
         self._replayed_text = ""
         self._response = MarkdownBlocks()
         self._spent_before: Spend | None = None
+        self.models: list[str] = []  # those that `/model` offers
         self._last_ending: tuple[int, Outcome | None] | None = None
         self._losses: list[str] = []
         self._tools: dict[str, str] = {}  # of the calls that have no result yet

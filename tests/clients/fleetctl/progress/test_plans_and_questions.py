@@ -40,6 +40,9 @@ async def test_a_chat_changes_its_model_asks_plans_and_writes(fleet, model):
     cast(model, talk=[ASK, says("I will write b.txt."), WRITE, says("Written.")])
     async with on_terminal(fleet, "chat", "--name", "talk", "--read-only", lines=100) as terminal:
         await terminal.shows("talk idle")
+        terminal.type("/model claude-op\t")
+        await terminal.shows("claude-opus-")
+        terminal.type("\x15")  # Ctrl-U clears the line.
         for typed, shown in (
             ("/model", "* claude-sonnet-5-6"),
             ("/model opus", "Now: read-only, claude-opus"),
