@@ -121,6 +121,7 @@ class _Batch:
             if not (is_same and ruled_out.issuperset(in_folder)):
                 names = compress(each.names, (not is_same or path not in ruled_out for path in in_folder))
                 remaining += ((each.fd, name, each.folder.prefix + name) for name in names)
+        self._ripgrep.is_thorough |= self._run is not None and len(remaining) > sum(map(len, paths)) / 10
         return remaining
 
     def close(self) -> None:

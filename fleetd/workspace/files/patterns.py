@@ -25,6 +25,8 @@ _TOKEN = re.compile(
 )
 _SPACING = re.compile(r"(?:[ \t\n\r\v\f]|#(?:\\.|[^\n\\])*)*", re.DOTALL)
 _OPTIONAL = re.compile(r"[*?]|\{0*[,}]")
+# The usual engine of ripgrep 13 misses the start of a line that comes straight after another test of the position.
+_TRIPS_RIPGREP_13 = re.compile(r"(?:\\[bB]|\$)[^\0]*+\0.*?(?:\^|\\A)")
 _FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _ASCII = "".join(map(chr, range(128)))
 _MOST_LITERALS = 200
@@ -67,7 +69,9 @@ def analyse(expression: re.Pattern[str], multiline: bool) -> Pattern | None:
     parser = _Parser(expression, multiline)
     try:
         branches = parser.branches(expression.flags)
-        return Pattern(_either(branches), tuple(_literals(branches)), parser.backtracks)
+        # Before Python 3.14, `\B` does not match an empty line, so `(?!\B)` does.
+        empty_line = "|^$" * bool(parser.backtracks and not multiline and expression.search(""))
+        return Pattern(_either(branches) + empty_line, tuple(_literals(branches)), parser.backtracks)
     except (_UnsupportedError, RecursionError):
         return None
 
@@ -94,10 +98,10 @@ class _Parser:
             if flags & re.VERBOSE and (spacing := _SPACING.match(text, self._place)):
                 self._place = spacing.end()
             if not (token := _TOKEN.match(text, self._place)):
-                return found
+                break
             self._place = token.end()
             if token[0] == ")":
-                return found
+                break
             if token[0] == "|":
                 found.append([])
             elif token["repeat"]:
@@ -110,9 +114,12 @@ class _Parser:
                 found[-1].append(self._position(token[0], flags))
             elif not token["ignored"]:
                 found[-1].append(_character(token[0], flags & ~re.VERBOSE, self._multiline))
+        self.backtracks |= any(_TRIPS_RIPGREP_13.search("\0".join(part.source for part in parts)) for parts in found)
+        return found
 
     def _repeated(self, part: _Part, repeat: str) -> _Part:
         self.backtracks |= len(repeat) > 1 and repeat.endswith("+")
+        self.backtracks |= bool(_TRIPS_RIPGREP_13.search(f"{part.source}\0{part.source}"))
         source = f"(?:{part.source}){repeat.replace('{,', '{0,')}"
         return _Part(source) if _OPTIONAL.match(repeat) else _Part(source, "", [[part]], f"(?:{part.source})*")
 

@@ -71,6 +71,8 @@ class Ripgrep:
     def __init__(self, program: str, pattern: Pattern, multiline: bool) -> None:
         self._program, self._pattern, self._multiline = program, pattern, multiline
         self._engine = ["--pcre2"] * pattern.backtracks
+        self.is_thorough = False
+        """Whether to test what comes before each of several literals. That is slower, and rules out more files."""
 
     def start_ruling_out(self, folders: Sequence[int], left_out: Iterable[str], most_bytes: int | None) -> Run:
         """Start on the files directly in these open folders. `left_out` has names, and paths as `DESCRIPTOR/NAME`.
@@ -86,7 +88,8 @@ class Ripgrep:
         ]
         options += ["--ignore-file=0", *self._engine, *["--multiline"] * self._multiline, "--", *map(str, folders)]
         ignored = b"\n".join((*_ENV_FILES, *map(_as_glob, left_out)))
-        return Run(self._program, options, _for_any_encoding(self._pattern, self._multiline), ignored, folders)
+        expression = _for_any_encoding(self._pattern, self._multiline, self.is_thorough)
+        return Run(self._program, options, expression, ignored, folders)
 
     def line_numbers(self, text: str) -> list[int] | None:
         """From 1, the lines that match, and every line that is not ASCII."""
@@ -114,7 +117,7 @@ def _as_glob(name: str) -> bytes:
     return (glob if glob.isascii() else "".join(each if each.isascii() else "?*" for each in glob)).encode()
 
 
-def _for_any_encoding(pattern: Pattern, multiline: bool) -> str:
+def _for_any_encoding(pattern: Pattern, multiline: bool, is_thorough: bool) -> str:
     """An expression that matches a file's bytes if the pattern matches its text, and seldom otherwise.
 
     On each side of a literal, either the bytes are plain ASCII and the rest of the pattern must match them, or there is
@@ -133,7 +136,7 @@ def _for_any_encoding(pattern: Pattern, multiline: bool) -> str:
     for literal in pattern.literals:
         branch = _spelled(literal)
         if "".join(literal.letters).isascii():
-            if literal.before and len(pattern.literals) == 1 and not multiline:
+            if literal.before and (is_thorough or (len(pattern.literals) == 1 and not multiline)):
                 branch = f"(?:{literal.before}|{unclear}{gap}){branch}"
             if literal.after:
                 branch += f"(?:{literal.after}|{gap}{unclear}" + (r"|\z)" if multiline else ")")

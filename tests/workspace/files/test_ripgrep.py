@@ -63,7 +63,7 @@ PATTERNS = r"""
     [][] [^]] [\]] [a\-b] [[:alpha:]] a&&b \#x (?x)n\x20a|na#c (?#c)name (?P<x>the)\s(?P=x) (\w+)\s\1 (?i)(N)ame.*\1
     (?<=get_)name (?<!_)name(?!s) name(?=\() (?<=é)name (?<=。)name ^(?!.*name).+ (?=.*café).*hôtel (?>na|n)ame \w++;
     (n)?(?(1)ame|end) (|x)name (?:na)+me (?:name){0}end n*?ame \r name\r name\n \{\n\n name.*end [^;]*\} \B () (?-m:;$)
-    e{1001} (?s:.)name name\b.*€
+    e{1001} \b^ (?!\B) $^ (?:\b|^i)+nt (?s:.)name name\b.*€
 """
 ATOMS = r"name _name n e the é 日本 。 ; \( \x20 \w \W \s \d . [a-m] [^a-m] \n"
 
@@ -124,7 +124,7 @@ def test_patterns_mean_what_they_mean_to_python(corpus, multiline):
         check_counts(corpus, pattern, multiline)
 
 
-def test_random_patterns_mean_what_they_mean_to_python(corpus):
+def test_random_patterns_mean_what_they_mean_to_python(corpus, monkeypatch):
     chance = random.Random(int(os.environ.get("TEST_SEED", 1)))
     atoms = ATOMS.split()
 
@@ -133,7 +133,7 @@ def test_random_patterns_mean_what_they_mean_to_python(corpus):
         for _ in range(chance.randint(1, 3)):
             kind = chance.random()
             if kind < 0.2:
-                parts.append(chance.choice([r"\b", r"\B", "^", "$", "(?<!e)", r"(?<=\w)"]))
+                parts.append(chance.choice([r"\b", r"\B", "^", "$", r"\A", r"\Z", "(?<!e)", r"(?<=\w)"]))
             elif kind < 0.4 and depth:
                 opening = chance.choice(["(", "(?:", "(?i:", "(?=", "(?!"])
                 inside = "|".join(pattern(depth - 1) for _ in range(chance.randint(1, 2)))
@@ -143,6 +143,7 @@ def test_random_patterns_mean_what_they_mean_to_python(corpus):
         return "".join(parts)
 
     for _ in range(int(os.environ.get("TEST_PATTERNS", 120))):
+        monkeypatch.setattr(candidates, "_BATCH_FOLDERS", chance.choice([1, 400, 400]))
         check_counts(corpus, pattern(2), chance.random() < 0.3, chance.random() < 0.2)
 
 
