@@ -21,7 +21,7 @@ from fleetd.workspace.files.grep import grep as search_contents
 from fleetd.workspace.files.near_names import note_on
 from fleetd.workspace.files.notebook_editing import CellAction, Target
 from fleetd.workspace.files.reading import Document
-from fleetd.workspace.paths.confine import locate_writable, place_of
+from fleetd.workspace.paths.confine import place_of
 from fleetd.workspace.process.programs import finish_in_thread
 from fleetd.workspace.results import ToolResult
 
@@ -153,8 +153,7 @@ async def grep(request: Request, params: Grep) -> ToolResult:
 
 async def _change(request: Request, function: Callable[..., writing.Written], path: str, *args: Any) -> ToolResult:
     session = request.session
-    workspace = await asyncio.to_thread(reach.opened_for, session.workspace, path)
-    real = await asyncio.to_thread(locate_writable, workspace, path)
+    workspace, real = await asyncio.to_thread(reach.opened_to_change, session.workspace, path)
     await session.secrets.note(real)
     in_workspace = (place := place_of(workspace, real)) is not None and place.real == workspace.root
     if not in_workspace:

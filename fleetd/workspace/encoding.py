@@ -4,10 +4,11 @@ import codecs
 import re
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import accumulate, islice
+from itertools import accumulate, count, islice
+from operator import add
 from typing import BinaryIO
 
 from msgspec import Struct
@@ -50,6 +51,8 @@ class Decoded(Struct, frozen=True):
         """The file after these replacements, which are in order. Text that it cannot hold is refused."""
         text = spliced(self.text, replacements)
         try:
+            if self.encoding == UTF_8 and UNDECODED not in self.text:
+                return Decoded(text, UTF_8, text.encode())
             if self.text.encode(self.encoding, "replace") == self.data:
                 data = text.encode(self.encoding)
             else:
@@ -75,7 +78,7 @@ class Decoded(Struct, frozen=True):
 
         for start, end, new in replacements:
             head = shared_start(self.text[start:end], new)
-            tail = shared_start(self.text[start + head : end][::-1], new[head:][::-1])
+            tail = shared_end(self.text[start + head : end], new[head:])
             yield bytes_up_to(start + head)
             unchanged: dict[str, deque[bytes]] = defaultdict(deque)
             for line in self.text[start + head : end - tail].splitlines(keepends=True):
@@ -158,9 +161,24 @@ def spliced(text: str, replacements: Iterable[Replacement]) -> str:
     return "".join((*parts, text[done:]))
 
 
-def shared_start(one: str, other: str) -> int:
-    differences = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
+def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """The length of the start that two texts, or two lists of lines, have in common."""
+    return _run_length(lambda a, b: one[a:b] == other[a:b], min(len(one), len(other)))
+
+
+def shared_end(one: Sequence[str], other: Sequence[str]) -> int:
+    return _run_length(lambda a, b: one[-b : -a or None] == other[-b : -a or None], min(len(one), len(other)))
+
+
+def _run_length(is_same: Callable[[int, int], bool], most: int) -> int:
+    """It compares whole stretches, which is many times faster than one character after another."""
+    done, step = 0, 1 << 16
+    while step:
+        if done + step <= most and is_same(done, done + step):
+            done += step
+        else:
+            step //= 2
+    return done
 
 
 def _narrow_blocks(file: BinaryIO) -> Iterator[str]:
@@ -243,6 +261,8 @@ def plain(text: str) -> str:
 
 def ending_like(old: str, new: str, otherwise: str = "\n") -> str:
     """`new`, where a line that was in `old` ends as it did there, and another ends like the line before it."""
+    if "\r" not in old and otherwise == "\n":
+        return new
     crlf, lf = old.count("\r\n"), old.count("\n")
     if not crlf and (lf or otherwise == "\n"):
         return new
@@ -269,7 +289,8 @@ def replacements(text: str, old: str, new: str) -> Iterator[Replacement]:
     """Each place of `old`, which is plain and matches either line end, and `new` with the line ends of that place."""
     flat = plain(text)
     # Where in `flat` a CR was dropped, so that a place in it can be found again in `text`.
-    dropped = [place - 1 for place in accumulate(len(part) + 1 for part in text.split("\r\n")[:-1])]
+    lengths = map(len, text.split("\r\n")[:-1] if len(flat) < len(text) else ())
+    dropped = list(map(add, accumulate(lengths), count()))
     line_end, last_line_end = -1, text.rfind("\n")
     found = flat.find(old)
     while found >= 0:

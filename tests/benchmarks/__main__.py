@@ -6,7 +6,19 @@ import resource
 
 from tests.benchmarks.rig import stand_in
 
-PARTS = ["whole_step", "steps", "profile", "bill", "day", "scale", "features", "worktrees", "merges", "snapshots"]
+PARTS = [
+    "whole_step",
+    "steps",
+    "profile",
+    "bill",
+    "day",
+    "scale",
+    "features",
+    "worktrees",
+    "merges",
+    "snapshots",
+    "search",
+]
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")

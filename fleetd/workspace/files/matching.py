@@ -51,14 +51,18 @@ def exact(path: str, parts: list[Part], change: Change, held: FileSecrets) -> Ma
     put = held.restore(new.removeprefix(BOM) if old.startswith(BOM) else new)
     found, size, overlaps = [], 0, False
     for part in parts:
-        flat = plain(part.text)
-        check_size(size := size + len(part.text) + flat.count(wanted) * (len(put) - len(wanted)) * change.everywhere)
+        size += len(part.text)
+        if change.everywhere:
+            size += plain(part.text).count(wanted) * (len(put) - len(wanted))
+        check_size(size)
         places = list(replacements(part.text, wanted, put))
+        is_single = len(places) == 1
         if part.secrets:
             places = [place for place in places if _is_shown(place, part.secrets, by_placeholder)]
         if places:
             found.append((part, places))
-            overlaps |= flat.count(wanted) == 1 and flat.find(wanted) != flat.rfind(wanted)
+            start, end, _ = places[0]
+            overlaps |= is_single and plain(part.text[start : end + 2 * len(wanted)]).find(wanted, 1) > 0
     if not found:
         return None
     first, places = found[0]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fleetd.protocol.errors import FleetError, invalid
 from fleetd.workspace.files import near_names, reading
 from fleetd.workspace.git.surroundings import repository_of, withheld
-from fleetd.workspace.paths.confine import Shown, Workspace, added_folders, locate, place_of, resolve
+from fleetd.workspace.paths.confine import Shown, Workspace, added_folders, locate, locate_writable, place_of, resolve
 from fleetd.workspace.paths.hiding import is_among
 from fleetd.workspace.paths.names import printable, within
 from fleetd.workspace.ready.layers import Layer, supplies_of
@@ -54,6 +54,12 @@ def opened_for(ws: Workspace, path: str | None, pattern: str = "") -> Workspace:
         locate(ws, real)
         supplies_of(ws).copy_out(layer)
     return ws
+
+
+def opened_to_change(ws: Workspace, path: str) -> tuple[Workspace, str]:
+    """`opened_for`, and where the path leads there if it may be changed."""
+    ws = opened_for(ws, path)
+    return ws, locate_writable(ws, path)
 
 
 def _in_layer(ws: Workspace, path: str) -> tuple[str, Layer | None]:

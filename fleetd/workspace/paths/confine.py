@@ -16,6 +16,7 @@ from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import Code, ErrorReason, FleetError, invalid, with_advice, wrong_state
 from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.atomic import closing_descriptor
+from fleetd.workspace.paths.gitconfig import personal_configs
 from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, project_top, repositories, repositories_above
 from fleetd.workspace.paths.hiding import Hiding, is_among
 from fleetd.workspace.paths.names import moved, prefix_of, printable, within
@@ -234,13 +235,19 @@ def locate_writable(ws: Workspace, path: str) -> str:
         raise invalid(f"{printable(path)} is {PROTECTED}.")
     if in_dot_git(real) or in_dot_git(os.path.normpath(path)):
         raise invalid(f"{printable(path)} is part of .git, which the file tools never change. Use git commands.")
-    tops = {*repositories(ws.root), *repositories_above(os.path.dirname(real))}
-    if any(within(real, os.path.realpath(protected)) for protected in git_protected(tops)):
+    tops = frozenset((*repositories(ws.root), *repositories_above(os.path.dirname(real))))
+    of_git = _last_of_git(tops).get(lambda: frozenset(map(lookups.realpath, git_protected(tops))), personal_configs())
+    if is_among(real, of_git):
         raise invalid(
             f"{printable(path)} is part of git's hooks or configuration, which agents cannot change. "
             "Say in your result what should change there."
         )
     return real
+
+
+@lru_cache(maxsize=64)
+def _last_of_git(_tops: frozenset[str]) -> lookups.Remembered[frozenset[str]]:
+    return lookups.Remembered()
 
 
 def pin(ws: Workspace, path: str) -> tuple[int, str, os.stat_result]:
