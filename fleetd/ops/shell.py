@@ -79,12 +79,13 @@ async def bash(request: Request, params: Bash) -> ToolResult:
 async def _run(request: Request, command: Command) -> ToolResult:
     session, held, writes = request.session, request.runtime.processes, command.writable or not command.sandboxed
     assert request.sockets is not None
+    shell = held.shell(session.tree, session.agent, request.sockets)
     if writes and command.sandboxed and session.agent.root not in session.tree.record.snapshots:
+        shell.get_ready(command)
         request.committer.background.start(asyncio.to_thread(hard_links.look_ahead, command))
     await begin_effects(request, writes=writes, command=command.text, sandboxed=command.sandboxed)
     try:
         async with own_changes(request) as changed:
-            shell = held.shell(session.tree, session.agent, request.sockets)
             finished = await shell.run(command, session.time_on_hold)
         return replace(finished, changed=changed)
     finally:

@@ -14,6 +14,7 @@ from fleetd.workspace.paths.closed_folders import remove_tree
 from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
 from fleetd.workspace.sandbox.command import Command
+from fleetd.workspace.sandbox.machine_limits import MachineLimits
 from fleetd.workspace.sandbox.shell import Shell, run
 from tests.support.programs import need
 from tests.support.waiting import SECONDS
@@ -24,7 +25,7 @@ class Bench:
         self.root, self.home, self.work, self.state = root, root / "home", root / "work", root / "state"
         for folder in (self.home, self.work, self.state):
             folder.mkdir()
-        self.shells = {}
+        self.shells, self.limits = {}, MachineLimits()
         self.hidden = [str(self.state), str(root / "main.sock")]
 
     def command(self, text, *, cwd=None, agent="a1", **changes):
@@ -38,6 +39,7 @@ class Bench:
             "caches": str(self.state / "caches"),
             "socket": str(self.state / f"{agent}.sock"),
             "timeout": 60,
+            "limits": self.limits,
             "config": str(self.root / "config.toml"),
         }
         return Command(text=text, agent=agent, **usual | changes)

@@ -1,7 +1,9 @@
 """Commands that start a run, and wait for its result."""
 
 import os
+import signal
 import threading
+import time
 from contextlib import suppress
 
 from fleetctl.exits import Exit, UsageError, status_of_agent
@@ -82,9 +84,26 @@ class SpawnCommand(Subcommand):
             report.opened(link, agent)
             screen.out_result(args, agent, agent.id)
             return Exit.DONE
-        from fleetctl.progress.run import spawn_attached
+        # The tree starts first, because the modules that show it take a while to load.
+        began, signals = time.monotonic(), _hold_signals()
+        spawned = link.call("spawn", **params)
+        from fleetctl.progress.run import follow_spawned
 
-        return spawn_attached(link, params, timeout=args.timeout, as_json=args.json)
+        return follow_spawned(link, spawned, args, began, signals)
+
+
+def _hold_signals() -> list[int]:
+    """From now on, Ctrl-C and SIGTERM are only added to the list. A second Ctrl-C ends the program."""
+    held: list[int] = []
+
+    def hold(number: int, _frame: object) -> None:
+        if held and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        held.append(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, hold)
+    return held
 
 
 def _check(args: Args) -> None:

@@ -3,9 +3,11 @@
 import asyncio
 import signal
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from fleetctl.exits import Exit, status_of_agent
 from fleetctl.progress.display import Display, LiveTree, client_for
@@ -13,6 +15,7 @@ from fleetctl.progress.questions import TerminalAsker
 from fleetctl.session.first_of import first_of
 from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.term import report, screen
+from fleetctl.term.parsing import Args
 from fleetctl.term.screen import STDERR, YELLOW
 from fleetd.protocol.agents import Agent, State
 from fleetd.protocol.figures import format_duration, plural
@@ -29,15 +32,17 @@ _CATCH_UP_SECONDS = 2.0
 class StopRequest:
     """What ends a run early: Ctrl-C, SIGTERM or `--timeout`. SIGHUP only ends this process, and the tree goes on.
 
-    Make this before the spawn, so that a signal that comes just after the spawn still cancels the tree.
+    A signal that comes just after the spawn must still cancel the tree. So make this first, or pass on what was `held`.
     """
 
-    def __init__(self, timeout: float | None) -> None:
+    def __init__(self, timeout: float | None, held: Sequence[int] = ()) -> None:
         self.status: Exit | None = None
         self._asked = asyncio.Event()
         loop = asyncio.get_running_loop()
         for number, status in _SIGNALS.items():
             loop.add_signal_handler(number, self._ask, status)
+        if held:
+            self._ask(_SIGNALS[signal.Signals(held[0])])
         if timeout is not None:
             loop.call_later(timeout, self._ask, Exit.TIMED_OUT)
 
@@ -102,10 +107,10 @@ class RunFollower:
         return agent
 
 
-def spawn_attached(link: Link, params: Json, *, timeout: float | None, as_json: bool) -> Exit:
-    began = time.monotonic()
-    agent, agents, stopped = asyncio.run(_spawn(params, timeout))
-    report.result(agent, as_json=as_json, has_schema="schema" in params)
+def follow_spawned(link: Link, spawned: Json, args: Args, began: float, signals: list[int]) -> Exit:
+    timeout = args.timeout
+    agent, agents, stopped = asyncio.run(_follow(msgspec.convert(spawned, Agent), timeout, signals))
+    report.result(agent, as_json=args.json, has_schema=args.schema is not None)
     if stopped is Exit.TIMED_OUT and agent.outcome == "cancelled":
         screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} cancelled after {format_duration(timeout or 0)} (--timeout)")
     else:
@@ -116,12 +121,11 @@ def spawn_attached(link: Link, params: Json, *, timeout: float | None, as_json: 
     return stopped if stopped is not None and agent.outcome == "cancelled" else status_of_agent(agent)
 
 
-async def _spawn(params: Json, timeout: float | None) -> tuple[Agent, int, Exit | None]:
-    stop = StopRequest(timeout)
+async def _follow(agent: Agent, timeout: float | None, signals: list[int]) -> tuple[Agent, int, Exit | None]:
+    stop = StopRequest(timeout, signals)
     display = LiveTree(STDERR) if STDERR.can_redraw and STDERR.in_foreground else Display()
     try:
         async with client_for(display) as fleet:
-            agent = await fleet.call("spawn", Agent, params)
             display.note(report.opening(agent.id, await fleet.limits(agent.id)))
             follower = RunFollower(fleet, agent, display)
             agent = await until_stopped(fleet, agent.id, stop, follower.follow())

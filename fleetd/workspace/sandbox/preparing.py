@@ -14,6 +14,7 @@ from fleetd.workspace.sandbox.live_mounts import Layout, layout_of
 from fleetd.workspace.sandbox.mounts import Mounts
 from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy, host_sockets
 from fleetd.workspace.sandbox.scratch import prepare_scratch
+from fleetd.workspace.sandbox.tracked_hooks import runs_git
 
 # Nobody is there to page, edit or type a password.
 _UNATTENDED = {
@@ -27,9 +28,13 @@ class Policies:
 
     def __init__(self) -> None:
         self._last = lookups.Remembered[tuple[Policy, Layout]]()
+        self._policy: Policy | None = None
 
-    def of(self, command: Command, stop: threading.Event, *, overlays: bool, alone: bool) -> tuple[Policy, Layout]:
-        """This blocks, and gives up early once `stop` is set."""
+    def still_holds(self, policy: Policy | None) -> bool:
+        return policy is self._policy and self._last.is_current()
+
+    def without_links(self, command: Command, *, overlays: bool, alone: bool) -> tuple[Policy, Layout]:
+        """The policy before hard links are dealt with, which changes none of the person's files. This blocks."""
         sockets = host_sockets(command)
 
         def build() -> tuple[Policy, Layout]:
@@ -37,8 +42,15 @@ class Policies:
             policy = build_policy(command, environment(command, SHARED), sockets, overlays=overlays, alone=alone)
             return policy, layout_of(policy.mounts)
 
+        if self._policy and self._policy.protection.hooks and (command.network or runs_git(command)):
+            self._last = lookups.Remembered()  # Such a command needs copies of the hooks that are its own.
         key = (command.grants, dependencies.to_copy(command), sockets, overlays, alone)
-        policy, layout = self._last.get(build, key)
+        self._policy, layout = self._last.get(build, key)
+        return self._policy, layout
+
+    def of(self, command: Command, stop: threading.Event, *, overlays: bool, alone: bool) -> tuple[Policy, Layout]:
+        """This blocks, and gives up early once `stop` is set."""
+        policy, layout = self.without_links(command, overlays=overlays, alone=alone)
         notes = hard_links.separate(mounts := Mounts(like=policy.mounts), command, stop)
         if not notes and mounts.is_like(policy.mounts):
             return policy, layout

@@ -40,6 +40,7 @@ class Sandbox:
         self._found_right: object = None  # what `_outdated` last found no fault with
         self._watch: MountWatch | None = None
         self._hooks: list[str] = []
+        self._unused_hooks: list[str] = []  # copies that no command has changed, and that need no settling
         self.gateway: Gateway | None = None
         self._was_changed = False
         self.policy: Policy | None = None
@@ -51,7 +52,7 @@ class Sandbox:
         if policy is not None:
             self._watched = new_watched(self._scratch)
             self._layers = tempfile.mkdtemp(dir=os.path.join(self._scratch, LAYERS))
-            self.policy, self._layout = policy, layout
+            self.policy, self._layout, self._unused_hooks = policy, layout, policy.protection.hooks
             await finish_in_thread(policy.mounts.make_way)
             argv = bubblewrap.arguments(policy, [f"{SHARED}/{INIT}", *PYTHON_ARGUMENTS], python_env(), self._layers)
         # bubblewrap itself gets no environment: it runs outside, where a variable could make it load an agent's code.
@@ -87,6 +88,7 @@ class Sandbox:
         assert self._watch is not None
         old, self.policy, self._hooks = self.policy, policy, policy.protection.hooks
         try:
+            await self.discard_unused_hooks(wanted_by=policy)
             if not fits and self._outdated(layout):
                 with self.server.paused():
                     await self._watch.close()
@@ -142,12 +144,24 @@ class Sandbox:
         self._is_guarding = bool(self.commands)
         return [f"commands may not change {os.fsdecode(path)}, so that change was set aside" for path in refused]
 
-    async def settle(self) -> list[str]:
-        """Like `restore`, and it uses up the copies of tracked hooks. No process may run until the next `follow`."""
+    async def settle(self, *, is_unchanged: bool = False) -> list[str]:
+        """Like `restore`, and it uses up the copies of tracked hooks. No process may run until the next `follow`.
+
+        If all that the policy was made from `is_unchanged`, the copies are kept for the next command.
+        """
         notes, hooks, self._hooks = self.restore(), self._hooks, []
+        if is_unchanged and hooks:
+            self._unused_hooks = hooks
+            return notes
         for folder in hooks:
             notes += await finish_in_thread(tracked_hooks.settle, folder)
         return notes
+
+    async def discard_unused_hooks(self, wanted_by: Policy | None = None) -> None:
+        unused, self._unused_hooks = self._unused_hooks, []
+        for folder in unused:
+            if wanted_by is None or folder not in wanted_by.protection.hooks:
+                await finish_in_thread(remove_tree, folder)
 
     async def close(self) -> list[str]:
         """End every process. The caller must not cancel this."""
@@ -158,6 +172,7 @@ class Sandbox:
             await self._watch.close()
         await self.server.close()
         notes = await self.settle()
+        await self.discard_unused_hooks()
         if self._watched:
             with suppress(OSError):
                 os.unlink(self._watched)

@@ -81,6 +81,22 @@ class Shell:
         """`on_hold` gives the seconds so far that do not count against the timeout."""
         return await self.finish(await self.start(command), on_hold)
 
+    def get_ready(self, command: Command) -> None:
+        """Start this command's sandbox while its caller is busy with something else. `start` reports any problem."""
+
+        async def open_shared() -> None:
+            with suppress(FleetError, OSError):
+                async with self._lock:
+                    if not self._sandboxes and not self._is_closed:
+                        command.online_tools = await online_tools(command.hosts)
+                        options = {"overlays": await overlays_work(command.caches), "alone": True}
+                        found = await finish_in_thread(partial(self._policies.without_links, command, **options))
+                        self._shared = await self._open(command, *found)
+                        self._close_when_idle()
+
+        if command.sandboxed and not command.network:
+            self._in_background(open_shared())
+
     async def start(self, command: Command, job: str | None = None) -> Execution:
         """Start a command, as a job if it has the id of one. The caller must pass the result to `finish`."""
         script = _script(command.text)
@@ -180,7 +196,9 @@ class Shell:
             policy, layout = await self._policy(command, sandbox, cancelled)
             fits = sandbox is not None and sandbox.fits(layout)
             if sandbox is None or not fits:
-                self._notes += await self._close(sandbox) if sandbox else []
+                if sandbox:
+                    await sandbox.discard_unused_hooks(wanted_by=policy)
+                    self._notes += await self._close(sandbox)
                 try:
                     sandbox = await self._open(command, policy, layout)
                 except StartSpoiledError:
@@ -255,10 +273,9 @@ class Shell:
         if sandbox is not self._shared or not sandbox.is_running:
             return await self._close(sandbox)
         if not sandbox.commands:
-            if self._idle:
-                self._idle.cancel()
-            self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._close_if_idle)
-            return await sandbox.settle()
+            self._close_when_idle()
+            is_unchanged = sandbox.has_hooks and self._policies.still_holds(sandbox.policy)
+            return await sandbox.settle(is_unchanged=is_unchanged)
         if not sandbox.has_hooks:
             return sandbox.restore()
         try:
@@ -266,13 +283,15 @@ class Shell:
         except (FleetError, OSError):
             return await self._close(sandbox)
 
-    def _close_if_idle(self) -> None:
+    def _close_when_idle(self) -> None:
         async def close() -> None:
             async with self._lock:
                 if self._shared and not self._shared.commands:
                     self._notes += await self._close(self._shared)
 
-        self._in_background(close())
+        if self._idle:
+            self._idle.cancel()
+        self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, lambda: self._in_background(close()))
 
     async def _follow_leftovers(self, execution: Execution) -> None:
         await asyncio.gather(execution.drain(), self._check_while_alive(execution))

@@ -69,6 +69,10 @@ class _Plan(Struct, kw_only=True):
         return next((copy + path.removeprefix(name) for name, copy in self.copies.items() if within(path, name)), None)
 
 
+def runs_git(command: Command) -> bool:
+    return "git" in command.text
+
+
 def prepare(mounts: Mounts, command: Command, protected: list[str]) -> list[str]:
     """Mount the copies for these real paths. Returns a folder for each working tree, to pass to `settle`. Blocks."""
     by_top = defaultdict(list)
@@ -83,22 +87,34 @@ def prepare(mounts: Mounts, command: Command, protected: list[str]) -> list[str]
         reals = [real for real in dict.fromkeys(reals) if mounts.can_change(real) and real != command.workspace.root]
         outermost = [real for real in reals if not any(within(real, other) for other in reals if other != real)]
         paths = [prefix_of(real, top).rstrip("/") for real in outermost]
+        kept_file = os.path.join(os.path.dirname(command.caches), "hooks", versions.name_for(top))
         if paths:
-            lookups.depend_on_unknown()
+            _depend_on_all(kept_file, f"{own}/HEAD", f"{own}/index", *outermost)
+            for folder in (own, f"{own}/reftable"):  # Git makes a lock file there before it moves HEAD.
+                lookups.depend_on_names(folder)
         with suppress(FleetError):  # In a repository that git cannot read, the paths are simply read-only.
             git = Git(own, top)
             old = versions.past(git, common, command.turn, paths).versions["\0".join(paths)]
             if paths and (head := versions.head(git)):
-                kept_file = os.path.join(os.path.dirname(command.caches), "hooks", versions.name_for(top))
                 committed, staged = versions.in_commit(git, head, paths), versions.in_index(git, paths)
                 plan = _Plan(
                     top=top, paths=paths, turn=command.turn, kept_file=kept_file, head=head, committed=committed,
-                    staged=staged, runs_git="git" in command.text,
+                    staged=staged, runs_git=runs_git(command),
                 )  # fmt: skip
                 if tracked := {*staged, *(entry.split(" ", 2)[2] for entry in old)}:
                     folders.append(tempfile.mkdtemp(prefix=_PREFIX, dir=lookups.realpath(command.scratch)))
                     _mount(mounts, git, plan, tracked, folders[-1])
+                    _depend_on_all(folders[-1])
     return folders
+
+
+def _depend_on_all(*paths: str) -> None:
+    ahead = list(paths)
+    for path in islice(ahead, 2 * _MOST_FILES):
+        lookups.depend_on_content(path)
+        ahead += (entry.path for entry in lookups.entries(path))
+    if len(ahead) > 2 * _MOST_FILES:
+        lookups.depend_on_unknown()
 
 
 def _mount(mounts: Mounts, git: Git, plan: _Plan, tracked: set[str], folder: str) -> None:

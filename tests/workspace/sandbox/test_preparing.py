@@ -39,7 +39,6 @@ def builds(monkeypatch):
 
 async def settled(bench, **options):
     """The first commands make the folders that a policy looks for."""
-    options["limits"] = bench.command("").limits
     for _ in range(3):
         await bench.output("true", **options)
     return options

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from fleetd.workspace.sandbox import tracked_hooks
+from fleetd.workspace.sandbox import preparing, tracked_hooks
 from tests.support.commands import need_sandbox, open_bench
 from tests.support.daemon import eventually
 from tests.support.folders import picture
@@ -165,3 +165,19 @@ async def test_a_switch_is_finished_for_a_single_file_that_a_hook_links_to(bench
 async def test_a_commit_that_reverts_such_a_file_in_the_same_command_is_reported(bench, linked):
     finished = await bench.run("git switch other; echo 2 > a; git commit -am two")
     assert (finished.is_error, "reverted it" in finished.text) == (True, True)
+
+
+@pytest.mark.parametrize("bench", ["alone"], indirect=True)
+async def test_commands_that_leave_git_alone_share_a_sandbox_and_its_copy_of_the_hooks(bench, monkeypatch):
+    monkeypatch.setattr(preparing, "host_sockets", lambda command: frozenset())  # Other tests' sockets come and go.
+    which = [await bench.output("stat -c %i.%Z .husky; readlink /proc/self/ns/mnt") for _ in range(5)]
+    assert which[-2] == which[-1]
+    bench.git("switch", "other")
+    assert await bench.output("cat .husky/pre-commit") == TWO.strip()
+    bench.write("work/.husky/added", "# the person's\n", 0o755)
+    assert await bench.output("cat .husky/added") == "# the person's"
+    finished = await bench.run("echo '# new' >> .husky/pre-commit")
+    assert ("is in no commit" in finished.text, hooks(bench)["pre-commit"]) == (True, OTHER["pre-commit"])
+    assert await bench.output("cat .husky/pre-commit") == TWO.strip()
+    await bench.shells["a1"].close()
+    assert not list((bench.state / "scratch/a1").glob("hooks-*"))
