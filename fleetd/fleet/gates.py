@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -46,15 +47,24 @@ OWNER = Caller(frozenset({Gate.ALWAYS, Gate.OWNER}))
 
 
 def caller_for(tree: Tree, agent: AgentRecord) -> Caller:
+    grants = tree.record.grants
+    facts = (agent.kind, agent.access, agent.fuel > 0, grants.allow_schedule, grants.allow_questions)
+    return Caller(_open_gates(*facts, agent.tool_limits), agent.id, tree.id, agent.tool_limits)
+
+
+@lru_cache(maxsize=256)
+def _open_gates(
+    kind: Kind, access: Access, has_fuel: bool, may_schedule: bool, may_ask: bool, limits: tuple[ToolLimit, ...]
+) -> frozenset[Gate]:
     # Closing the gate also takes `spawn` from the socket that the agent's commands have.
-    may_spawn = any(all(_leaves(limit, tool) for limit in agent.tool_limits) for tool in ("amnemon", "mnemon"))
+    may_spawn = any(all(_leaves(limit, tool) for limit in limits) for tool in ("amnemon", "mnemon"))
     is_open = {
         Gate.ALWAYS: True,
-        Gate.GUEST: agent.kind is Kind.GUEST,
-        Gate.SPAWNS: agent.fuel > 0 and (may_spawn or agent.kind is Kind.GUEST),
-        Gate.RETURNS: agent.kind is Kind.WORKER,
-        Gate.SCHEDULES: tree.record.grants.allow_schedule,
-        Gate.ASKS: tree.record.grants.allow_questions,
-        Gate.WRITES: agent.access is Access.WRITE,
+        Gate.GUEST: kind is Kind.GUEST,
+        Gate.SPAWNS: has_fuel and (may_spawn or kind is Kind.GUEST),
+        Gate.RETURNS: kind is Kind.WORKER,
+        Gate.SCHEDULES: may_schedule,
+        Gate.ASKS: may_ask,
+        Gate.WRITES: access is Access.WRITE,
     }
-    return Caller(frozenset(gate for gate in Gate if is_open.get(gate)), agent.id, tree.id, agent.tool_limits)
+    return frozenset(gate for gate in Gate if is_open.get(gate))

@@ -143,6 +143,12 @@ def depend_on_names(folder: str, matters: NameFilter = any_name) -> None:
         dependencies.add(folder, matters)
 
 
+def catch_up() -> None:
+    """Call this between making a path and depending on it, so that its making does not count as a change."""
+    if dependencies := _recording.get():
+        dependencies.events.catch_up()
+
+
 def depend_on_unknown() -> None:
     """The result must be worked out again each time."""
     if dependencies := _recording.get():

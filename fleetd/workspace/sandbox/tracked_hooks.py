@@ -104,6 +104,7 @@ def prepare(mounts: Mounts, command: Command, protected: list[str]) -> list[str]
                 if tracked := {*staged, *(entry.split(" ", 2)[2] for entry in old)}:
                     folders.append(tempfile.mkdtemp(prefix=_PREFIX, dir=lookups.realpath(command.scratch)))
                     _mount(mounts, git, plan, tracked, folders[-1])
+                    lookups.catch_up()
                     _depend_on_all(folders[-1])
     return folders
 
