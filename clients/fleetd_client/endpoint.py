@@ -15,7 +15,7 @@ DELAY = 0.1
 _KEYED = frozenset(("spawn", "guest", "message", "resume"))
 _REPEATABLE = _KEYED | {
     "agents", "agent_cancel", "approvals", "diff", "get", "lease", "limits", "log", "release", "rpc.discover", "status",
-    "usage", "wait", "watch", "configure", "models",
+    "usage", "wait", "watch", "configure", "models", "storage",
 }  # fmt: skip
 # Whoever supervises the daemon gets this long to bring it back, before a client does.
 _GRACE_SECONDS = 2.0

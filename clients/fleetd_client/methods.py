@@ -60,6 +60,7 @@ class AgentFilter(TypedDict, total=False):
     folder: str | os.PathLike[str] | None
     subfolders: bool
     kind: Kind | Literal["worker", "chat", "guest"] | None
+    search: str | None
 
 
 def plain(params: Mapping[str, object]) -> Json:
@@ -180,9 +181,18 @@ class ClientMethods(ABC, Generic[E]):
     def wait(self, id: str, *, timeout: float | None = None) -> None:
         """The agent, once it is ended, paused or idle, or as it is at the timeout."""
 
-    @method(Agent)
-    def branch(self, id: str, prompt: str | None = None, *, name: str | None = None, turn: int | None = None) -> None:
-        """Fork a conversation into a new chat on the same wallet."""
+    @method(results.Branched)
+    def branch(
+        self,
+        id: str,
+        prompt: str | None = None,
+        *,
+        name: str | None = None,
+        turn: int | None = None,
+        files: bool = False,
+        keep_later: bool = False,
+    ) -> None:
+        """Fork a conversation into a new chat on the same wallet. `files` puts the files back to that turn too."""
 
     @method(Agent)
     def interrupt(self, id: str) -> None:
@@ -250,8 +260,16 @@ class ClientMethods(ABC, Generic[E]):
         """What was spent."""
 
     @method(results.Changes)
-    def diff(self, id: str, *, checkpoint: int | None = None, patch: bool = True) -> None:
-        """What a run changed."""
+    def diff(
+        self,
+        id: str,
+        *,
+        checkpoint: int | None = None,
+        patch: bool = True,
+        all: bool = False,
+        paths: Sequence[str] = (),
+    ) -> None:
+        """What a turn changed, or with `all` the whole run."""
 
     @method(results.Changes)
     def undo(
@@ -274,8 +292,12 @@ class ClientMethods(ABC, Generic[E]):
         """Remove an ended agent's worktree and branch. `undo` brings them back."""
 
     @method(results.Pruned)
-    def prune(self, *, older_than: float | None = None) -> None:
-        """Forget trees that ended more than `older_than` seconds ago."""
+    def prune(self, *, older_than: float | None = None, idle: bool = False) -> None:
+        """Forget trees that ended more than `older_than` seconds ago, and with `idle` the chats unused for as long."""
+
+    @method(results.Storage)
+    def storage(self) -> None:
+        """The disk space that the state folder takes, by part."""
 
     @method(results.Status)
     def status(self) -> None:

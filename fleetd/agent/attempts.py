@@ -99,6 +99,7 @@ class Attempts:
         request = PaidRequest(tree, agent, settings, reservation, Response(on_text, on_start))
         body = session.conversation.request(settings, reservation.max_tokens, summary_prompt)
         sending = asyncio.create_task(session.uses.transport.send(model.name, body, request.response))
+        sending.add_done_callback(lambda _: request.response.stop_reporting())
         session.in_flight = True
         try:
             await asyncio.shield(sending)

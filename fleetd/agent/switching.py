@@ -1,9 +1,8 @@
 """Going on in a new conversation, with all that the old one held, after a change of access or model."""
 
-from fleetd.agent import prompts, repairing
+from fleetd.agent import prompts
 from fleetd.agent.session import Session
 from fleetd.fleet import configuring, progress, wallet
-from fleetd.model import inheritance
 from fleetd.model.catalog import Model
 from fleetd.model.entries import notice
 from fleetd.protocol.agents import Access
@@ -30,8 +29,7 @@ def switch(session: Session, problems: list[str]) -> None:
     agent, before = session.agent, session.agent.made_for
     assert before is not None
     preamble = session.uses.toolbox.preamble(session.tree, agent)
-    history = [entry for entry in session.uses.history.entries(agent) if entry.blocks]
-    repairing.go_on_from(session, inheritance.adapted(history, preamble.tool_names()), preamble)
+    session.conversation = session.uses.history.reopen(agent, preamble)
     if (before.access, before.planning) != (agent.access, agent.planning):
         reads = f"{prompts.NOW_READS} {prompts.about_read_access(agent)}"
         session.append(notice(prompts.NOW_WRITES if agent.access is Access.WRITE else reads))

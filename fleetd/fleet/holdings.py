@@ -42,12 +42,16 @@ def set_recording(tree: Tree, root: str, recording: str) -> None:
 
 def end_recording(tree: Tree, root: str) -> None:
     del tree.record.snapshots[root]
+    tree.record.writes.pop(root, None)
     tree.changes.tree = True
 
 
 def begin_activity(tree: Tree, activity: Activity, moment: int) -> None:
     activity.start, tree.changes.tree = moment, True
     tree.record.activities.append(activity)
+    if not activity.is_background:
+        now = next(tree.numbers)
+        tree.record.writes[activity.root] = (tree.record.writes.get(activity.root, (now, now))[0], now)
 
 
 def end_activity(tree: Tree, activity: Activity, moment: int) -> None:

@@ -391,5 +391,6 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     mcp_instructions: dict[str, str] = {}  # by server
     snapshots: dict[str, str] = {}  # for each root that this turn may have written to, the id of its recording
     activities: list[Activity] = []
+    writes: dict[str, tuple[int, int]] = {}  # for each root, the moments at which its first and last activity began
     attempts: AttemptsRecord | None = None
     worktrees: dict[str, Worktree] = {}  # by agent, those that are planned or in use, and so are still to be tidied

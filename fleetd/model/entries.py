@@ -35,12 +35,25 @@ class Call(Struct, frozen=True):
     input: dict[str, Any]
 
 
+class Origin(Struct, frozen=True):
+    """The stored conversation that another goes on from: an agent's rows from `opening` to `last`, up to `turn`."""
+
+    agent: str
+    opening: int
+    last: int
+    turn: int
+    highest_turn: int  # an entry of a later turn counts as one of this turn
+    without_last_response: bool
+    is_same_view: bool  # both conversations have the same preamble and model
+
+
 class Entry(Struct, omit_defaults=True):
     role: Role
     blocks: list[Raw] = []
     at: float = 0.0
     turn: int = 0
     text: str = ""  # an opening's preamble id, or why an attempt was dropped
+    origin: Origin | None = None  # an opening with this stands for the entries that it inherits
     size: int = 0  # the exact tokens of the conversation up to here, where the API has told us
     input: int = 0  # the exact input tokens of the request that this response answers
     bound: int = 0  # the most tokens that the blocks can take, where that is not their length

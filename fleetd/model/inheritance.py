@@ -1,10 +1,24 @@
-"""The history that a fork starts with, or an agent whose view or model has changed."""
+"""The history that a fork starts with, or an agent whose view or model has changed.
 
-from typing import Any
+The journal does not store it, and it is worked out again at each load. So a change to what these functions return
+changes conversations that are under way, and costs them their cache and their thinking.
+"""
 
+from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
 from fleetd.model.entries import Entry, Role, encode, escape_mail_tags, raw_blocks, result_text
+
+
+class _Head(Struct):
+    """What a block is. Decoding only this much skips its text."""
+
+    type: str
+    id: str | None = None
+    name: str = ""
+
+
+_head_of = json.Decoder(_Head).decode
 
 
 def answered_part(history: list[Entry], *, without_last_response: bool) -> list[Entry]:
@@ -36,16 +50,17 @@ def adapted(history: list[Entry], tools: set[str]) -> list[Entry]:
     """
     rewritten: list[Entry] = []
     as_text: list[Entry] = []  # held back, because real tool results must come first in their message
-    missing: dict[str, str] = {}
+    missing: dict[str | None, str] = {}
     for entry in (replace(each, size=0, input=0) for each in history):
         if entry.answers is None:
             rewritten += as_text
             as_text = []
         if entry.role is Role.ASSISTANT:
-            missing = {call.id: call.name for call in entry.calls() if call.name not in tools}
-            kept = [block for block in entry.decoded() if block["type"] in ("text", "tool_use")]
-            entry.blocks = raw_blocks([_call_as_text(block) if block.get("id") in missing else block for block in kept])
-        if entry.answers in missing:
+            heads = [(_head_of(block), block) for block in entry.blocks]
+            missing = {head.id: head.name for head, _ in heads if head.type == "tool_use" and head.name not in tools}
+            kept = ((head, block) for head, block in heads if head.type in ("text", "tool_use"))
+            entry.blocks = [_call_as_text(block) if head.id in missing else block for head, block in kept]
+        if entry.answers and entry.answers in missing:
             text = f"[The result of {missing[entry.answers]}]\n{escape_mail_tags(result_text(entry.decoded()[0]))}"
             as_text.append(replace(entry, blocks=raw_blocks([{"type": "text", "text": text}]), answers=None, bound=0))
         elif entry.blocks:
@@ -53,5 +68,6 @@ def adapted(history: list[Entry], tools: set[str]) -> list[Entry]:
     return rewritten + as_text
 
 
-def _call_as_text(call: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "text", "text": f"[Called {call['name']} with {encode(call['input']).decode()}]"}
+def _call_as_text(block: Raw) -> Raw:
+    call = json.decode(block)
+    return Raw(encode({"type": "text", "text": f"[Called {call['name']} with {encode(call['input']).decode()}]"}))

@@ -101,6 +101,10 @@ class Response:
         self._data = self._name = b""
         self._size = 0
 
+    def stop_reporting(self) -> None:
+        """The callbacks refer back to this response, and that cycle would keep their whole conversation in memory."""
+        self._on_text, self._on_start = lambda *_: None, lambda: None
+
     def feed(self, chunk: bytes) -> None:
         if self.complete or self.failure:
             return

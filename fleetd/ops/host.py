@@ -1,5 +1,6 @@
 """The daemon itself: its status, its limits, pruning and stopping."""
 
+import asyncio
 import os
 
 from fleetd.fleet.gates import Gate
@@ -8,9 +9,11 @@ from fleetd.model import key_trial
 from fleetd.ops import own_setup, spawn_checks
 from fleetd.ops.operation import OnStall, Operation, Request, Via
 from fleetd.protocol import VERSION
+from fleetd.protocol.agents import Kind
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.params import AskLimits, Params, Prune, TryKey
-from fleetd.protocol.results import Empty, KeyTrial, ProviderStatus, Pruned, Status, WorstCase
+from fleetd.protocol.results import Empty, KeyTrial, ProviderStatus, Pruned, Status, Storage, WorstCase
+from fleetd.runtime import storage as state_folder
 from fleetd.runtime.parts import Runtime
 from fleetd.runtime.projects import named_variables
 from fleetd.runtime.pruning import DEFAULT_AGE
@@ -81,7 +84,16 @@ async def limits(request: Request, params: AskLimits) -> WorstCase:
 
 async def prune(request: Request, params: Prune) -> Pruned:
     usual = request.runtime.settings.reload(keep_safeguards=True).retention or DEFAULT_AGE
-    return await request.runtime.pruner.prune(usual if params.older_than is None else params.older_than)
+    return await request.runtime.pruner.prune(
+        usual if params.older_than is None else params.older_than, idle=params.idle
+    )
+
+
+async def storage(request: Request, params: Params) -> Storage:
+    found = await asyncio.to_thread(state_folder.measure, request.runtime.places.state)
+    trees = (tree for tree in request.committer.registry.trees.values() if tree.at_rest)
+    found.idle_chats = sum(agent.kind is Kind.CHAT and agent.live for tree in trees for agent in tree.agents.values())
+    return found
 
 
 async def shutdown(request: Request, params: Params) -> Empty:
@@ -95,6 +107,7 @@ _PRUNE = (
     "Forget the trees that ended longer ago than `older_than`, else `retention`, else 30 days. "
     "The bill stays, and so does a tree whose worktree holds work."
 )
+_STORAGE = "The disk space that the state folder takes, by part. `prune` gives it back."
 _TRY_KEY = (
     "Make a free call to a provider, or else to the default server, with `api_key` or else the key in use. "
     "It stores nothing."
@@ -104,6 +117,7 @@ OPERATIONS = [
     Operation("limits", Gate.ALWAYS, Via.METHOD, AskLimits, limits, _LIMITS, WorstCase),
     Operation("status", Gate.ALWAYS, Via.METHOD, Params, status, _STATUS, Status, on_stall=OnStall.ANSWER),
     Operation("try_key", Gate.OWNER, Via.METHOD, TryKey, try_key, _TRY_KEY, KeyTrial, on_stall=OnStall.ANSWER),
+    Operation("storage", Gate.OWNER, Via.METHOD, Params, storage, _STORAGE, Storage, on_stall=OnStall.ANSWER),
     Operation("prune", Gate.OWNER, Via.METHOD, Prune, prune, _PRUNE, Pruned),
     Operation("shutdown", Gate.OWNER, Via.METHOD, Params, shutdown, _SHUTDOWN, Empty, on_stall=OnStall.ANSWER),
 ]

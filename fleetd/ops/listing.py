@@ -2,16 +2,20 @@
 
 import asyncio
 import os
+from functools import partial
 from typing import Any
 
 from fleetd.fleet.findings import as_text, clip
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree import Tree
+from fleetd.ops import listed_texts
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.params import Agents
 from fleetd.protocol.results import AgentPage
+from fleetd.runtime import search
 from fleetd.runtime.describe import describe
 from fleetd.runtime.parts import Runtime
 from fleetd.store import listing
@@ -28,22 +32,34 @@ def position(cursor: str | None) -> int | None:
 
 
 async def agents(request: Request, params: Agents) -> AgentPage:
-    runtime, top = request.runtime, request.subtree(params.id)
-    wanted = Filter(folder=await _real_folder(params.folder), subfolders=params.subfolders, kind=params.kind)
-    if wanted.folder is None and wanted.kind is None:
-        return page_of_agents(runtime, top, params)
-    journal, scope, most = runtime.committer.journal, _scope(top, params), _page_size(params)
-    await runtime.committer.syncer.or_fail()
-    found = await journal.in_thread(lambda: listing.matching(journal.path, scope, wanted, most + 1))
-    records, more = listing.page(journal, scope, most, found[:most])
-    last = records[-1].number if more else found[most - 1] if len(found) > most else None
-    return AgentPage(_described(runtime, records), None if last is None else str(last))
+    runtime, scope, most = request.runtime, _scope(request.subtree(params.id), params), _page_size(params)
+    journal, syncer, query = runtime.committer.journal, runtime.committer.syncer, params.search
+    said = None if query is None else search.folded(query).encode(errors="replace")
+    wanted = Filter(folder=await _real_folder(params.folder), subfolders=params.subfolders, kind=params.kind, said=said)
+    found: dict[int, int] | None = None
+    if query is not None:
+        await search.update_index(runtime.committer)
+    if wanted.folder or wanted.kind or query:
+        await syncer.or_fail()
+        found = await journal.in_thread(lambda: listing.matching(journal.path, scope, wanted, most + 1))
+    numbers = list(found or ())
+    records, more = listing.page(journal, scope, most, None if found is None else numbers[:most])
+    last = records[-1].number if more else numbers[most - 1] if len(numbers) > most else None
+    trees = _trees_of(runtime, records)
+    listed = [describe(runtime.places, trees[record.tree], record) for record in records]
+    if listed and (query or request.call is None):  # A tool's result has no task.
+        grants = {id: tree.record.grants for id, tree in trees.items()}
+        hits = {record.id: found[record.number] for record in records} if found else {}
+        listed = await journal.in_thread(partial(listed_texts.complete, runtime, listed, grants, query, hits))
+    return AgentPage(listed, None if last is None else str(last))
 
 
 def page_of_agents(runtime: Runtime, top: AgentRecord | None, params: Agents) -> AgentPage:
-    """A page with no filter, which needs no await."""
+    """A page of agents as they are stored, with no filter, which needs no await."""
     records, more = listing.page(runtime.committer.journal, _scope(top, params), _page_size(params))
-    return AgentPage(_described(runtime, records), str(records[-1].number) if more else None)
+    trees = _trees_of(runtime, records)
+    listed = [describe(runtime.places, trees[record.tree], record) for record in records]
+    return AgentPage(listed, str(records[-1].number) if more else None)
 
 
 def _scope(top: AgentRecord | None, params: Agents) -> Scope:
@@ -63,10 +79,9 @@ async def _real_folder(folder: str | None) -> str | None:
     return await asyncio.to_thread(os.path.realpath, folder)
 
 
-def _described(runtime: Runtime, records: list[AgentRecord]) -> list[Agent]:
+def _trees_of(runtime: Runtime, records: list[AgentRecord]) -> dict[str, Tree]:
     registry, rows = runtime.committer.registry, runtime.committer.rows
-    stored = {id: registry.tree_of(rows.tree(id)) for id in {r.tree for r in records} if id not in registry.trees}
-    return [describe(runtime.places, stored.get(r.tree) or registry.trees[r.tree], r) for r in records]
+    return {id: registry.trees.get(id) or registry.tree_of(rows.tree(id)) for id in {each.tree for each in records}}
 
 
 def _for_model(page: AgentPage) -> dict[str, Any]:

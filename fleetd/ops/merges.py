@@ -1,6 +1,6 @@
 """What the owner does with an ended agent's worktree: `merge` and `discard`, and seeing or undoing either."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
@@ -120,7 +120,7 @@ def stands_for_a_merge(agent: AgentRecord) -> bool:
     return record.arrived is not None and (agent.parent is not None or record.purpose is not Purpose.FINISH)
 
 
-async def diff(request: Request, agent: AgentRecord, *, patch: bool) -> Changes:
+async def diff(request: Request, agent: AgentRecord, *, patch: bool, paths: Sequence[str] = ()) -> Changes:
     record = merging.of(agent)
     if record.saved is not None and record.base is not None and (record.is_discarded or record.arrived is None):
         old, new = record.base, record.saved.version
@@ -129,7 +129,9 @@ async def diff(request: Request, agent: AgentRecord, *, patch: bool) -> Changes:
     else:
         old, new = record.arrived
     store = await finish_in_thread(request.runtime.resources.worktrees.versions.store(agent).open)
-    return replace(await finish_in_thread(lambda: archive.changes(store, old, new, with_patch=patch)), root=record.top)
+    inside = [path.removeprefix(f"{record.top}/") if path != record.top else "." for path in paths]
+    changes = await finish_in_thread(lambda: archive.changes(store, old, new, with_patch=patch, paths=inside))
+    return replace(changes, root=record.top)
 
 
 async def undo(request: Request, id: str) -> Changes:

@@ -21,9 +21,11 @@ from fleetd.protocol.agents import Access, ApprovalPolicy, Kind, LimitChoices, L
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
 from fleetd.runtime.parts import Runtime
+from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.paths.confine import Workspace, check_workspace, locate
+from fleetd.workspace.secrets.masking import without_placeholders
 from fleetd.workspace.setup.found import Setup
 
 _NAME_CHARS = 24
@@ -31,12 +33,18 @@ _FILLER = {"a", "an", "the", "please", "of", "to", "in", "this", "that", "and", 
 
 
 def name_from(prompt: str) -> str:
-    words = [word for word in re.findall(r"[^\W_]+", prompt[:200].lower()) if word not in _FILLER]
+    words = [word for word in re.findall(r"[^\W_]+", without_placeholders(prompt)[:200].lower()) if word not in _FILLER]
     return "-".join(words[:3])[:_NAME_CHARS].rstrip("-")
 
 
-def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: str) -> str:
-    return runtime.credentials.scrub(chosen or "").strip() or name_from(prompt) or otherwise
+async def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: str, grants: Grants, cwd: str) -> str:
+    """A name goes to the model and into the names of branches, so one that is made from the prompt holds no secret."""
+    if name := runtime.credentials.scrub(chosen or "").strip():
+        return name
+    if prompt:
+        secrets = AgentSecrets(runtime.places, runtime.settings, runtime.credentials, grants, [cwd])
+        prompt = (await asyncio.to_thread(secrets.read)).mask(prompt, 0, min(len(prompt), 200))
+    return name_from(prompt) or otherwise
 
 
 async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str], workers: int = 1) -> Limits:
@@ -87,7 +95,7 @@ async def for_trunk(
         runtime.transport.endpoint(name).check()
     workers = params.workers if isinstance(params, OpenGuest) else params.attempts or 1
     limits = await tree_limits(runtime, params.limits, [model, worker_model or model], workers)
-    name = name_of(runtime, params.name, prompt, kind.value)
+    name = await name_of(runtime, params.name, prompt, kind.value, grants, cwd)
     access = Access.WRITE if plans else roles.access_of(role, params.access)  # It is checked for what a yes gives.
     new = NewAgent(id="", name=name, kind=kind, access=access, cwd=cwd, model=model, schema=schema, planning=plans)
     new.tool_limits = (ToolLimit(None, tuple(setup.denied.tools)),) if setup.denied.tools else ()
@@ -148,7 +156,10 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         raise invalid("worktree: a read-only agent cannot make one, because that adds a branch to the repository")
     if params.until and parent.kind is not Kind.GUEST and not caller_for(tree, parent).may_use("bash"):
         raise invalid("until: it is a command, and you may not run commands. Leave it out")
-    name = name_of(runtime, params.name, params.prompt, "worker")
+    if parent.kind is Kind.GUEST:
+        name = await name_of(runtime, params.name, params.prompt, "worker", tree.record.grants, parent.cwd)
+    else:  # A model knows a secret only by its placeholder.
+        name = runtime.credentials.scrub(params.name or "").strip() or name_from(params.prompt) or "worker"
     new = NewAgent(id="", name=name, kind=Kind.WORKER, access=access, cwd=cwd, model=model, schema=params.schema)
     roles.give(new, role, tree.effort_of(parent))
     # The project's check is for a task that the owner set, and not for the parts that an agent splits it into.

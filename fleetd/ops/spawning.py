@@ -11,8 +11,8 @@ from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.model import inheritance
-from fleetd.model.entries import Entry, Role
-from fleetd.ops import attaching, spawn_checks
+from fleetd.model.entries import Entry
+from fleetd.ops import attaching, changes, spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent, Kind, Outcome
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
@@ -29,7 +29,7 @@ from fleetd.protocol.params import (
     Text,
     Until,
 )
-from fleetd.protocol.results import Attached
+from fleetd.protocol.results import Attached, Branched
 from fleetd.runtime.attachments import entry_of
 
 
@@ -113,12 +113,8 @@ async def amnemon(request: Request, params: Delegate) -> Agent:
 
 
 async def mnemon(request: Request, params: Delegate) -> Agent:
-    tree, parent = request.me()
-    fork.check_spawn(tree, parent)  # so that sixty calls past the limit do not each load the history
-    history = request.runtime.history.entries(parent)
     tree, child = await _spawn(request, SpawnChild(**asdict(params)))
-    shared = [history[0], *inheritance.answered_part(history, without_last_response=True)]
-    request.runtime.history.fork(parent, child, request.preamble(tree, child), shared)
+    request.runtime.history.fork(request.me()[1], child, request.preamble(tree, child), without_last_response=True)
     return request.committed(tree, child)
 
 
@@ -130,15 +126,23 @@ async def branch(request: Request, params: Branch) -> Agent:
         raise wrong_state(f"{parent.id} has no model, and so no conversation to branch: choose one of its workers")
     if params.turn is not None and params.turn > parent.turns:
         raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
-    history = runtime.history.entries(parent, params.turn) or [Entry(Role.OPENING)]
-    shared = [history[0], *inheritance.answered_part(history, without_last_response=False)]
+    prompt = runtime.credentials.scrub(params.prompt or "")
+    name = await spawn_checks.name_of(runtime, params.name, prompt, "branch", tree.record.grants, parent.cwd)
+    tree, parent = request.committer.loader.get(parent.id)
+    if params.keep_later and not params.files:
+        raise invalid("keep_later: it only goes with `files`")
+    if params.files and not parent.turns:
+        raise invalid(f"files: {parent.id} has had no turn to put them back to")
+    undone = None
+    if params.files:
+        undone = await changes.rewind(request, parent.id, params.turn or parent.turns, keep_later=params.keep_later)
+        tree, parent = request.committer.loader.get(parent.id)
+    shared: list[Entry] = []
     if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
         unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]
         for item in unread:
             entry = entry_of(item, runtime.attachments.contents(tree.id, item), parent.cwd, keep=True)
             shared.append(replace(entry, at=request.committer.clock.wall(), turn=parent.turns))
-    prompt = runtime.credentials.scrub(params.prompt or "")
-    name = spawn_checks.name_of(runtime, params.name, prompt, "branch")
     new = NewAgent(
         id=request.committer.loader.new_id(),
         name=name,
@@ -151,12 +155,16 @@ async def branch(request: Request, params: Branch) -> Agent:
         max_steps=parent.max_steps,
         skills=parent.skills,
     )
-    child = fork.branch(tree, parent, new, (params.turn or parent.turns) if len(shared) > 1 else 0)
-    if len(shared) > 1:
-        runtime.history.fork(parent, child, request.preamble(tree, child), shared)
+    history = runtime.history.entries(parent, params.turn)
+    inherits = bool(shared or inheritance.answered_part(history, without_last_response=False))
+    child = fork.branch(tree, parent, new, (params.turn or parent.turns) if inherits else 0)
+    if inherits:
+        runtime.history.fork(parent, child, request.preamble(tree, child), turn=params.turn, unread=shared)
+    request.committer.history_rows.inherit_turn_ends(parent, child)
     if prompt:
         lifecycle.tell(tree, child, prompt)
-    return request.committed(tree, child)
+    described = request.committed(tree, child)
+    return described if undone is None else Branched(**asdict(described), undo=undone)
 
 
 def _spawned(agent: Agent) -> dict[str, Any]:
@@ -185,5 +193,5 @@ OPERATIONS = [
     Operation("spawn", Gate.OWNER, Via.METHOD, Spawn, spawn_trunk, "Start a tree. It answers at once.", Agent),
     Operation("spawn", Gate.SPAWNS, Via.METHOD, SpawnChild, spawn_child, _SPAWN_CHILD, Agent),
     Operation("guest", Gate.OWNER, Via.METHOD, OpenGuest, guest, _GUEST, Agent),
-    Operation("branch", Gate.OWNER, Via.METHOD, Branch, branch, _BRANCH, Agent),
+    Operation("branch", Gate.OWNER, Via.METHOD, Branch, branch, _BRANCH, Branched),
 ]

@@ -215,6 +215,15 @@ class Merge(Struct, frozen=True):
     commit: str | None = None
 
 
+class Match(Struct, frozen=True):
+    """Where a search found its text: in what `agent` was told or said, between `before` and `after`."""
+
+    agent: str
+    before: str
+    text: str
+    after: str
+
+
 class Agent(Struct, kw_only=True):
     """One agent.
 
@@ -233,7 +242,7 @@ class Agent(Struct, kw_only=True):
 
     `task` is the start of its first instruction. `discarded` says that its worktree was removed with work that is not
     merged. `merge` or `undo` brings that back. A trunk with `attempts` has no model, and its `result`, `check` and
-    `merge` are those of the attempt that won.
+    `merge` are those of the attempt that won. Only a search with `agents` sets `match`.
     """
 
     id: str
@@ -277,6 +286,7 @@ class Agent(Struct, kw_only=True):
     created: float
     active_at: float = 0.0
     ended_at: float | None = None
+    match: Match | None = None
 
 
 class Approval(Struct, frozen=True):

@@ -25,6 +25,7 @@ Key = Annotated[str, Meta(min_length=1, max_length=200, description="A repeat wi
 Schema = Annotated[dict[str, Any], Meta(description="A JSON Schema that the result must satisfy.")]
 Cursor = Annotated[str, Meta(max_length=40, description="The `cursor` of the page before.")]
 Span = Annotated[float, Meta(ge=0, le=10**9, description="Seconds.")]
+Query = Annotated[str, Meta(pattern=r"\S", max_length=1_000)]
 Turn = Annotated[int, Meta(ge=1, le=10**9)]
 
 
@@ -176,6 +177,9 @@ class Agents(Params, kw_only=True):
     folder: Annotated[Folder, Meta(title="Only trees that were started here, also in a worktree.")] | None = None
     subfolders: Annotated[bool, Meta(description="With `folder`, include the folders below it.")] = True
     kind: Annotated[Kind, Meta(description="Only agents of this kind.")] | None = None
+    search: Annotated[Query, Meta(description="Only those in whose prompts, messages or answers this is.")] | None = (
+        None
+    )
     page_size: Annotated[Positive, Meta(description="At most this many. A page never has over 200.")] | None = None
     cursor: Cursor | None = None
 
@@ -204,6 +208,10 @@ class Branch(Target, kw_only=True):
     prompt: Text | None = None
     name: Name | None = None
     turn: Annotated[Turn, Meta(description="Keep the conversation up to the end of this turn.")] | None = None
+    files: Annotated[bool, Meta(description="Also put the files back as they were then. `undo` reverses that.")] = False
+    keep_later: Annotated[bool, Meta(description="With `files`, keep what others changed since; do not refuse.")] = (
+        False
+    )
 
 
 class Resume(Target, kw_only=True):
@@ -270,6 +278,8 @@ class Undo(OfCheckpoint, kw_only=True):
 
 class Diff(OfCheckpoint, kw_only=True):
     patch: Annotated[bool, Meta(description="Include the unified diff.")] = True
+    all: Annotated[bool, Meta(description="Cover the whole run: what all of its checkpoints come to.")] = False
+    paths: Annotated[Paths, Meta(description="Only these files and folders, from the workspace's root.")] = []
 
 
 class TryKey(Params, kw_only=True):
@@ -279,3 +289,4 @@ class TryKey(Params, kw_only=True):
 
 class Prune(Params, kw_only=True):
     older_than: Annotated[Span, Meta(title="By default the config file's `retention`.")] | None = None
+    idle: Annotated[bool, Meta(description="Also end and forget the chats that have been idle for that long.")] = False

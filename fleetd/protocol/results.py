@@ -282,6 +282,11 @@ class LeftAlone(Struct, frozen=True):
     reason: Reason
 
 
+class LineCount(Struct, frozen=True):
+    added: int = 0
+    removed: int = 0
+
+
 class Changes(Struct):
     """What one checkpoint changed under `root`, or what an undo did. A checkpoint is a turn that changed something.
 
@@ -290,7 +295,8 @@ class Changes(Struct):
     folders such as `.venv` that the run removed and that its tools make again. `left_alone` is what undo does not take
     back, and `not_covered` says what the snapshots leave out. While a checkpoint is `undone` its diff is empty, and
     another `undo` brings the changes back. `checks_changed` names the files that are tests, or configure the build.
-    `restored` says that an `undo` brought a removed worktree back, at `root`.
+    `restored` says that an `undo` brought a removed worktree back, at `root`. `lines` counts the lines of each file in
+    `patch`.
     """
 
     root: str
@@ -306,6 +312,26 @@ class Changes(Struct):
     left_alone: list[LeftAlone] = []
     checks_changed: list[str] = []
     restored: bool = False
+    lines: dict[str, LineCount] = {}
+
+
+class Branched(Agent, kw_only=True):
+    """The new chat. If the branch was asked for with `files`, `undo` says what was put back."""
+
+    undo: Changes | None = None
+
+
+class Storage(Struct):
+    """The bytes on disk of the state folder, and of each of its parts, the largest first.
+
+    `unfinished` names the parts that have too many files to count quickly, and so are larger than is said.
+    `idle_chats` counts the chats that `prune` keeps, with their trees, unless it is given `idle`.
+    """
+
+    bytes: int
+    parts: dict[str, int]
+    unfinished: list[str]
+    idle_chats: int = 0
 
 
 class Pruned(Struct):

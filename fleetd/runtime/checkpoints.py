@@ -19,7 +19,7 @@ from fleetd.runtime.places import Places
 from fleetd.runtime.recorder import Recorder
 from fleetd.store.history_rows import CheckpointRow
 from fleetd.workspace.process.pool import Pool
-from fleetd.workspace.snapshots import cleanup, format1, recording, report, undo
+from fleetd.workspace.snapshots import cleanup, combined, format1, recording, report, undo
 from fleetd.workspace.snapshots.watching import Watches
 
 T = TypeVar("T")
@@ -104,6 +104,7 @@ class Checkpoints:
     async def close(self, tree: Tree, root: str) -> None:
         """A turn that changed nothing leaves no checkpoint. One that cannot be finished now is kept unfinished."""
         committer, record = self._committer, None
+        writes = tree.record.writes.get(root, (0, 0))
         self.recorder.follow_processes(tree)
         try:
             with suppress(FleetError):  # This last scan matters only if an activity is not yet accounted for.
@@ -112,14 +113,14 @@ class Checkpoints:
                 record, has_changes = await self._call(recording.finish, tree.record.snapshots[root])
                 if has_changes:
                     files = (await self._call(report.diff, record, False)).files
-                    committer.history_rows.add_checkpoint(tree.id, root, record)
+                    committer.history_rows.add_checkpoint(tree.id, root, record, writes)
                     self.announce(tree.trunk, root, files)
         except Exception as error:
             record = None
             log.warning("a checkpoint will be finished when it is next used", agent=tree.id, why=str(error))
         if record is None:
             activities = [activity for activity in tree.record.activities if activity.root == root]
-            committer.history_rows.add_checkpoint(tree.id, root, tree.record.snapshots[root], activities)
+            committer.history_rows.add_checkpoint(tree.id, root, tree.record.snapshots[root], writes, activities)
         self.recorder.stop(tree, root)
         committer.background.start(self._tidy())
 
@@ -131,7 +132,7 @@ class Checkpoints:
             event = FileChangedEvent(agent=agent.id, tree=agent.tree, path=os.path.join(root, change.path))
             self._committer.events.emit(agent, event)
 
-    async def diff(self, tree: Tree, root: str, number: int | None, *, patch: bool) -> Changes:
+    async def diff(self, tree: Tree, root: str, number: int | None, *, patch: bool, paths: list[str]) -> Changes:
         """A turn that is still going is shown as far as it has got."""
         stored = self._committer.history_rows.checkpoints(tree.id, root)
         if number in (None, len(stored) + 1) and root in tree.record.snapshots:
@@ -141,7 +142,41 @@ class Checkpoints:
             return Changes(root, None, [], "" if patch else None, [])
         else:
             number, record = await self._pick(tree, root, stored, number)
-        return replace(await self._call(report.diff, record, patch), checkpoint=number)
+        return replace(await self._call(report.diff, record, patch, paths), checkpoint=number)
+
+    async def diff_all(self, tree: Tree, root: str, *, patch: bool, paths: list[str]) -> Changes:
+        """Every checkpoint as one, with the turn that is still going. It has the number of the last."""
+        stored = self._committer.history_rows.checkpoints(tree.id, root)
+        records = [(await self._pick(tree, root, stored, row.number))[1] for row in stored]
+        if root in tree.record.snapshots:
+            await self.recorder.scan(tree, root)
+            records.append((await self._call(recording.finish, tree.record.snapshots[root]))[0])
+        if not records:
+            return Changes(root, None, [], "" if patch else None, [])
+        return replace(await self._call(combined.diff, records, patch, paths), checkpoint=len(records))
+
+    async def rewind(self, tree: Tree, agent: AgentRecord, turn: int, *, keep_later: bool) -> Changes:
+        """Undo all that the tree has changed since the agent's turn ended. A new checkpoint records that."""
+        rows, root = self._committer.history_rows, agent.root
+        stored, end = rows.checkpoints(tree.id, root), rows.turn_end(agent, turn)
+        later = [row for row in stored if end is None or row.last_write > end]
+        if not later:
+            return Changes(root, None, [], None, [])
+        if end is None or later[0].first_write < end:
+            why = (
+                "was run by an older fleetd" if end is None else f"shares checkpoint {later[0].number} with later work"
+            )
+            raise wrong_state(
+                f"Nothing was undone, because turn {turn} {why}, so its files are not known. "
+                "`undo --checkpoint N` takes back one checkpoint at a time."
+            )
+        records = [(await self._pick(tree, root, stored, row.number))[1] for row in later]
+        record, changes = await self._call(combined.rewind, records, keep_later)
+        if record is None:
+            return replace(changes, undone=False)
+        now = next(tree.numbers)
+        rows.add_checkpoint(tree.id, root, record, (now, now))
+        return replace(changes, checkpoint=len(stored) + 1)
 
     async def undo(self, tree: Tree, root: str, number: int | None, choice: undo.Choice) -> Changes:
         """Undoing what is undone brings it back."""

@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+from functools import partial
 from pathlib import Path
 
 import structlog
 
+from fleetd.fleet import lifecycle
 from fleetd.fleet.tree import Tree, Uncommitted
+from fleetd.protocol.agents import Kind
 from fleetd.protocol.results import Pruned
 from fleetd.runtime.attachments import Attachments
 from fleetd.runtime.checkpoints import Checkpoints
@@ -51,10 +54,12 @@ class Pruner:
             self._last_day = today
             self._committer.background.start(self.prune(retention))
 
-    async def prune(self, age: float) -> Pruned:
+    async def prune(self, age: float, *, idle: bool = False) -> Pruned:
         committer, total, after = self._committer, Pruned(0, 0, 0, []), 0
         moment = committer.clock.wall() - age
         async with self._lock:
+            for id in await self._end_idle_chats(moment) if idle else ():
+                await self._prune_tree(id, committer.clock.wall(), total)
             while page := committer.rows.finished_before(moment, after, _PAGE):
                 after = page[-1][0]
                 for _, id, is_old in page:
@@ -69,6 +74,18 @@ class Pruner:
                 await asyncio.sleep(0)
         log.info("pruned", trees=total.trees, bytes=total.bytes_freed)
         return total
+
+    async def _end_idle_chats(self, moment: float) -> list[str]:
+        """Cancel the trees that have nothing left but chats unused since `moment`, and return their ids."""
+        committer = self._committer
+        trees = [tree for tree in committer.registry.trees.values() if _is_abandoned(tree, moment)]
+        trees = [tree for tree in trees if committer.rows.last_end(tree.id) <= moment]
+        for tree in trees:
+            lifecycle.cancel(tree, tree.trunk, None)
+            committer.commit(tree)
+        for tree in trees:
+            await committer.until(tree.id, partial(_is_quiet, committer, tree))
+        return [tree.id for tree in trees]
 
     async def _collect_leftovers(self) -> int:
         """Delete the package caches, and the notes for restoring worktrees, whose last agent has been pruned."""
@@ -104,3 +121,15 @@ class Pruner:
             total.trees += 1
             total.agents += agents
             total.bytes_freed += await asyncio.to_thread(self._attachments.forget, id)
+
+
+def _is_abandoned(tree: Tree, moment: float) -> bool:
+    """A chat that has a job or a wakeup, or that a program holds open, is still in use."""
+    live = [agent for agent in tree.agents.values() if agent.live]
+    are_idle = all(agent.kind is Kind.CHAT and not (agent.jobs or agent.wakeups) for agent in live)
+    are_old = all((agent.active_at or agent.created) <= moment for agent in live)
+    return bool(live) and are_idle and are_old and tree.at_rest and not tree.record.leased
+
+
+def _is_quiet(committer: Committer, tree: Tree) -> bool:
+    return committer.syncer.stall is not None or not (tree.wrapping_up or tree.stopping)

@@ -42,9 +42,9 @@ class AgentSecrets:
             await asyncio.to_thread(self._read_files, since, printed)
         return self._update()
 
-    def read(self) -> Secrets:
-        """`refresh` with a scan, for a caller that is in a thread already."""
-        self._read_files(time.monotonic(), ())
+    def read(self, since: float | None = None) -> Secrets:
+        """`refresh` for a caller that is in a thread already. It scans, unless a scan began after `since`."""
+        self._read_files(time.monotonic() if since is None else since, ())
         return self._update()
 
     def _update(self) -> Secrets:

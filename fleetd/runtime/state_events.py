@@ -143,8 +143,10 @@ class StateEvents:
         self._shown[agent.id] = now
         info = describe(self._places, tree, agent)
         self._committer.events.emit(agent, StateEvent(agent=agent.id, tree=tree.id, state=now.state, info=info))
-        if before is not None and now.between_turns and not before.between_turns and agent.kind is Kind.CHAT:
-            self._committer.events.emit(agent, TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns))
+        if before is not None and now.between_turns and not before.between_turns:
+            self._committer.history_rows.end_turn(agent, next(tree.numbers))
+            if agent.kind is Kind.CHAT:
+                self._committer.events.emit(agent, TurnEndedEvent(agent=agent.id, tree=tree.id, turn=agent.turns))
         if before is None:
             log.info("started", agent=agent.id, name=agent.name, kind=agent.kind.value, parent=agent.parent)
         elif agent.outcome is not None and now.state is State.ENDED and before.state is not State.ENDED:

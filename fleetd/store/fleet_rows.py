@@ -140,6 +140,10 @@ class FleetRows:
             *(moment, after, most),
         )
 
+    def last_end(self, tree: str) -> float:
+        """When an agent of the tree last ended, or 0."""
+        return float(self._journal.read("SELECT coalesce(max(ended_at), 0) FROM agents WHERE tree = ?", tree)[0][0])
+
     def worktrees_of(self, tree: str) -> list[Worktree]:
         query = """SELECT body FROM agents WHERE tree = ? AND instr(body, CAST('"worktree":' AS BLOB))"""
         rows = self._journal.read(query, tree)
@@ -159,7 +163,11 @@ class FleetRows:
                 "AND NOT EXISTS (SELECT 1 FROM tree_setups WHERE setup = setups.id AND tree != ?1)",
                 tree,
             )
-            for table in ("events", "keys", "checkpoints", "agents", "tree_setups", "mcp_tools"):
+            for table in ("events", "keys", "checkpoints", "turn_ends", "said", "agents", "tree_setups", "mcp_tools"):
                 self._journal.write(f"DELETE FROM {table} WHERE tree = ?", tree)
             self._journal.write("DELETE FROM trees WHERE id = ?", tree)
+            # SQLite gives the ids of the newest entries out again, and a search must look at their successors.
+            self._journal.write(
+                "UPDATE meta SET value = min(value, (SELECT coalesce(max(id), 0) FROM entries)) WHERE name = 'said'"
+            )
         return agents

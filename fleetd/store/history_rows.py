@@ -17,6 +17,17 @@ class CheckpointRow(Struct, frozen=True):
     undone: bool
     record: str | None
     activities: list[Activity] | None
+    first_write: int
+    last_write: int
+
+
+class Span(Struct, frozen=True):
+    """One conversation's rows: an agent's entries from the id `opening` to the id `last`, up to the end of `turn`."""
+
+    agent: str
+    opening: int
+    last: int
+    turn: int
 
 
 class Bill(Struct, frozen=True):
@@ -34,14 +45,18 @@ class HistoryRows:
     def add_entry(self, agent: str, turn: int, body: bytes, *, opens: bool) -> None:
         self._journal.write("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?)", agent, turn, opens, body)
 
-    def conversation(self, agent: str, turn: int) -> list[bytes]:
-        """The entries of the conversation as it stood at the end of `turn`."""
-        rows = self._journal.read(
-            "SELECT body FROM entries WHERE agent = ?1 AND turn <= ?2 AND id >= (SELECT max(id) FROM entries "
-            "INDEXED BY entries_opening WHERE agent = ?1 AND opens AND turn <= ?2) ORDER BY id",
+    def span(self, agent: str, turn: int) -> Span | None:
+        """Where the conversation is that stood at the end of `turn`."""
+        [(opening, last)] = self._journal.read(
+            "SELECT (SELECT max(id) FROM entries INDEXED BY entries_opening WHERE agent = ?1 AND opens "
+            "AND turn <= ?2), (SELECT max(id) FROM entries WHERE agent = ?1)",
             *(agent, turn),
         )
-        return [body for (body,) in rows]
+        return None if opening is None else Span(agent, opening, last, turn)
+
+    def conversation(self, span: Span) -> list[tuple[int, bytes]]:
+        query = "SELECT id, body FROM entries WHERE agent = ? AND id BETWEEN ? AND ? AND turn <= ? ORDER BY id"
+        return self._journal.read(query, span.agent, span.opening, span.last, span.turn)
 
     def entries(self, agent: str, after: int, most: int) -> list[tuple[int, bytes]]:
         query = "SELECT id, body FROM entries WHERE agent = ? AND id > ? ORDER BY id LIMIT ?"
@@ -74,22 +89,26 @@ class HistoryRows:
             return self._journal.read(query.format(""), after, until, most)
         return self._journal.read(query.format("tree = ? AND"), tree, after, until, most)
 
-    def add_checkpoint(self, tree: str, root: str, record: str, activities: list[Activity] | None = None) -> None:
+    def add_checkpoint(
+        self, tree: str, root: str, record: str, writes: tuple[int, int], activities: list[Activity] | None = None
+    ) -> None:
         self._journal.write(
-            "INSERT INTO checkpoints SELECT ?1, ?2, coalesce(max(number), 0) + 1, '', '', 0, ?3, ?4 FROM checkpoints "
-            "WHERE tree = ?1 AND root = ?2",
-            *(tree, root, record, None if activities is None else json.encode(activities)),
+            "INSERT INTO checkpoints SELECT ?1, ?2, coalesce(max(number), 0) + 1, '', '', 0, ?3, ?4, ?5, ?6 "
+            "FROM checkpoints WHERE tree = ?1 AND root = ?2",
+            *(tree, root, record, None if activities is None else json.encode(activities), *writes),
         )
 
     def checkpoints(self, tree: str, root: str) -> list[CheckpointRow]:
         rows = self._journal.read(
-            "SELECT number, before, after, undone, record, activities FROM checkpoints WHERE tree = ? AND root = ? "
-            "ORDER BY number",
+            "SELECT number, before, after, undone, record, activities, first_write, last_write FROM checkpoints "
+            "WHERE tree = ? AND root = ? ORDER BY number",
             *(tree, root),
         )
         return [
-            CheckpointRow(number, old, new, bool(undone), record, body and decoded(self._journal, body, list[Activity]))
-            for number, old, new, undone, record, body in rows
+            CheckpointRow(
+                number, old, new, bool(undone), record, body and decoded(self._journal, body, list[Activity]), *writes
+            )
+            for number, old, new, undone, record, body, *writes in rows
         ]
 
     def replace_checkpoint(self, tree: str, root: str, number: int, record: str) -> None:
@@ -97,6 +116,20 @@ class HistoryRows:
             "UPDATE checkpoints SET record = ?, activities = NULL, before = '', after = '' "
             "WHERE tree = ? AND root = ? AND number = ?",
             *(record, tree, root, number),
+        )
+
+    def end_turn(self, agent: AgentRecord, moment: int) -> None:
+        self._journal.write("REPLACE INTO turn_ends VALUES (?, ?, ?, ?)", agent.tree, agent.id, agent.turns, moment)
+
+    def turn_end(self, agent: AgentRecord, turn: int) -> int | None:
+        query = "SELECT moment FROM turn_ends WHERE tree = ? AND agent = ? AND turn = ?"
+        return next((moment for (moment,) in self._journal.read(query, agent.tree, agent.id, turn)), None)
+
+    def inherit_turn_ends(self, parent: AgentRecord, branch: AgentRecord) -> None:
+        self._journal.write(
+            "INSERT INTO turn_ends SELECT tree, ?, turn, moment FROM turn_ends "
+            "WHERE tree = ? AND agent = ? AND turn <= ?",
+            *(branch.id, parent.tree, parent.id, branch.turns),
         )
 
     def snapshots_in_use(self) -> set[str]:

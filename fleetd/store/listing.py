@@ -1,5 +1,6 @@
 """The queries behind `agents`: a page of agents, and the filters that choose them."""
 
+import sqlite3
 from contextlib import closing
 from pathlib import PurePosixPath
 
@@ -29,6 +30,7 @@ class Filter(Struct, frozen=True, kw_only=True):
     folder: str | None = None
     subfolders: bool = True
     kind: Kind | None = None
+    said: bytes | None = None  # folded as the index is. For a trunk in a list of trunks, its whole tree counts
 
 
 def _query(scope: Scope, columns: str, conditions: list[str], values: list[object]) -> tuple[str, list[object]]:
@@ -55,8 +57,8 @@ def page(journal: Journal, scope: Scope, most: int, among: list[int] | None = No
     return agents, len(rows) > len(agents)
 
 
-def matching(path: str, scope: Scope, wanted: Filter, most: int) -> list[int]:
-    """The numbers of the first agents that pass the filter, as of the last commit.
+def matching(path: str, scope: Scope, wanted: Filter, most: int) -> dict[int, int]:
+    """The numbers of the first agents that pass the filter, as of the last commit, each with the entry that matched.
 
     This can read every row, so it has a connection of its own, and belongs in a thread. SQLite may lack the JSON
     functions, so it only looks for the bytes that a match must hold, and what it finds is decoded here.
@@ -70,12 +72,17 @@ def matching(path: str, scope: Scope, wanted: Filter, most: int) -> list[int]:
         # The folder of a run in a worktree is stored in two parts, so its whole path is not among the bytes.
         conditions.append(f"(instr({trunk}, ?) OR instr({trunk}, ?))")
         values += [json.encode(wanted.folder)[:-1], b'"worktree":']
-    found: list[int] = []
+    entry = "0"
+    if wanted.said is not None:
+        whose = "said.tree = agents.tree" + " AND said.agent = agents.id" * (not scope.trunks)
+        entry = f"(SELECT min(entry) FROM said WHERE {whose} AND instr(text, X'{wanted.said.hex()}'))"
+        conditions.append(f"{entry} IS NOT NULL")
+    found: dict[int, int] = {}
     with closing(opening.read_only(path)) as db:
-        rows = db.execute(*_query(scope, f"number, body, {trunk}", conditions, values))
-        for number, body, trunks_body in rows:
+        rows = db.execute(*_query(scope, f"number, body, {trunk}, {entry}", conditions, values))
+        for number, body, trunks_body, matched in rows:
             if _passes(wanted, body, trunks_body):
-                found.append(number)
+                found[number] = matched
                 if len(found) == most:
                     break
     return found
@@ -90,3 +97,13 @@ def _passes(wanted: Filter, body: bytes, trunks_body: bytes) -> bool:
     if not wanted.subfolders:
         return wanted.folder in (trunk.folder, trunk.cwd)
     return any(PurePosixPath(place).is_relative_to(wanted.folder) for place in (trunk.folder, trunk.cwd))
+
+
+def entry(db: sqlite3.Connection, id: int) -> tuple[str, bytes] | None:
+    """Its agent and its body."""
+    return next(db.execute("SELECT agent, body FROM entries WHERE id = ?", (id,)), None)
+
+
+def first_instruction(db: sqlite3.Connection, agent: str) -> bytes | None:
+    query = "SELECT body FROM entries WHERE agent = ? AND instr(body, ?) AND NOT instr(body, ?) ORDER BY id LIMIT 1"
+    return next((body for (body,) in db.execute(query, (agent, b'"keep":true', b'"inherited":true'))), None)

@@ -63,4 +63,20 @@ MIGRATIONS = [
     -- A tree's MCP tools can take megabytes and never change, so they are kept out of its record, which often does.
     CREATE TABLE mcp_tools (tree TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
+    """
+    -- From this format on, an opening in `entries` can stand for the entries of another conversation.
+
+    -- The index of a search: what was said in an entry, with its case folded. It is built when a search needs it, and
+    -- the row `said` of `meta` has the id of the last entry that has been looked at.
+    CREATE TABLE said (entry INTEGER PRIMARY KEY, tree TEXT NOT NULL, agent TEXT NOT NULL, text BLOB NOT NULL);
+    CREATE INDEX said_tree ON said (tree, agent);
+    INSERT INTO meta VALUES ('said', 0);
+
+    -- These tell which checkpoints came after a turn. Their moments are values of the counter `number`.
+    CREATE TABLE turn_ends (
+        tree TEXT NOT NULL, agent TEXT NOT NULL, turn INTEGER NOT NULL, moment INTEGER NOT NULL,
+        PRIMARY KEY (tree, agent, turn)) WITHOUT ROWID;
+    ALTER TABLE checkpoints ADD COLUMN first_write INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE checkpoints ADD COLUMN last_write INTEGER NOT NULL DEFAULT 0;
+    """,
 ]

@@ -18,6 +18,7 @@ PARTS = [
     "merges",
     "snapshots",
     "search",
+    "history",
 ]
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)

@@ -37,7 +37,7 @@ HOST = {
     "prune",
     "shutdown",
 }
-HOST |= {"lease", "release", "setup", "merge", "discard", "configure", "models"}
+HOST |= {"lease", "release", "setup", "merge", "discard", "configure", "models", "storage"}
 BARE = {"kind": "chat", "access": "read", "limits": {"fuel": 0}}
 
 

@@ -79,3 +79,21 @@ async def test_the_snapshots_of_a_pruned_tree_go_with_it(fleet, model):
     await fleet.call("prune", older_than=0)
     assert stored() < before / 4
     assert (fleet.work / "new").read_text() == "x"
+
+
+async def test_idle_chats_go_only_on_request_and_the_space_comes_back(fleet, model, clock):
+    model.script = lambda request: says("ok")
+    for name in ("old", "used", "branched"):
+        await fleet.run("a long task " * 40_000 * (name == "old") + name, name=name, kind="chat")
+    await fleet.call("agents", search="task")
+    clock.advance(8 * DAY)
+    await fleet.call("message", id="used", text="again")
+    await fleet.wait("used")
+    await fleet.call("agent_cancel", id=(await fleet.call("branch", id="branched", name="branch"))["id"])
+    assert (await fleet.call("prune", older_than=7 * DAY))["trees"] == 0
+    before = await fleet.call("storage")
+    assert (await fleet.call("prune", older_than=7 * DAY, idle=True))["trees"] == 1
+    after = await fleet.call("storage")
+    assert await names(fleet) == ["used", "branched", "branch"]
+    assert (before["idle_chats"], after["idle_chats"]) == (3, 2)
+    assert after["parts"]["journal"] < before["parts"]["journal"] - 900_000

@@ -105,6 +105,46 @@ async def test_the_snapshots_of_format_1_are_undone_and_redone_also_for_a_turn_t
     assert files() == at_upgrade
 
 
+async def start_from(fleet, format):
+    """Its live agents are left where they are, and make no request."""
+    await fleet.stop()
+    (fleet.state / "journal.db").unlink()
+    restore(DUMPS[format - 1], fleet.state / "journal.db", fleet.work)
+    with closing(sqlite3.connect(fleet.state / "journal.db")) as db:
+        db.executescript("DELETE FROM open_agents; UPDATE trees SET unfinished = 0")
+    await fleet.start()
+
+
+@pytest.mark.parametrize(("format", "name", "task"), [(1, "chat", "remember the word quince"), (3, "finished", "go")])
+async def test_the_runs_of_an_old_journal_are_listed_searched_and_branched(fleet, format, name, task):
+    await start_from(fleet, format)
+    page = await fleet.call("agents", ended=True, trunks=True, folder=str(fleet.work), search=task.upper())
+    [run] = [agent for agent in page["agents"] if agent["name"] == name]
+    assert (run["task"], run["match"]["text"], run["folder"]) == (task, task, str(fleet.work))
+    await fleet.call("branch", id=name, turn=1, name="new")
+    assert task in [line.get("text") for line in (await fleet.call("log", id="new"))["lines"]]
+
+
+async def test_the_files_of_a_turn_of_an_old_journal_are_not_guessed(fleet):
+    await start_from(fleet, 3)
+    assert "run by an older fleetd" in (await fleet.refusal("branch", id="finished", turn=1, files=True)).message
+
+
+async def test_a_fork_of_format_4_still_inherits_the_same_blocks(fleet):
+    """This fails if a change to `model/inheritance.py` would change the conversations that people have stored."""
+    await start_from(fleet, 4)
+    branch = fleet.committer.loader.get((await fleet.agent("branch"))["id"])[1]
+    blocks = [block for entry in fleet.runtime.history.entries(branch) for block in entry.decoded()]
+    assert {block["type"] for block in blocks} == {"text"}
+    assert [block["text"] for block in blocks[1:5]] == [
+        '<mail from="owner">\nremember the quince\n</mail>',
+        "I will note it.",
+        '[Called write with {"file_path":"a","content":"quince\\n"}]',
+        "[The result of write]\nCreated a (1 line).",
+    ]
+    assert blocks[-1]["text"] == "kid is done"
+
+
 def test_each_later_step_is_applied_once(tmp_path, monkeypatch):
     restore(DUMPS[0], path := tmp_path / "journal.db")
     later = ["ALTER TABLE meta ADD COLUMN applied DEFAULT 0", "UPDATE meta SET applied = applied + 1"]

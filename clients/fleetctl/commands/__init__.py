@@ -24,6 +24,7 @@ GROUPS = {
     },
     "See what they do": {
         "agents": ("agents", "List agents as a tree"),
+        "runs": ("agents", "List past runs, by folder or by what was said"),
         "log": ("log", "Show an agent's conversation"),
         "watch": ("log", "Print events as they happen"),
         "limits": ("spending", "Show the most that a run can use"),
@@ -64,7 +65,7 @@ ALIASES = {"agent_cancel": "cancel", "rpc.discover": "discover", "shutdown": "st
 # What other tools call the same thing. These are suggested, never run.
 SYNONYMS = {"run": "spawn", "start": "spawn", "add": "spawn", "kill": "cancel", "list": "agents", "ps": "agents",
             "tree": "agents", "send": "message", "cost": "usage", "deny": "approve", "auth": "login",
-            "answer": "approve"}  # fmt: skip
+            "answer": "approve", "history": "runs", "search": "runs", "sessions": "runs"}  # fmt: skip
 
 
 def load(name: str, parser: Parser) -> Subcommand:

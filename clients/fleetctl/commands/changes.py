@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fleetctl.term import report, sanitise, screen, summary, wording
 from fleetctl.term.changes import (
@@ -12,6 +12,7 @@ from fleetctl.term.changes import (
     file_rows,
     has_changes,
     listed,
+    stat_rows,
     undo_notes,
     undo_rows,
     warnings,
@@ -27,36 +28,55 @@ if TYPE_CHECKING:
 
 
 class DiffCommand(Subcommand):
-    """Show what a run changed in its workspace, by tools or by commands."""
+    """Show what a run changed in its workspace, by tools or by commands.
+
+    It shows the last turn that changed something. With --all it shows what all of
+    the turns come to, without those that were undone, and without your own edits.
+    """
 
     examples = """
         fleetctl diff k3x9
-        fleetctl diff k3x9 --files
+        fleetctl diff k3x9 --all --stat
+        fleetctl diff k3x9 --all src/app.py docs
         fleetctl diff k3x9 > change.patch
     """
 
     def declare(self, parser: Parser) -> None:
         parser.add_id()
-        parser.add_switch("--files", "--name-only", help="list the files, without the patch")
+        parser.add_argument("paths", nargs="*", metavar="PATH", help="show only this file or folder")
+        parser.add_switch("-a", "--all", help="cover the whole run, and not only one turn")
         _add_checkpoint(parser)
+        form = parser.add_mutually_exclusive_group()
+        form.add_argument("--files", "--name-only", action="store_true", help="list the files, without the patch")
+        form.add_argument("--stat", action="store_true", help="list the files, with the lines added and removed")
 
     def run(self, args: Args) -> None:
         link = Link()
-        changes = link.read("diff", id=args.id, checkpoint=args.checkpoint, patch=not args.files)
+        changes = _diff(link, args.id, args)
         if args.json:
             screen.out_json(changes)
         elif changes.checkpoint is None and (trunk := link.read("get", id=args.id)).attempts:
             for attempt in link.agents(id=trunk.id, ended=True):
                 if attempt.parent == trunk.id:
                     screen.out(STDOUT.bold(f"# {wording.who(attempt)}: {wording.state(attempt)[0]}"))
-                    _show_diff(link.read("diff", id=attempt.id, patch=not args.files), attempt.id)
+                    _show_diff(_diff(link, attempt.id, args), attempt.id, stat=args.stat)
         else:
-            _show_diff(changes, args.id)
+            _show_diff(changes, args.id, stat=args.stat)
+            if (changes.checkpoint or 0) > 1 and not (args.all or args.checkpoint) and STDOUT.is_terminal:
+                screen.err(STDERR.dim(f"This is checkpoint {changes.checkpoint}. Add --all for the whole run."))
 
 
-def _show_diff(changes: Changes, id: str) -> None:
+def _diff(link: Link, id: str, args: Args) -> Any:
+    which = {"id": id, "checkpoint": args.checkpoint, "all": args.all or None}
+    root = link.read("diff", **which, patch=False).root if args.paths else ""
+    return link.read("diff", **which, patch=not args.files, paths=[_from_root(p, root) for p in args.paths] or None)
+
+
+def _show_diff(changes: Changes, id: str, *, stat: bool) -> None:
     STDERR.write_rows(warnings(changes, STDERR))
-    if changes.patch and not STDOUT.is_terminal and changes.files:
+    if stat and changes.files:
+        STDOUT.write_rows(stat_rows(changes, STDOUT, STDOUT.width))
+    elif changes.patch and not STDOUT.is_terminal and changes.files:
         screen.out(changes.patch.removesuffix("\n"))
     elif changes.files:
         screen.out("\n".join(diff_rows(changes, STDOUT)))

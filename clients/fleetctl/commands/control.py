@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from fleetctl.exits import Exit, UsageError
-from fleetctl.term import attachments, cards, inputs, report, sanitise, screen
+from fleetctl.term import attachments, cards, changes, inputs, report, sanitise, screen
 from fleetctl.term.parsing import AgentSubcommand, Args, Parser, Subcommand, count, usd
 from fleetctl.term.screen import STDOUT
 from fleetd.protocol.errors import FleetError
@@ -95,6 +95,7 @@ class BranchCommand(Subcommand):
     examples = """
         fleetctl wait $(fleetctl branch k3x9 "Why did you drop the index?")
         fleetctl branch k3x9 --turn 2 --name second-try
+        fleetctl branch k3x9 --turn 2 --files
     """
 
     def declare(self, parser: Parser) -> None:
@@ -103,10 +104,15 @@ class BranchCommand(Subcommand):
         parser.add_argument(
             "--turn", type=count(1), metavar="N", help="keep the conversation up to the end of this turn"
         )
+        parser.add_switch("--files", help="put the files back as they were then too; `undo` reverses that")
+        parser.add_switch("--keep-later", help="with --files, keep what you changed since, and put back the rest")
         parser.add_argument("--name", help="a name to use in place of the id")
 
     def run(self, args: Args) -> None:
-        agent = Link().read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn)
+        files = {"files": args.files or None, "keep_later": args.keep_later or None}
+        agent = Link().read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn, **files)
+        if agent.undo and not args.json:
+            screen.STDERR.write_rows(changes.rewind_rows(agent.undo, screen.STDERR, f"fleetctl undo {agent.id}"))
         screen.out_result(args, agent, agent.id)
 
 

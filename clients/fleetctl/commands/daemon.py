@@ -7,7 +7,8 @@ from fleetctl.term import layout, sanitise, screen
 from fleetctl.term.parsing import Args, Parser, Subcommand
 from fleetctl.term.screen import GREEN, RED, STDOUT, YELLOW
 from fleetd.protocol import places
-from fleetd.protocol.figures import plural
+from fleetd.protocol.errors import FleetError
+from fleetd.protocol.figures import format_bytes, plural
 from fleetd_client import launch
 from fleetd_client.errors import restart_advice
 from fleetd_client.link import Link
@@ -33,8 +34,9 @@ class StatusCommand(Subcommand):
                 + (f"\nThe service last failed with: {failure}" if failure else ""),
                 Exit.NO_DAEMON,
             )
+        storage = _storage() if status.get("caller") is None else None
         if args.json:
-            screen.out_json(status)
+            screen.out_json({**status, "storage": storage})
             return
         rows = [("daemon", f"running, version {status['version']}"), ("socket", places.socket_path())]
         if status.get("caller") is not None:
@@ -49,10 +51,39 @@ class StatusCommand(Subcommand):
                 ("sandbox", "not working: see `fleetctl doctor`" if status["sandbox_problem"] else "working"),
                 ("config", status["config_problem"] or status["config_file"]),
                 ("state", status["state_dir"]),
+                *(_storage_rows(storage) if storage else ()),
             ]
         screen.out(layout.pairs(rows))
         if advice := restart_advice(status["version"]):
             screen.complain(advice)
+
+
+def _storage() -> Json | None:
+    """None from a daemon that is too old to know the method."""
+    try:
+        return daemon_control.probe().call("storage")
+    except FleetError:
+        return None
+
+
+def _storage_rows(storage: Json) -> list[tuple[str, str]]:
+    def size(count: int, is_unfinished: object) -> str:
+        return ("over " if is_unfinished else "") + format_bytes(count)
+
+    parts = [f"{name} {size(count, name in storage['unfinished'])}" for name, count in storage["parts"].items()]
+    parts = [part.replace(" ", "_") for part in parts]  # A row must not end within a part.
+    shrink = "`fleetctl prune --older-than 7d` forgets the runs that ended before that."
+    if idle := storage["idle_chats"]:
+        shrink += f" Add --idle for old chats too ({idle:,} open)."
+    if "worktrees" in list(storage["parts"])[:1]:
+        shrink += " A worktree that holds work stays until you `merge` or `discard` it."
+    texts = {"size": f"{size(storage['bytes'], storage['unfinished'])}: {', '.join(parts)}", "shrink": shrink}
+    width = max((screen.STDOUT.width or 1_000) - len("provider  "), 20)
+    return [
+        ("" if index else label, row.replace("_", " "))
+        for label, text in texts.items()
+        for index, row in enumerate(layout.wrap(text, width))
+    ]
 
 
 def _provider(provider: Json) -> str:

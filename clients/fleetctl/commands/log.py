@@ -78,21 +78,23 @@ def _changes_to(id: str) -> Iterator[None]:
 class PruneCommand(Subcommand):
     """Forget trees that ended long ago, with their logs and snapshots.
 
-    A worktree that still holds work is kept.
+    A worktree that still holds work is kept. So is a chat that you have not ended,
+    unless you add --idle. `fleetctl status` shows the space that is in use.
     """
 
     examples = """
         fleetctl prune
-        fleetctl prune --older-than 7d
+        fleetctl prune --older-than 7d --idle
     """
 
     def declare(self, parser: Parser) -> None:
         parser.add_argument(
             "--older-than", type=duration, metavar="TIME", help="default: the config's `retention`, else 30d"
         )
+        parser.add_switch("--idle", help="also end and forget the chats that have been idle for that long")
 
     def run(self, args: Args) -> None:
-        pruned = Link().call("prune", older_than=args.older_than)
+        pruned = Link().call("prune", older_than=args.older_than, idle=args.idle or None)
         counts = f"{plural(pruned['trees'], 'tree')} and {plural(pruned['agents'], 'agent')}"
         rows = [f"forgot {counts}, and freed {pruned['bytes_freed'] / 1e6:,.1f} MB"]
         rows += [f"kept, as it holds work: {sanitise.exact(worktree)}" for worktree in pruned["kept"]]

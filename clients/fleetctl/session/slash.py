@@ -21,6 +21,8 @@ from fleetd_client.state import TreeState
 
 _COMMAND = re.compile(r"(/[A-Za-z]*)(?:\s+(.*))?", re.DOTALL)
 _FROM_TURN = re.compile(r"(?:--turn(?:[ =]+|$)(\S*)|(\d+)$)\s*(.*)", re.DOTALL)
+_BRANCH_OPTIONS = re.compile(r"(?:\d+\s+(?=--))?(?:(?:--files|--keep-later|--turn[ =]+\S+)(?:\s+|$))+")
+_FILE_FLAG = re.compile(r"--files|--keep-later")
 _AGENT_ROWS = 40
 
 
@@ -105,6 +107,15 @@ def as_message(line: str, saved: Collection[str] = ()) -> str:
     return line if is_saved(line[1:], saved) else re.sub(r"\A (?! )", "", line)
 
 
+def file_flags(words: str) -> tuple[list[str], str]:
+    """Take `--files` and `--keep-later` out of the options that the words after `/branch` begin with."""
+    options = _BRANCH_OPTIONS.match(words)
+    start, message = (options[0], words[options.end() :]) if options else ("", words)
+    flags = _FILE_FLAG.findall(start)
+    start = re.sub(r"\A(\d+)", r"--turn \1", _FILE_FLAG.sub("", start).lstrip())
+    return (flags, (start + message).strip()) if flags else ([], words)
+
+
 def turn_and_message(words: str) -> tuple[int | None, str]:
     """Split the words after `/branch` into a turn and a message. A number alone is read as a turn."""
     if not (found := _FROM_TURN.match(words)):
@@ -116,11 +127,15 @@ def turn_and_message(words: str) -> tuple[int | None, str]:
 
 
 async def _branch(context: SlashContext, words: str) -> SlashResult:
+    flags, words = file_flags(words)
     (turn, message), parent = turn_and_message(words), context.state.root
     number = 1 + sum(chat.parent is not None for chat in context.chats)
-    branch = await context.fleet.branch(parent.id, name=f"branch-{number}", turn=turn)
+    branch = await context.fleet.branch(
+        parent.id, name=f"branch-{number}", turn=turn, files="--files" in flags, keep_later="--keep-later" in flags
+    )
     origin = f"turn {turn} of {parent.name}" if turn else parent.name
     rows = context.say(f"Branched from {origin}, on the same wallet and files. `/switch {parent.id}` goes back.")
+    rows += changes.rewind_rows(branch.undo, context.screen, "/undo") if branch.undo else []
     return SlashResult(rows, Destination(branch, int(turn is not None), message))
 
 
@@ -139,21 +154,31 @@ async def _agents(context: SlashContext, _: str) -> SlashResult:
     return SlashResult(tree_table(state.agents, state.wallets, context.screen, context.width, _AGENT_ROWS, ids=True))
 
 
-async def _diff(context: SlashContext, _: str) -> SlashResult:
-    found, on = await context.fleet.diff(context.state.root_id), context.screen
+def _split(words: str, example: str) -> list[str]:
+    try:
+        return shlex.split(words)
+    except ValueError:
+        raise invalid(f"a quote is not closed: write {example} 'a file.txt'") from None
+
+
+async def _diff(context: SlashContext, words: str) -> SlashResult:
+    given = _split(words, "/diff")
+    paths, whole = [word for word in given if word not in ("--all", "--stat")], "--all" in given
+    if unknown := [word for word in paths if word.startswith("--")]:
+        raise invalid(f"/diff has no option {unknown[0]}: it takes --all, --stat and paths")
+    found, on = await context.fleet.diff(context.state.root_id, all=whole, paths=paths), context.screen
     notes = changes.diff_notes(found, on)
+    if "--stat" in given and found.files:
+        return SlashResult([*changes.warnings(found, on), *changes.stat_rows(found, on, context.width), *notes])
     if context.patch_chars is not None and len(found.patch or "") > context.patch_chars:
         found.patch = None
-        notes += context.say(f"`fleetctl diff {context.state.root_id}` shows the patch.")
+        notes += context.say(f"`fleetctl diff {context.state.root_id}{' --all' * whole}` shows the patch.")
     rows = changes.diff_rows(found, on) if changes.has_changes(found) else [changes.why_empty(found, "/undo")]
     return SlashResult([*changes.warnings(found, on), *rows, *notes])
 
 
 async def _undo(context: SlashContext, words: str) -> SlashResult:
-    try:
-        given = shlex.split(words)
-    except ValueError:
-        raise invalid("a quote is not closed: write /undo 'a file.txt'") from None
+    given = _split(words, "/undo")
     paths, on = [word for word in given if word != "--keep-later"], context.screen
     found = await context.fleet.undo(context.state.root_id, paths=paths, keep_later="--keep-later" in given)
     return SlashResult([*changes.warnings(found, on), *changes.undo_rows(found, on), *changes.undo_notes(found, on)])
@@ -255,10 +280,10 @@ async def _quit(context: SlashContext, _: str) -> SlashResult:
 
 
 COMMANDS = {
-    "/branch": SlashCommand(_branch, "Fork this conversation, and go to the fork", "[--turn N] [MESSAGE]"),
+    "/branch": SlashCommand(_branch, "Fork this conversation, and go to the fork", "[--turn N] [--files] [MESSAGE]"),
     "/switch": SlashCommand(_switch, "Go to another agent", "[ID]"),
     "/agents": SlashCommand(_agents, "List the agents of this tree"),
-    "/diff": SlashCommand(_diff, "Show the last turn that changed files"),
+    "/diff": SlashCommand(_diff, "Show the last turn that changed files", "[--all] [--stat] [PATH...]"),
     "/undo": SlashCommand(_undo, "Put those files back; again to redo", "[PATH...]"),
     "/cost": SlashCommand(_cost, "Show what was spent, and what is left"),
     "/plan": SlashCommand(_plan, "Be read-only until you approve a plan", "[TASK]"),

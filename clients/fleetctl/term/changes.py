@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fleetctl.term import sanitise
+from fleetctl.term import layout, sanitise
 from fleetctl.term.screen import BOLD, CYAN, GREEN, PLAIN, RED, YELLOW, Screen
 from fleetd.protocol.figures import plural
 
@@ -86,6 +86,30 @@ def diff_rows(changes: Changes, on: Screen) -> list[str]:
         on.paint(next((colour for start, colour in _COLOURS if line.startswith(start)), PLAIN), line)
         for line in sanitise.prose(changes.patch).removesuffix("\n").split("\n")
     ]
+
+
+def stat_rows(changes: Changes, on: Screen, width: int | None) -> list[str]:
+    """Each file with the lines that it gained and lost, and then the sums."""
+    counts = {file.path: changes.lines.get(file.path) for file in changes.files}
+    numbers = {path: (count["added"], count["removed"]) if isinstance(count, dict) else (count.added, count.removed)
+               for path, count in counts.items() if count}  # fmt: skip
+    added, removed = (sum(pair[side] for pair in numbers.values()) for side in (0, 1))
+    left, right = (max((len(f"+{pair[side]:,}") for pair in numbers.values()), default=2) for side in (0, 1))
+    rows = []
+    for file in changes.files:
+        (mark, colour), pair = _MARKS.get(file.kind, ("?", "")), numbers.get(file.path)
+        gained, lost = (f"+{pair[0]:,}", f"-{pair[1]:,}") if pair else ("", "")
+        figures = f"{on.paint(GREEN, gained.rjust(left))} {on.paint(RED, lost.rjust(right))}"
+        name = layout.clip_start(sanitise.exact(file.path), width and max(width - left - right - 7, 8))
+        rows.append(f"  {on.paint(colour, mark)} {figures}  {name}")
+    uncounted = f", {len(counts) - len(numbers):,} not counted" * (len(counts) > len(numbers))
+    return [*rows, f"{plural(len(counts), 'file')} changed, +{added:,} -{removed:,}{uncounted}"]
+
+
+def rewind_rows(changes: Changes, on: Screen, undo_command: str) -> list[str]:
+    """Say what a branch has put back, and how to reverse that."""
+    last = f"`{undo_command}` brings the later changes back." if changes.undone else "No file had to be put back."
+    return [*warnings(changes, on), *undo_rows(changes, on), *notes(changes, is_undo=True), on.dim(last)]
 
 
 def undo_rows(changes: Changes, on: Screen) -> list[str]:

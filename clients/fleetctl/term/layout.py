@@ -58,6 +58,15 @@ def clip(text: str, width: int | None) -> str:
     return next(rows_of(text, width - 1)) + "…" if width > 1 else ""
 
 
+def clip_start(path: str, width: int | None) -> str:
+    """A path is cut at its start, because its end says the most."""
+    if width is None or cells(path) <= width:
+        return path
+    return "…" + next(
+        path[start:] for start in range(max(len(path) - width, 0), len(path) + 1) if cells(path[start:]) < width
+    )
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[Cell]], *, right: Collection[str] = (),
           spare: Sequence[str] = (), flexible: str = "",
           on: Screen = STDOUT, room: int | None = None) -> str:  # fmt: skip

@@ -99,6 +99,10 @@ class Secrets:
 NO_SECRETS = Secrets()
 
 
+def without_placeholders(text: str) -> str:
+    return _PLACEHOLDER.sub(" ", text)
+
+
 class FileSecrets:
     """The secrets in one file as it is now. They are the only ones that a change to that file can restore."""
 

@@ -179,3 +179,4 @@ class Checkpoint(Struct, tag=True):
     heads: dict[bytes, Head] = {}
     gaps: dict[Gap, list[bytes]] = {}
     undone: bool = False
+    is_rewind: bool = False  # It is no turn, but several earlier ones that were undone together.

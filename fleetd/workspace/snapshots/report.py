@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from fleetd.protocol.figures import plural
-from fleetd.protocol.results import ChangeKind, Changes, FileChange, LeftAlone, Reason
+from fleetd.protocol.results import ChangeKind, Changes, FileChange, LeftAlone, LineCount, Reason
 from fleetd.workspace.encoding import decode
-from fleetd.workspace.paths.names import one_line, printable, some
+from fleetd.workspace.paths.names import one_line, printable, some, within
 from fleetd.workspace.snapshots.contents import is_kept
 from fleetd.workspace.snapshots.records import (
     INDEX,
@@ -24,7 +26,7 @@ from fleetd.workspace.snapshots.records import (
 from fleetd.workspace.snapshots.restore_git import is_object
 from fleetd.workspace.snapshots.scan import MOST_DEPTH, MOST_FILES
 from fleetd.workspace.snapshots.store import Store, opened
-from fleetd.workspace.snapshots.unified_diff import Side, decoded_patch, file_patch
+from fleetd.workspace.snapshots.unified_diff import Side, decoded_patch, file_patch, line_counts
 
 PATCH_BYTES = 4 << 20
 PATCH_FILE_BYTES = 4 << 20
@@ -36,15 +38,23 @@ _GAPS = {
 }
 
 
-def diff(folder: str, id: str, with_patch: bool) -> Changes:
-    """The run's changes that have not been undone."""
+def diff(folder: str, id: str, with_patch: bool, paths: Sequence[str] = ()) -> Changes:
     with opened(folder) as store:
-        checkpoint = store.load(bytes.fromhex(id), Checkpoint)
-        shown = [change for change in checkpoint.changes if change.author is Author.RUN and not change.undone]
-        left = [(change, Reason.CHANGED_SINCE) for change in shown if change.changed_again]
-        changes = describe(store, checkpoint, shown, left)
-        changes.patch = _patch(store, checkpoint, _files(shown)) if with_patch else None
-        return changes
+        return show(store, store.load(bytes.fromhex(id), Checkpoint), with_patch, paths)
+
+
+def show(store: Store, checkpoint: Checkpoint, with_patch: bool, paths: Sequence[str]) -> Changes:
+    """The run's changes that have not been undone: all of them, or those in `paths`."""
+    if paths:
+        places = [os.path.normpath(os.path.join(os.fsdecode(checkpoint.root), path)) for path in paths]
+        chosen = [c for c in checkpoint.changes if not c.name and any(within(os.fsdecode(c.path), p) for p in places)]
+        checkpoint = replace(checkpoint, changes=chosen)
+    shown = [change for change in checkpoint.changes if change.author is Author.RUN and not change.undone]
+    left = [(change, Reason.CHANGED_SINCE) for change in shown if change.changed_again]
+    changes = describe(store, checkpoint, shown, left)
+    if with_patch:
+        changes.patch, changes.lines = _patch(store, checkpoint, _files(shown))
+    return changes
 
 
 def describe(
@@ -67,7 +77,7 @@ def describe(
     return Changes(
         root=os.fsdecode(checkpoint.root),
         checkpoint=None,
-        files=[FileChange(label(checkpoint, c), _kind(c)) for c in _files(shown, is_undo)],
+        files=_file_changes(checkpoint, _files(shown, is_undo)),
         patch=None,
         not_covered=list(_not_covered(checkpoint)),
         undone=checkpoint.undone,
@@ -108,6 +118,14 @@ def _files(changes: list[Change], is_undo: bool = False) -> list[Change]:
     """Ignored files come last."""
     listed = (change for change in changes if change.is_file and not _is_output(change, is_undo))
     return sorted(listed, key=lambda change: change.zone is not Zone.SOURCE)
+
+
+def _file_changes(checkpoint: Checkpoint, files: list[Change]) -> list[FileChange]:
+    """In the diff of a whole run, a file can have several changes. It is listed once."""
+    nets: dict[bytes, Change] = {}
+    for change in files:
+        nets[change.path] = replace(nets[change.path], after=change.after) if change.path in nets else change
+    return [FileChange(label(checkpoint, change), _kind(change)) for change in nets.values()]
 
 
 def _kind(change: Change) -> ChangeKind:
@@ -158,9 +176,10 @@ def _not_covered(checkpoint: Checkpoint) -> Iterator[str]:
             yield text.format(some([_relative(checkpoint, path) for path in paths]))
 
 
-def _patch(store: Store, checkpoint: Checkpoint, files: list[Change]) -> str:
-    """A unified diff of the text files. Lines at its end, which `git apply` skips, tell of the others."""
+def _patch(store: Store, checkpoint: Checkpoint, files: list[Change]) -> tuple[str, dict[str, LineCount]]:
+    """The text files' unified diff and line counts. Lines at its end, which `git apply` skips, tell of the others."""
     parts, decoded, notes, room = list[str](), list[str](), list[str](), PATCH_BYTES
+    counts: dict[str, LineCount] = {}
     for change in files:
         path = os.fsdecode(os.path.relpath(change.path, checkpoint.root))
         try:
@@ -181,17 +200,24 @@ def _patch(store: Store, checkpoint: Checkpoint, files: list[Change]) -> str:
         else:
             (parts if is_utf_8 else decoded).append(part)
             room -= size
+            (added, removed), earlier = line_counts(part), counts.get(name := label(checkpoint, change), LineCount())
+            counts[name] = LineCount(earlier.added + added, earlier.removed + removed)
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"# Not shown: {len(notes) - _MOST_NOTES:,} more\n"]
-    return "".join((*parts, *decoded, *notes))
+    return "".join((*parts, *decoded, *notes)), counts
+
+
+def content_of(store: Store, file: Node) -> bytes:
+    """Raises ValueError if it is too large to compare."""
+    if file.stamp or store.is_large(file.digest) or len(data := store.get(file.digest)) > PATCH_FILE_BYTES:
+        raise ValueError("the file is too large")
+    return data
 
 
 def _side(store: Store, state: object) -> Side | None:
     if not isinstance(state, Node) or is_folder(state):
         return None
-    if state.stamp or store.is_large(state.digest) or len(data := store.get(state.digest)) > PATCH_FILE_BYTES:
-        raise ValueError("the file is too large")
-    found = decode(data)
+    found = decode(content_of(store, state))
     if found is None:
         raise ValueError("binary")
     return Side(state.mode, found.text, found.encoding + " with stray bytes" * found.has_stray_bytes())

@@ -53,6 +53,31 @@ def decoded_patch(path: str, old: Side | None, new: Side | None) -> str:
     return heading + "".join(hunks) if hunks else ""
 
 
+def merged_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:
+    """`base` with the edits of both, or None if they touch the same lines."""
+    old, *versions = (_lines(Side(0, data.decode("latin-1"))) for data in (base, one, other))
+    edits = sorted(
+        (start, end, new[new_start:new_end])
+        for new in versions
+        for tag, start, end, new_start, new_end in _Matcher(old, new).get_opcodes()
+        if tag != "equal"
+    )
+    lines, position, last = list[str](), 0, None
+    for start, end, replacement in edits:
+        if start < position or (start, end) == last:
+            return None
+        lines += [*old[position:start], *replacement]
+        position, last = end, (start, end)
+    return "".join([*lines, *old[position:]]).encode("latin-1")
+
+
+def line_counts(patch: str) -> tuple[int, int]:
+    """How many lines one file's patch adds and removes."""
+    sections = (section.partition("\n@@")[2] for section in patch.split("\ndiff --git "))
+    hunks = "".join(sections)
+    return hunks.count("\n+"), hunks.count("\n-")
+
+
 def _quoted(name: str) -> str:
     if name.isprintable() and '"' not in name and "\\" not in name:
         return name

@@ -31,7 +31,16 @@ def test_every_command_has_json_and_examples_in_its_help(name):
 
 async def test_every_method_has_a_command(fleet):
     methods = json.loads((await fleet.fleetctl("discover", "--json"))[1])["methods"]
-    for_programs = {"upload", "try_key", "get", "stream", "lease", "release", "setup"}  # other commands use them
+    for_programs = {
+        "upload",
+        "try_key",
+        "get",
+        "stream",
+        "lease",
+        "release",
+        "setup",
+        "storage",
+    }  # other commands use them
     assert {ALIASES.get(method["name"], method["name"]) for method in methods} - for_programs <= COMMANDS.keys()
 
 
