@@ -5,6 +5,7 @@ When it fails, Python does the work instead.
 """
 
 import os
+import re
 import select
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ _NOT_ASCII = r"[\x80-\xff]"
 _UNCLEAR = r"[\r\x80-\xff]"
 # Python matches a .env file with its secrets masked, so the file's own bytes must not rule it out.
 _ENV_FILES = (b".[eE][nN][vV]*", b"*.[eE][nN][vV]")
+_ODD_BYTE = re.compile(rb"[^\w./+=@,~-]")
 
 
 class Run:
@@ -108,13 +110,9 @@ class Ripgrep:
         return [int(line.partition(b":")[0]) for line in output.split(b"\n")[:-1]] if is_complete else None
 
 
-_GLOB_ESCAPES = {code: f"\\{chr(code)}" for code in b"\\*?[]{}!# "} | dict.fromkeys(range(32), "?")
-
-
 def _as_glob(name: str) -> bytes:
     """A line of an ignore file. It may match more than the name, which only leaves those files to Python."""
-    glob = name.translate(_GLOB_ESCAPES)
-    return (glob if glob.isascii() else "".join(each if each.isascii() else "?*" for each in glob)).encode()
+    return _ODD_BYTE.sub(b"?", os.fsencode(name))
 
 
 def _for_any_encoding(pattern: Pattern, multiline: bool, is_thorough: bool) -> str:

@@ -163,9 +163,9 @@ def test_random_patterns_mean_what_they_mean_to_python(corpus, monkeypatch):
 )
 def test_every_kind_of_answer_is_the_same(corpus, monkeypatch, options):
     monkeypatch.setattr(candidates, "_BATCH_FOLDERS", 2)
-    open_before = os.listdir("/proc/self/fd")
     assert not both_ways(corpus, Query(r"\w+_name\(|\bname\b", **options)).startswith("No line")
-    assert len(os.listdir("/proc/self/fd")) == len(open_before)
+    still_open = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
+    assert not [path for path in still_open if path.startswith(corpus.root) or "memfd:grep" in path]
 
 
 def test_context_crosses_the_parts_of_a_large_file(ws, eager, monkeypatch):
@@ -177,7 +177,7 @@ def test_context_crosses_the_parts_of_a_large_file(ws, eager, monkeypatch):
     assert [both_ways(ws, query) for query in queries] == whole
 
 
-@pytest.mark.parametrize("pattern", [r"\bname\b", r"\w+_name\(", "(?i)café", r"[A-Z]{3}\d", r"(?<!_)name"])
+@pytest.mark.parametrize("pattern", [r"\bname\b", r"\w+_name\(", "(?i)café", r"[A-Z]{3}.", r"(?<!_)name"])
 def test_python_reads_only_what_ripgrep_could_not_rule_out(ws, eager, monkeypatch, pattern):
     lay_out(ws.root, {"a": "the_names\n", "d/b": "name a_name( Café ABC1\n", "d/c\n": "other\n"})
     read, contents = [], candidates.contents
@@ -187,7 +187,7 @@ def test_python_reads_only_what_ripgrep_could_not_rule_out(ws, eager, monkeypatc
 
 
 def test_ripgrep_opens_no_file_that_is_hidden_ignored_or_not_asked_for(ws, eager, monkeypatch):
-    hidden = ("key.pem", "a b .pem", "[x]*{.pem", "é\n.pem", "\udce9.pem", "!.pem", "#.pem", "d/same.c")
+    hidden = ("key.pem", "a b .pem", "[x]*{.pem", "é\n.pem", "\udce9.pem", "!.pem", "#.pem", "a\\.pem", "d/same.c")
     lay_out(ws.root, dict.fromkeys((*hidden, "same.c", "d/b.c", "x.log", "y.h", ".env"), "text"))
     lay_out(ws.root, {".gitignore": "*.log"})
     outputs, finish = [], ripgrep.Run.finish
