@@ -1,5 +1,6 @@
 """Paths as text."""
 
+import os
 import re
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -33,3 +34,9 @@ def one_line(name: str) -> str:
 def some(names: list[str], most: int = 10) -> str:
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(one_line, names[:most])) + rest
+
+
+def names_in(folder: int) -> list[bytes]:
+    """The names in an open folder. To encode them all at once is far quicker than one by one."""
+    names = os.listdir(folder)
+    return os.fsencode("/".join(names)).split(b"/") if names else []

@@ -56,7 +56,7 @@ class Secret(Struct, frozen=True):
 
 
 def is_env_file(path: str) -> bool:
-    return bool(_ENV_FILE.fullmatch(os.path.basename(path)))
+    return ".env" in path.lower() and bool(_ENV_FILE.fullmatch(os.path.basename(path)))
 
 
 def is_example(path: str) -> bool:

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from fleetd.workspace.paths.atomic import closing_descriptor, fill, reflink, version
 from fleetd.workspace.paths.closed_folders import permitted
 from fleetd.workspace.paths.confine import open_folder
+from fleetd.workspace.snapshots.git_blobs import blob_name
 from fleetd.workspace.snapshots.git_index import as_in_index
-from fleetd.workspace.snapshots.git_mirror import HeldByGit, blob_name
+from fleetd.workspace.snapshots.git_mirror import HeldByGit
 from fleetd.workspace.snapshots.records import ANY_TIME, SETTLED_NANOSECONDS, Gap, Node, State, Zone, file_in, same
 from fleetd.workspace.snapshots.store import SMALL_BYTES, Store, digest_of
 
@@ -61,7 +62,7 @@ class ContentSaver:
             may_copy = self._may_copy(status.st_size, zone)
             if known and known.version == version(status) and not known.stamp:
                 return replace(known, zone=zone)
-            if known and is_mirrored(known) and known.version == (status.st_ino,) and _has_stamp(status, known):
+            if known and is_mirrored(known) and _has_stamp(status, known):
                 return replace(known, mode=status.st_mode)
             # Within a turn, a linked file stays linked and a copied one copied, or it would seem to have changed.
             if known and _has_stamp(status, known) and not self.is_first:

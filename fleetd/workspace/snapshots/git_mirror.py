@@ -5,10 +5,10 @@ and it outlives `git gc` and the removal of `.git`. A file that git holds is rec
 file changes, its old content is copied from the mirror into the store, so no checkpoint refers to a blob.
 """
 
-import hashlib
 import os
 import re
 import stat
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,16 +20,19 @@ from fleetd.workspace.git.runner import Git
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import open_folder
 from fleetd.workspace.paths.gitpaths import belongs, git_folders, project_top
+from fleetd.workspace.paths.names import names_in
 from fleetd.workspace.paths.undo_links import MIRRORS
+from fleetd.workspace.snapshots.git_blobs import git_of
 from fleetd.workspace.snapshots.git_index import Version, tracked_files
-from fleetd.workspace.snapshots.records import ANY_TIME, Change, Listing, Mirror, Node, State, Zone, folder_version
+from fleetd.workspace.snapshots.records import ANY_TIME, Listing, Mirror, Node, Zone, folder_version
 from fleetd.workspace.snapshots.store import Store, digest_of
 
 # A copy also outlives a command that overwrites git's own files in place, so a smaller repository is copied.
 MOST_COPIED_FILES = 5_000
 MOST_COPIED_BYTES = 32 << 20
 _BLOB_BYTES = 256 << 20
-_BATCH_BYTES = 64 << 20
+_FEW_LOOSE = 1_000
+_HEADER_BYTES = 512
 _FOLDER = re.compile(r"[0-9a-f]{2}|pack")
 _OBJECT = re.compile(rb"[0-9a-f]{38}|pack-[0-9a-f]{40}\.(pack|idx)")
 _CONVERTING = ("filter", "working-tree-encoding")  # These can change a file's bytes and keep its size.
@@ -46,12 +49,6 @@ class HeldByGit(Struct):
     blobs: dict[Version, bytes]
     names: set[bytes]
     folders: dict[str, Node]
-
-
-def blob_name(data: bytes) -> bytes:
-    name = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
-    name.update(data)
-    return name.digest()
 
 
 def make_mirror(store: Store, root: str) -> HeldByGit | None:
@@ -71,16 +68,11 @@ def make_mirror(store: Store, root: str) -> HeldByGit | None:
         name = f"{MIRRORS}/" + digest_of(repr((objects, sorted(packs.items()))).encode()).hex()
         mirror = Mirror(name.encode(), os.fsencode(objects), packs)
         folders = dict(_link_objects(store, mirror))
-        names = "\n".join([blob.hex() for _, _, blob in files])
-        sizes = _git(store, mirror)("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=names).split("\n")
-        held, converted = HeldByGit(mirror, {}, set(), folders), converting.result()
-        for (path, version, blob), size in zip(files, sizes, strict=True):
-            if size.isdecimal():
-                held.names.add(blob)
-                # Every other conversion, such as that of line ends, changes the size.
-                if int(size) == version[1] and path not in converted:
-                    held.blobs[version] = blob
-        return held
+        sizes = _sizes(store, mirror, [blob for _, _, blob in files])
+        converted = converting.result()
+        # Every other conversion, such as that of line ends, changes the size.
+        exact = (file for file in files if sizes.get(file[2]) == file[1][1] and file[0] not in converted)
+        return HeldByGit(mirror, {version: blob for _, version, blob in exact}, set(sizes), folders)
     return None
 
 
@@ -96,18 +88,42 @@ def _packs(objects: str) -> dict[bytes, tuple[int, int]]:
     if not os.path.isdir(f"{objects}/pack"):
         return {}
     with closing_descriptor(open_folder(f"{objects}/pack")) as folder:
-        names = filter(_OBJECT.fullmatch, map(os.fsencode, os.listdir(folder)))
+        names = filter(_OBJECT.fullmatch, names_in(folder))
         return {name: ((status := os.lstat(name, dir_fd=folder)).st_ino, status.st_size) for name in names}
+
+
+def _sizes(store: Store, mirror: Mirror, blobs: list[bytes]) -> dict[bytes, int]:
+    """The size of each of these blobs that the mirror has. Git is slow to tell that of a loose one."""
+    objects, sizes = f"{store.link_path(mirror.name)}/objects", {}
+    loose = {name: set(os.listdir(f"{objects}/{name}")) for name in os.listdir(objects)}
+    with closing_descriptor(os.open(objects, os.O_RDONLY)) as folder:
+        for blob in blobs if sum(map(len, loose.values())) > _FEW_LOOSE else ():
+            if (name := blob.hex())[2:] in loose.get(name[:2], ()):
+                sizes[blob] = _loose_size(folder, f"{name[:2]}/{name[2:]}")
+    found = {blob: size for blob, size in sizes.items() if size is not None}
+    if rest := [blob for blob in blobs if blob not in found]:
+        names = "\n".join(map(bytes.hex, rest))
+        said = git_of(store, mirror)("cat-file", "--buffer", "--batch-check=%(objectsize)", stdin=names).split("\n")
+        found.update((blob, int(size)) for blob, size in zip(rest, said, strict=True) if size.isdecimal())
+    return found
+
+
+def _loose_size(folder: int, path: str) -> int | None:
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOATIME, dir_fd=folder)
+        try:
+            header = zlib.decompressobj().decompress(os.read(file, _HEADER_BYTES), 32)
+        finally:
+            os.close(file)
+        return int(header[len(b"blob ") : header.index(0)])
+    except (OSError, zlib.error, ValueError):
+        return None
 
 
 def _converted(git: Git, paths: list[bytes]) -> set[bytes]:
     said = git("check-attr", "--all", "-z", "--stdin", stdin=os.fsdecode(b"\0".join(paths))).split("\0")
     triples = zip(said[::3], said[1::3], said[2::3], strict=False)
     return {os.fsencode(path) for path, name, value in triples if name in _CONVERTING and value != "unset"}
-
-
-def _git(store: Store, mirror: Mirror) -> Git:
-    return Git(store.link_path(mirror.name), is_private=True)
 
 
 def _link_objects(store: Store, mirror: Mirror) -> Iterator[tuple[str, Node]]:
@@ -141,7 +157,7 @@ def _link_objects(store: Store, mirror: Mirror) -> Iterator[tuple[str, Node]]:
 
 def _link_folder(source: int, links: int, prefix: bytes) -> Listing:
     listing: Listing = {}
-    for name in filter(_OBJECT.fullmatch, sorted(os.listdir(b"/proc/self/fd/%d" % source))):
+    for name in filter(_OBJECT.fullmatch, sorted(names_in(source))):
         try:
             status = os.lstat(name, dir_fd=source)
             if not stat.S_ISREG(status.st_mode):
@@ -152,40 +168,5 @@ def _link_folder(source: int, links: int, prefix: bytes) -> Listing:
         except FileExistsError:
             if not os.path.samestat(status, os.lstat(name, dir_fd=links)):
                 continue  # The scan will copy it.
-        listing[name] = Node(status.st_mode, prefix + name, (status.st_size, ANY_TIME), (status.st_ino,), Zone.GIT)
+        listing[name] = Node(status.st_mode, prefix + name, (status.st_size, ANY_TIME), (), Zone.GIT)
     return listing
-
-
-def copy_from_mirror(store: Store, mirror: Mirror, changes: list[Change]) -> None:
-    """Make these changes refer to the store's own copies. A blob that cannot be read counts as not kept."""
-    states = (state for change in changes for state in (change.before, change.after))
-    sizes = {state.digest: state.version[1] for state in states if isinstance(state, Node) and state.in_git}
-    digests: dict[bytes, bytes] = {}
-    while sizes:
-        batch, room = [], _BATCH_BYTES
-        while sizes and room > 0:
-            blob, size = sizes.popitem()
-            batch.append(blob.hex())
-            room -= size
-        for _, _, data in read_objects(_git(store, mirror), "\n".join(batch), most_status=128):
-            digests[blob_name(data)] = store.put(data)
-
-    def copied(state: State) -> State:
-        if not isinstance(state, Node) or not state.in_git:
-            return state
-        if state.digest in digests:
-            return Node(state.mode, digests[state.digest], zone=state.zone)
-        return Node(state.mode, b"", (state.version[1], state.version[2]), (), state.zone)
-
-    for change in changes:
-        change.before, change.after = copied(change.before), copied(change.after)
-
-
-def read_objects(git: Git, names: str, most_status: int = 0) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """The name, kind and content of each of these objects that git has."""
-    output, place = os.fsencode(git("cat-file", "--batch", stdin=names, most_status=most_status)), 0
-    while start := output.find(b"\n", place) + 1:
-        name, kind, *size = output[place : start - 1].split()
-        place = start + int(size[0]) + 1 if size else start
-        if size:
-            yield name, kind, output[start : place - 1]

@@ -15,13 +15,15 @@ from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.runner import Git
 from fleetd.workspace.paths.gitpaths import git_folders, repositories_above
 from fleetd.workspace.snapshots.contents import COPY_BYTES
-from fleetd.workspace.snapshots.git_mirror import read_objects
+from fleetd.workspace.snapshots.git_blobs import read_objects
 from fleetd.workspace.snapshots.records import HEAD, INDEX, STASH, Change, Node, Repository, Zone, same
 from fleetd.workspace.snapshots.store import Store
 
 SYMBOLIC = b"ref: "
 MOST_SAVED_OBJECTS = 50_000
+_SMALL_PART_BYTES = 4096
 Values = dict[bytes, Node]
+_last_index: dict[object, bytes] = {}
 
 
 def fields(output: str, separator: bytes = b"\n") -> list[bytes]:
@@ -51,11 +53,15 @@ def commit_of_head(refs: Values) -> bytes:
 
 
 def read_index(git: Git) -> Values:
-    return _index_values(_index_lines(git))
+    return _index_values(_lines(_index_text(git)))
 
 
-def _index_lines(git: Git) -> list[bytes]:
-    return fields(git("ls-files", "--stage", "-v", "-z"), b"\0")
+def _index_text(git: Git) -> bytes:
+    return os.fsencode(git("ls-files", "--stage", "-v", "-z"))
+
+
+def _lines(text: bytes) -> list[bytes]:
+    return list(filter(None, text.split(b"\0")))
 
 
 def _index_values(lines: Iterable[bytes]) -> Values:
@@ -67,21 +73,43 @@ def _index_values(lines: Iterable[bytes]) -> Values:
     return {INDEX + path: Node(0, about) for path, about in stages.items()}
 
 
-def _kept_index_lines(store: Store, folder: str, index: Node | None) -> list[bytes]:
+def _kept_index_text(store: Store, folder: str, index: Node | None) -> bytes:
+    """The last one is remembered, because the next change to the index is compared with it."""
     if index is None:
-        return []
+        return b""
+    if (key := (folder, index.digest, index.stamp)) in _last_index:
+        return _last_index[key]
     with tempfile.NamedTemporaryFile(dir=store.files) as copy:
         if not index.stamp:
             copy.write(store.get(index.digest))
             copy.flush()
-        return _index_lines(Git(folder, index=store.link_path(index.digest) if index.stamp else copy.name))
+        text = _index_text(Git(folder, index=store.link_path(index.digest) if index.stamp else copy.name))
+    _last_index.clear()
+    _last_index[key] = text
+    return text
 
 
-def _differing_values(old: list[bytes], new: list[bytes]) -> tuple[Values, Values]:
+def _differing_values(old: bytes, new: bytes) -> tuple[Values, Values]:
     """Parsing a large index is slow, so only the lines that differ are parsed, and those of a conflict ("M")."""
-    differing = set(old).symmetric_difference(new)
-    was, now = (_index_values(x for x in lines if x in differing or x[0] in b"Mm") for lines in (old, new))
+    has_conflict = any(b"\0M " in text or b"\0m " in text for text in (old, new))
+    parts = [(old, new)] if has_conflict else list(_differing_parts(old, new))
+    old_lines, new_lines = ([line for part in parts for line in _lines(part[side])] for side in (0, 1))
+    differing = set(old_lines).symmetric_difference(new_lines)
+    was, now = (_index_values(x for x in lines if x in differing or x[0] in b"Mm") for lines in (old_lines, new_lines))
     return was, now
+
+
+def _differing_parts(old: bytes, new: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Cut both texts at a line that they share, again and again, and leave out the parts that are equal."""
+    if old == new:
+        return
+    start = old.find(b"\0", len(old) // 2)
+    end = old.find(b"\0", start + 1)
+    if len(old) < _SMALL_PART_BYTES or end < 0 or (found := new.find(old[start : end + 1])) < 0:
+        yield old, new
+    else:
+        yield from _differing_parts(old[:start], new[:found])
+        yield from _differing_parts(old[end:], new[found + end - start :])
 
 
 def reread(
@@ -100,7 +128,7 @@ def reread(
                 changes += _changes(was, refs, folder, common)
             new = Repository(common, store.save(refs), index, refs[HEAD].digest, commit_of_head(refs))
         if old and not same(old.index, index):
-            was, now = _differing_values(*(_kept_index_lines(store, name, entry) for entry in (old.index, index)))
+            was, now = _differing_values(*(_kept_index_text(store, name, entry) for entry in (old.index, index)))
             changes += _changes(was, now, folder, new.common)
     except (FleetError, OSError, ValueError):
         return None

@@ -16,7 +16,8 @@ from fleetd.workspace.snapshots import format1
 from fleetd.workspace.snapshots.authors import Attribution, net_change
 from fleetd.workspace.snapshots.contents import ContentSaver
 from fleetd.workspace.snapshots.differences import differences
-from fleetd.workspace.snapshots.git_mirror import copy_from_mirror, is_current, make_mirror
+from fleetd.workspace.snapshots.git_blobs import copy_from_mirror
+from fleetd.workspace.snapshots.git_mirror import is_current, make_mirror
 from fleetd.workspace.snapshots.git_state import Values, reread, save_dropped_commits, tracked_in
 from fleetd.workspace.snapshots.recording_ids import RecordingId, parse_id
 from fleetd.workspace.snapshots.records import (

@@ -17,7 +17,7 @@ from fleetd.workspace.paths.confine import Workspace, hidden_within, open_folder
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, checkout_of, git_folders, has_cache_tag, project_top
 from fleetd.workspace.paths.ignore import Rules, rules_of_repository
-from fleetd.workspace.paths.names import within
+from fleetd.workspace.paths.names import names_in, within
 from fleetd.workspace.paths.undo_links import holds_objects
 from fleetd.workspace.paths.walk import rules_above
 from fleetd.workspace.snapshots.contents import ContentSaver, is_mirrored
@@ -164,7 +164,7 @@ class Scan:
         """The names to look at. The folder's other names are as they were."""
         if changed is not None and place.zone is not Zone.GIT and changed.isdisjoint(_CHANGE_THE_RULES):
             return changed
-        names = set(old if are_same else os.listdir(b"/proc/self/fd/%d" % fd))
+        names = set(old if are_same else names_in(fd))
         if place.zone is Zone.GIT:
             wanted = self._names_in_git(place.path, names)
             place.left_out = names - wanted

@@ -27,7 +27,7 @@ _CHUNK_BYTES = 32 << 10
 _WHOLE_BYTES = 4 * _CHUNK_BYTES
 _BATCH_BYTES = 4 << 20
 _BUSY_SECONDS = 120
-_RECENT_LISTINGS = 256
+_RECENT_LISTINGS = 64
 _LISTING = msgpack.Decoder(Listing)
 _VERSION = 3
 # A store of format 1 has the same `objects`. Its other tables held nothing that cannot be worked out again.

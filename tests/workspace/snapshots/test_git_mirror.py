@@ -8,6 +8,7 @@ import pytest
 
 from fleetd.workspace.sandbox.link_index import link_index
 from fleetd.workspace.snapshots import cleanup, contents, git_mirror
+from fleetd.workspace.snapshots.git_blobs import blob_name
 from fleetd.workspace.snapshots.git_index import tracked_files
 from fleetd.workspace.snapshots.store import digest_of, opened
 from tests.support.folders import commit, git, lay_out
@@ -20,6 +21,7 @@ both_kinds = pytest.mark.parametrize("pack", ["true", "git gc -q"], ids=["loose"
 @pytest.fixture(autouse=True)
 def every_repository_is_large(monkeypatch):
     monkeypatch.setattr(git_mirror, "MOST_COPIED_FILES", 0)
+    monkeypatch.setattr(git_mirror, "_FEW_LOOSE", 0)
 
 
 def trust_index(root):
@@ -82,12 +84,14 @@ def test_undo_brings_everything_back_whatever_happened_to_git(ws, store, begin, 
     git(ws.root, "fsck", "--no-dangling")
 
 
-def test_files_that_git_converts_come_back_byte_for_byte(ws, begin):
+@both_kinds
+def test_files_that_git_converts_come_back_byte_for_byte(ws, begin, pack):
     shell(ws.root, "git init -q; for way in clean smudge; do git config filter.rot.$way 'tr a-z n-za-m'; done")
     rules = "secret filter=rot\nwindows text\nebcdic working-tree-encoding=IBM037\n"
     files = {"secret": b"hello\n", "windows": b"a\r\nb\n", "ebcdic": "hi\n".encode("cp037"), "once": b"a\r\n"}
     lay_out(ws.root, files | {".gitattributes": rules})
     shell(ws.root, "git -c core.autocrlf=true add once; git add .gitattributes secret windows ebcdic; git commit -qm x")
+    shell(ws.root, pack)
     trust_index(ws.root)
     before = files_of(ws.root)
     begin().shell("rm -rf .git *").finish().undo()
@@ -133,7 +137,10 @@ def test_the_sandbox_tells_a_mirrors_links_from_those_of_a_local_clone(ws, store
         assert {count for _, count, _ in index.names()} == {2}
 
 
-def test_a_pack_that_git_only_touches_is_not_named_as_lost(ws, begin):
+@pytest.mark.parametrize("most_copied", [0, 1_000], ids=["in a mirror", "linked by itself"])
+def test_a_pack_that_git_only_touches_is_not_named_as_lost(ws, begin, monkeypatch, most_copied):
+    monkeypatch.setattr(git_mirror, "MOST_COPIED_FILES", most_copied)
+    monkeypatch.setattr(contents, "SMALL_BYTES", 100)
     commit(ws.root, FILES)
     shell(ws.root, "git gc -q; touch -d 2001-01-01 .git/objects/pack/*")
     assert begin().shell("cp a again; git add again").finish().diff().lost == []
@@ -146,7 +153,7 @@ def test_each_format_of_the_index_is_read(ws, form):
     shell(ws.root, f"git update-index --index-version {form}; [ {form} = 2 ] || git update-index --skip-worktree a")
     trust_index(ws.root)
     found = tracked_files(f"{ws.root}/.git")
-    assert [(os.fsdecode(path), blob) for path, _, blob in found] == [(n, git_mirror.blob_name(b"same")) for n in names]
+    assert [(os.fsdecode(path), blob) for path, _, blob in found] == [(n, blob_name(b"same")) for n in names]
     assert [version[0] == os.stat(Path(ws.root, os.fsdecode(path))).st_ino for path, version, _ in found] == [
         form == 2,
         *[True] * 3,

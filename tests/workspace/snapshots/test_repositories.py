@@ -171,3 +171,11 @@ def test_the_modes_of_gits_own_files_come_back(ws, begin):
     before = picture(ws.root)
     begin().shell("chmod -R a-w .").finish().undo()
     assert picture(ws.root) == before
+
+
+def test_scattered_changes_to_a_large_index_are_undone(ws, begin):
+    commit(ws.root, {f"file{n:03}": str(n) for n in range(400)})
+    before, turn = git_picture(ws.root), begin()
+    turn.shell("git rm -q --cached file000 file2[01]?; echo >> file123; touch file300b z; git add file123 file300b z")
+    turn.shell("git update-index --assume-unchanged file399; git rm -q --cached file05?").finish().undo()
+    assert git_picture(ws.root) == before
