@@ -1,6 +1,7 @@
 """What forks add to the journal, and how quickly old runs are listed and searched."""
 
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 from tests.benchmarks.rig import bench, table, timed
@@ -51,14 +52,20 @@ def lists(api):
         multiply(rig, rig.run(job(1)).id)
 
         def listing(**params):
-            return f"{timed(rig.link.call, 'agents', ended=True, trunks=True, page_size=20, **params) * 1e3:,.0f} ms"
+            """Its time, and the longest that another client's call took meanwhile."""
+            with ThreadPoolExecutor(1) as pool:
+                call = pool.submit(timed, rig.link.call, "agents", ended=True, trunks=True, page_size=20, **params)
+                waits = [timed(rig.link.call, "approvals")]
+                while not wait([call], timeout=0.01).done:
+                    waits.append(timed(rig.link.call, "approvals"))
+            return [f"{seconds * 1e3:,.0f} ms" for seconds in (call.result(), max(waits))]
 
         return [
-            ["The newest 20", listing()],
-            ["A folder that has none", listing(folder="/nowhere")],
-            ["The first search, which builds the index", listing(search="words")],
-            ["A search that finds 20", listing(search="words")],
-            ["A search that finds nothing", listing(search="quince")],
+            ["The newest 20", *listing()],
+            ["A folder that has none", *listing(folder="/nowhere")],
+            ["The first search, which builds the index", *listing(search="words")],
+            ["A search that finds 20", *listing(search="words")],
+            ["A search that finds nothing", *listing(search="quince")],
         ]
 
 
@@ -66,4 +73,4 @@ def run(api):
     columns = ["Children", "Journal before", "Journal added", "Memory added", "One spawn", "CPU in all"]
     rows = [["Same tools as the parent", *forks(api, 3)], ["Out of fuel", *forks(api, 1)]]
     table(f"{CHILDREN} mnemon children of a 5 MB conversation", columns, rows)
-    table(f"Listing {RUNS:,} ended runs", ["Call", "Time"], lists(api))
+    table(f"Listing {RUNS:,} ended runs", ["Call", "Time", "Longest wait of another client"], lists(api))
