@@ -2,12 +2,14 @@
 
 import re
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import compress, count
+from contextlib import ExitStack, closing
+from itertools import chain, compress, count
 from typing import TypeVar
 
 from fleetd.workspace.files.patterns import Pattern
-from fleetd.workspace.files.ripgrep import Ripgrep
+from fleetd.workspace.files.ripgrep import Ripgrep, Run
 from fleetd.workspace.files.time_limit import OutOfTimeError, TimeLimit
 
 _T = TypeVar("_T")
@@ -49,24 +51,14 @@ class LineMatcher:
 
     def line_by_line(self, texts: Iterable[tuple[_T, str]]) -> Iterator[tuple[_T, str, list[int]]]:
         """Each text with its label, and its matching lines. This may read some way ahead."""
-        group: list[tuple[_T, str, bool]] = []
-        size, most = 0, _FIRST_GROUP_CHARS
-        for label, text in texts:
-            find = self._finder(text)
-            may_match = find(0) >= 0
-            if not group:
-                try:
-                    found = self._in_time(self._by_python, text, find) if may_match else []
-                except OutOfTimeError:
-                    pass
-                else:
-                    yield label, text, found
-                    continue
-            group.append((label, text, may_match))
-            if (size := size + len(text)) >= most:
-                yield from self._by_ripgrep(group)
-                group, size, most = [], 0, min(most * 2, _MOST_GROUP_CHARS)
-        yield from self._by_ripgrep(group)
+        rest = iter(texts)
+        for label, text in rest:
+            try:
+                found = self._in_time(self._by_python, text, find) if (find := self._finder(text))(0) >= 0 else []
+            except OutOfTimeError:
+                yield from self._by_ripgrep(chain([(label, text)], rest))
+            else:
+                yield label, text, found
 
     def across_lines(self, text: str) -> dict[int, int]:
         """Each line that a match touches, and where in it the first such match starts."""
@@ -114,11 +106,35 @@ class LineMatcher:
                 found.append(line)
         return found
 
-    def _by_ripgrep(self, group: list[tuple[_T, str, bool]]) -> Iterator[tuple[_T, str, list[int]]]:
-        joined = "".join(text for _, text, may_match in group if may_match)
-        numbers = self._ripgrep.line_numbers(joined) if self._ripgrep and joined else []
-        if numbers is None:
-            self._ripgrep = None
+    def _by_ripgrep(self, texts: Iterator[tuple[_T, str]]) -> Iterator[tuple[_T, str, list[int]]]:
+        """ripgrep gets a group of texts at a time, and works on it while the next group is read."""
+        with ExitStack() as stack:
+            started: deque[tuple[list[tuple[_T, str, bool]], Run | None]] = deque()
+            for group in self._groups(texts):
+                joined = "".join(text for _, text, may_match in group if may_match)
+                run = self._ripgrep.start_numbering(joined) if self._ripgrep and joined else None
+                started.append((group, run and stack.enter_context(closing(run))))
+                if len(started) > 1:
+                    yield from self._results(*started.popleft())
+            for group, run in started:
+                yield from self._results(group, run)
+
+    def _groups(self, texts: Iterator[tuple[_T, str]]) -> Iterator[list[tuple[_T, str, bool]]]:
+        """The first groups are small, because the answer may be full after them."""
+        group, size, most = [], 0, _FIRST_GROUP_CHARS
+        for label, text in texts:
+            group.append((label, text, self._finder(text)(0) >= 0))
+            if (size := size + len(text)) >= most:
+                yield group
+                group, size, most = [], 0, min(most * 2, _MOST_GROUP_CHARS)
+        yield group
+
+    def _results(self, group: list[tuple[_T, str, bool]], run: Run | None) -> Iterator[tuple[_T, str, list[int]]]:
+        numbers = None
+        if run:
+            with closing(run):
+                numbers = run.numbers()
+            self._ripgrep = None if numbers is None else self._ripgrep
         first, taken = 1, 0
         for label, text, may_match in group:
             found = []

@@ -62,6 +62,11 @@ class Run:
         status = self._process.wait()
         return os.pread(self._output, os.fstat(self._output).st_size, 0), status in (0, 1)
 
+    def numbers(self) -> list[int] | None:
+        """The number that starts each line of the output, or None if ripgrep failed."""
+        output, is_complete = self.finish()
+        return [int(line.partition(b":")[0]) for line in output.split(b"\n")[:-1]] if is_complete else None
+
     def _in_memory(self, data: bytes) -> int:
         self._stack.callback(os.close, fd := os.memfd_create("grep"))
         if data and os.pwrite(fd, data, 0) != len(data):
@@ -93,21 +98,18 @@ class Ripgrep:
         expression = _for_any_encoding(self._pattern, self._multiline, self.is_thorough)
         return Run(self._program, options, expression, ignored, folders)
 
-    def line_numbers(self, text: str) -> list[int] | None:
-        """From 1, the lines that match, and every line that is not ASCII."""
-        expression = self._pattern.on_ascii + f"|{_NOT_ASCII}" * (not text.isascii())
-        return self._numbers(text, expression, "--line-number")
+    def start_numbering(self, text: str) -> Run:
+        """Its `numbers` are, from 1, the lines that match and every line that is not ASCII."""
+        return self._start_on(text, self._pattern.on_ascii + f"|{_NOT_ASCII}" * (not text.isascii()), "--line-number")
 
     def column(self, line: str) -> int | None:
         """From 1, where the first match in an ASCII line starts."""
-        found = self._numbers(line, self._pattern.on_ascii, "--column", "--no-line-number")
-        return found[0] if found else None
+        with closing(self._start_on(line, self._pattern.on_ascii, "--column", "--no-line-number")) as run:
+            return next(iter(run.numbers() or ()), None)
 
-    def _numbers(self, text: str, expression: str, *options: str) -> list[int] | None:
+    def _start_on(self, text: str, expression: str, *options: str) -> Run:
         options = (*options, "--text", "--encoding=none", "--max-columns=1", *self._engine, "-")
-        with closing(Run(self._program, options, f"(?:{expression})", text.encode(errors="surrogatepass"))) as run:
-            output, is_complete = run.finish()
-        return [int(line.partition(b":")[0]) for line in output.split(b"\n")[:-1]] if is_complete else None
+        return Run(self._program, options, f"(?:{expression})", text.encode(errors="surrogatepass"))
 
 
 def _as_glob(name: str) -> bytes:

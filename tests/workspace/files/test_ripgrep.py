@@ -14,7 +14,7 @@ import pytest
 from fleetd.protocol import places
 from fleetd.workspace import encoding
 from fleetd.workspace.encoding import BOM, decode, spellings
-from fleetd.workspace.files import candidates, ripgrep
+from fleetd.workspace.files import candidates, line_matching, ripgrep
 from fleetd.workspace.files import grep as grepping
 from fleetd.workspace.files.grep import Query, grep
 from fleetd.workspace.paths import walk
@@ -163,6 +163,7 @@ def test_random_patterns_mean_what_they_mean_to_python(corpus, monkeypatch):
 )
 def test_every_kind_of_answer_is_the_same(corpus, monkeypatch, options):
     monkeypatch.setattr(candidates, "_BATCH_FOLDERS", 2)
+    monkeypatch.setattr(line_matching, "_FIRST_GROUP_CHARS", 50)
     assert not both_ways(corpus, Query(r"\w+_name\(|\bname\b", **options)).startswith("No line")
     still_open = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
     assert not [path for path in still_open if path.startswith(corpus.root) or "memfd:grep" in path]
