@@ -4,6 +4,7 @@ import sqlite3
 import stat
 from contextlib import closing
 
+from fleetctl.service.checks import _search
 from fleetd_scripted import says
 from tests.support.terminal import finished, in_background, on_terminal
 
@@ -41,6 +42,11 @@ async def test_a_failure_after_the_socket_is_bound_is_shown_too(cold):
     assert status == 3
     assert "could not start" in err
     assert "journal" in err
+
+
+def test_doctor_says_how_to_install_a_missing_ripgrep(monkeypatch):
+    monkeypatch.setattr("fleetd.protocol.places.ripgrep", lambda: None)
+    assert "apt install ripgrep" in _search().fix
 
 
 async def test_neither_a_sandbox_nor_status_starts_a_daemon(cold):
