@@ -94,6 +94,7 @@ CheckTimeout = Annotated[float, Meta(gt=0, le=86_400, description="The seconds t
 Merges = Annotated[bool, Meta(description="Work in a worktree, and be done only when the work is merged back.")]
 Commits = Annotated[bool, Meta(description="Merge as one commit on the folder's branch.")]
 CHECK_TIMEOUT = 1_800.0
+_ANSWER = Meta(max_length=sizes.ANSWER_CHARS, description="A note, an answer, or a change to a plan.")
 _PLAN = Meta(description="Be read-only, and show the next answer as a plan. A yes to it gives write access.")
 
 
@@ -235,7 +236,7 @@ class AskModels(Params, kw_only=True):
 class Approve(Params, kw_only=True):
     id: Annotated[str, Meta(min_length=1, max_length=200, description="The card's id, or its agent's id or name.")]
     allow: bool
-    text: Annotated[str, Meta(max_length=10_000, description="A note, an answer, or a change to a plan.")] | None = None
+    text: Annotated[str, _ANSWER] | None = None
     always: Annotated[bool, Meta(description="Allow this exact command in this tree from now on.")] = False
 
 

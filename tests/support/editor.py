@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from contextlib import asynccontextmanager
+from pathlib import Path
 from unittest.mock import patch
 
 import acp
@@ -14,15 +15,23 @@ from fleetctl.bridges.acp.bridge import serve
 from fleetctl.commands import load
 from fleetctl.term.parsing import Parser
 from tests.support.daemon import BIN
+from tests.support.programs import need
+from tests.support.terminal import finished
 from tests.support.waiting import deadline, eventually
+
+ACPX = Path(__file__).parents[1] / "interop/node_modules/.bin/acpx"
 
 
 class Editor:
-    """`updates` are as they were on the wire. A question waits in `asked` until `answer` is an option's kind."""
+    """`updates` are as they were on the wire. A question waits in `asked` until `answer` is an option's kind or name.
+
+    `offered` has the names of the options of each question, and `forms` the forms, which get the answer `filled`.
+    """
 
     def __init__(self, fleet):
         self.cwd = str(fleet.work)
         self.updates, self.asked, self.withdrawn = [], [], []
+        self.offered, self.forms, self.filled, self.opened = [], [], None, None
         self.answer = self.session = self.agent = self.process = self.hello = None
 
     async def session_update(self, session_id, update, **_):
@@ -30,6 +39,7 @@ class Editor:
 
     async def request_permission(self, session_id, tool_call, options, **_):
         self.asked.append(tool_call)
+        self.offered.append([option.name for option in options])
         try:
             kind = await eventually(lambda: self.answer)
         except asyncio.CancelledError:
@@ -37,18 +47,25 @@ class Editor:
             raise
         if kind == "error":
             raise acp.RequestError.method_not_found("session/request_permission")
-        chosen = next((option.option_id for option in options if option.kind == kind), kind)
+        if kind == "cancelled":
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        chosen = next((option.option_id for option in options if kind in (option.kind, option.name)), kind)
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
+
+    async def create_elicitation(self, message, mode, **_):
+        self.forms.append((message, mode.requested_schema.properties))
+        return self.filled
 
     async def new(self, mcp_servers=()):
         async with deadline("a new session"):
-            self.session = (await self.agent.new_session(cwd=self.cwd, mcp_servers=list(mcp_servers))).session_id
+            self.opened = await self.agent.new_session(cwd=self.cwd, mcp_servers=list(mcp_servers))
+        self.session = self.opened.session_id
         return self.session
 
     async def load(self, session):
         self.session = session
         async with deadline(f"the session {session} to load"):
-            await self.agent.load_session(cwd=self.cwd, session_id=session, mcp_servers=[])
+            self.opened = await self.agent.load_session(cwd=self.cwd, session_id=session, mcp_servers=[])
         await eventually(lambda: self.of("usage_update"))
 
     async def prompt(self, *blocks):
@@ -81,8 +98,25 @@ class Editor:
         return [row for row in rows.values() if row["title"].startswith(prefix)]
 
 
+async def acpx(fleet, *arguments, flags=""):
+    """What acpx, a real ACP client, prints when it has run with the bridge as its agent."""
+    need("node", "nodejs")
+    program = need(str(ACPX), "it with `npm install --prefix tests/interop`")
+    process = await asyncio.create_subprocess_exec(
+        *[program, "--agent", f"'{BIN / 'fleetctl'}' acp {flags}", *arguments],
+        env=fleet.env,
+        cwd=fleet.work,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    output = await finished(process)
+    assert process.returncode == 0, output
+    return output[1]
+
+
 @asynccontextmanager
-async def editing(fleet, *flags):
+async def editing(fleet, *flags, capabilities=None):
     """With the bridge in this event loop, which saves each test the time that importing the ACP package takes."""
     editor, parser, errors = Editor(fleet), Parser("fleetctl acp"), []
     load("acp", parser)
@@ -90,9 +124,9 @@ async def editing(fleet, *flags):
     asyncio.get_running_loop().set_exception_handler(lambda loop, context: errors.append(context))
     with patch.dict(os.environ, fleet.env, clear=True):
         serving = asyncio.create_task(serve(parser.read(list(flags)), *theirs))
-        editor.agent = acp.connect_to_agent(editor, ours[1], ours[0])
+        editor.agent = acp.connect_to_agent(editor, ours[1], ours[0], use_unstable_protocol=True)
         try:
-            editor.hello = await editor.agent.initialize(protocol_version=1)
+            editor.hello = await editor.agent.initialize(protocol_version=1, client_capabilities=capabilities)
             yield editor
         finally:
             await editor.agent.close()

@@ -9,7 +9,7 @@ from typing import Self
 
 from fleetctl.progress.display import Notes
 from fleetctl.session import slash
-from fleetctl.session.prompt_queue import Decision
+from fleetctl.session.prompt_queue import Decision, typed_decision
 from fleetctl.term import cards, sanitise, screen, wording
 from fleetctl.term.layout import wrap
 from fleetctl.term.screen import STDERR, YELLOW
@@ -19,7 +19,6 @@ from fleetd_client.state import Question, TopUp, TreeState
 _CHOICES = "Allow? [y]es, [n]o, [a]lways in this tree:"
 _HOST_CHOICES = "Allow for this tree? [y]es, [n]o:"
 _PLAN_CHOICES = "[y]es, [n]o, or say what to change:"
-_YES = ("y", "yes", "ok", "go ahead")
 _TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type {}:"
 # Long enough for a person who was typing something else to see the question and stop.
 _SETTLE_SECONDS = 0.4
@@ -143,26 +142,20 @@ async def _ask_question(keyboard: Keyboard, card: Approval) -> Decision | None:
     screen.err("\n".join(["", *cards.card(card, STDERR)]))
     await keyboard.discard_typing()
     prompt = f"Type {'a number or ' * bool(card.options)}your answer (- lets it decide):"
-    if (answer := await _words(keyboard, prompt)) is None:
-        return None
-    return Decision(False) if answer == "-" else Decision(True, text=cards.chosen_answer(card, answer))
+    return await _typed(keyboard, card, prompt)
 
 
 async def _ask_plan(keyboard: Keyboard, card: Approval, *, is_shown: bool) -> Decision | None:
-    """Only a yes that stands alone gives write access, so "yes, but keep the old API" has the plan revised."""
     screen.err("\n".join(["", *cards.card(card, STDERR, with_plan=not is_shown)]))
     await keyboard.discard_typing()
-    if (answer := await _words(keyboard, _PLAN_CHOICES)) is None:
-        return None
-    word = answer.lower().rstrip(".!")
-    return Decision(word in _YES) if word in (*_YES, "n", "no") else Decision(False, text=answer)
+    return await _typed(keyboard, card, _PLAN_CHOICES)
 
 
-async def _words(keyboard: Keyboard, prompt: str) -> str | None:
-    """A line for the agent, or None for Ctrl-D, which leaves the card open. A slash command is not meant for it."""
+async def _typed(keyboard: Keyboard, card: Approval, prompt: str) -> Decision | None:
+    """None is for Ctrl-D, which leaves the card open. A slash command is not meant for the agent."""
     while (answer := await keyboard.ask(prompt)) is not None:
         if answer and answer.split()[0].lower() in slash.COMMANDS:
             screen.err(STDERR.dim("Commands do not work here. Ctrl-D leaves the card open."))
         elif answer:
-            return answer
+            return typed_decision(card, answer)
     return None

@@ -8,9 +8,13 @@ from typing import NoReturn, Protocol
 from msgspec import Struct
 
 from fleetctl.session.first_of import first_of
+from fleetctl.term.cards import chosen_answer
+from fleetd.protocol.agents import Approval, Need
 from fleetd.protocol.errors import FleetError
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.state import Question, TopUp, TreeState
+
+_YES = ("y", "yes", "ok", "go ahead")
 
 
 class Decision(Struct):
@@ -19,6 +23,17 @@ class Decision(Struct):
     allow: bool
     always: bool = False
     text: str | None = None
+
+
+def typed_decision(card: Approval, typed: str) -> Decision:
+    """What a person's words mean as the answer to a question or a plan.
+
+    Only a yes that stands alone gives write access, so "yes, but keep the old API" has the plan revised.
+    """
+    if card.need is Need.QUESTION:
+        return Decision(False) if typed == "-" else Decision(True, text=chosen_answer(card, typed))
+    word = typed.lower().rstrip(".!")
+    return Decision(word in _YES) if word in (*_YES, "n", "no") else Decision(False, text=typed)
 
 
 class Asker(Protocol):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, cast
@@ -9,9 +10,12 @@ from typing import Any, cast
 import acp
 from acp import RequestError, schema
 
-from fleetctl.bridges.acp import markdown, saved_sessions
-from fleetctl.bridges.acp.session import ChatFollower, EditorSession
-from fleetctl.bridges.acp.thread import Block, Thread, text_of
+from fleetctl.bridges.acp import calls, markdown, saved_sessions
+from fleetctl.bridges.acp.follower import ChatFollower
+from fleetctl.bridges.acp.prompts import Block, prompt_of
+from fleetctl.bridges.acp.session import EditorSession
+from fleetctl.bridges.acp.settings import SessionSettings
+from fleetctl.bridges.acp.thread import Thread
 from fleetctl.exits import CommandError
 from fleetctl.session import slash, tree_flags
 from fleetctl.session.lease import leased
@@ -67,6 +71,7 @@ class Bridge:
         self._sessions: dict[str, EditorSession] = {}
         self._leases = AsyncExitStack()
         self._background: set[asyncio.Task[None]] = set()
+        self._has_forms = False
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
@@ -74,6 +79,8 @@ class Bridge:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
+        elicitation = client_capabilities.elicitation if client_capabilities else None
+        self._has_forms = elicitation is not None and elicitation.form is not None
         has_terminal = client_capabilities and client_capabilities.auth and client_capabilities.auth.terminal
         login = (
             schema.TerminalAuthMethod(args=["--login"], **_LOGIN) if has_terminal else schema.AuthMethodAgent(**_LOGIN)
@@ -85,8 +92,10 @@ class Bridge:
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
-                prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
-                session_capabilities=schema.SessionCapabilities(list=schema.SessionListCapabilities()),
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities(), resume=schema.SessionResumeCapabilities()
+                ),
             ),
         )
 
@@ -102,23 +111,35 @@ class Bridge:
             if not os.path.isabs(cwd):
                 raise invalid("cwd must be an absolute path")
             args = Args(**vars(self._args) | {"cwd": self._args.cwd or cwd})
-            params = await asyncio.to_thread(lambda: tree_flags.tree_params(args, tree_flags.owners_link("acp")))
+            params = await asyncio.to_thread(
+                lambda: tree_flags.tree_params(args, tree_flags.owners_link("acp"), is_attended=True)
+            )
             await self.authenticate()
             chat = await self._fleet.call("spawn", Agent, params | {"kind": "chat", "mcp_servers": servers})
             await self._leases.enter_async_context(leased(chat.id))
             session = await self._open(chat.id, chat, replay=False)
-        self._greet(session, "\n\n".join(left_out))
-        return schema.NewSessionResponse(session_id=chat.id)
+            settings, loaded = await session.settings.current(chat.id), (await self._fleet.limits(chat.id)).loaded
+        self._greet(session, "\n\n".join(left_out), loaded)
+        return schema.NewSessionResponse(session_id=chat.id, **settings)
 
     async def load_session(self, session_id: str, **_: Any) -> schema.LoadSessionResponse:
+        return schema.LoadSessionResponse(**await self._reopen(session_id, replay=True))
+
+    async def resume_session(self, session_id: str, **_: Any) -> schema.ResumeSessionResponse:
+        return schema.ResumeSessionResponse(**await self._reopen(session_id, replay=False))
+
+    async def _reopen(self, session_id: str, *, replay: bool) -> dict[str, Any]:
+        """Return the session's settings."""
         with _refusals():
             first = await self._fleet.get(session_id)
             if first.id != session_id or first.kind is not Kind.CHAT:
                 raise RequestError(_NOT_FOUND, f"{session_id!r} is not the id of a chat: `session/list` has them")
-            session = await self._open(session_id, await saved_sessions.current_branch(self._fleet, first), replay=True)
+            chat = await saved_sessions.current_branch(self._fleet, first)
+            session = await self._open(session_id, chat, replay=replay)
+            settings = await session.settings.current(chat.id)
         working = not session.chat.between_turns and session.chat.pause is None
         self._greet(session, "*This turn is still running. `/resume` lets you stay with it, or stop it.*" * working)
-        return schema.LoadSessionResponse()
+        return settings
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
@@ -126,14 +147,31 @@ class Bridge:
         with _refusals():
             return await saved_sessions.list_page(self._fleet, cwd, cursor)
 
-    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
-        if (session := self._sessions.get(session_id)) is None:
-            raise RequestError(_NOT_FOUND, f"the session {session_id!r} is not open: load it first")
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> schema.SetSessionModeResponse:
+        await self.set_config_option("mode", session_id, mode_id)
+        return schema.SetSessionModeResponse()
+
+    async def set_config_option(
+        self, config_id: str, session_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        session = self._session(session_id)
         with _refusals():
-            text = text_of(prompt)
-            if session.chat.id == session_id and not session.chat.turns and not text.startswith("/"):
-                self._start(session.thread.send(schema.SessionInfoUpdate(title=saved_sessions.title_of(text))))
-            return schema.PromptResponse(stop_reason=await session.prompt(text))
+            settings = await session.settings.choose(session.chat.id, config_id, value)
+        return schema.SetSessionConfigOptionResponse(config_options=settings["config_options"])
+
+    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
+        session = self._session(session_id)
+        with _refusals():
+            given = prompt_of(prompt, session.chat.cwd)
+            if session.chat.id == session_id and not session.chat.turns and not given.text.startswith("/"):
+                title, now = saved_sessions.title_of(given.text), saved_sessions.timestamp(time.time())
+                self._start(session.thread.send(schema.SessionInfoUpdate(title=title, updated_at=now)))
+            return schema.PromptResponse(stop_reason=await session.prompt(given))
+
+    def _session(self, id: str) -> EditorSession:
+        if (session := self._sessions.get(id)) is None:
+            raise RequestError(_NOT_FOUND, f"the session {id!r} is not open: load it first")
+        return session
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
@@ -142,20 +180,23 @@ class Bridge:
     async def _open(self, id: str, chat: Agent, *, replay: bool) -> EditorSession:
         if earlier := self._sessions.pop(id, None):
             await earlier.close()
-        thread = Thread(self._editor, id)
-        follower = ChatFollower(thread, self._fleet, chat, show_history=replay)
+        thread, may_ask = Thread(self._editor, id, has_forms=self._has_forms), self._args.approvals != "deny"
+        settings = SessionSettings(thread, self._fleet, may_plan=may_ask)
+        follower = ChatFollower(thread, self._fleet, settings, chat, show_history=replay)
         if replay:
             await follower.start(may_ask=False)
-        self._sessions[id] = EditorSession(thread, self._fleet, follower, may_top_up=self._args.approvals != "deny")
+        self._sessions[id] = EditorSession(thread, self._fleet, follower, may_top_up=may_ask)
         return self._sessions[id]
 
-    def _greet(self, session: EditorSession, note: str) -> None:
+    def _greet(self, session: EditorSession, note: str, loaded: str = "") -> None:
         """This waits for the answer to the request, because an editor drops updates for a session it does not know."""
         request = asyncio.current_task()
         assert request is not None
 
         async def greet() -> None:
             await asyncio.wait([request])
+            if loaded:
+                await session.thread.send(calls.loaded(loaded))
             saved = await slash.saved_commands(self._fleet, session.chat.id)
             await session.thread.send(_available_commands(saved))
             if note:

@@ -27,6 +27,10 @@ def call_id(agent: str, call: str) -> str:
     return f"{agent}-{call}"
 
 
+def card_id(card: str) -> str:
+    return f"approval-{card}"
+
+
 def started(agent: Agent, call: str, name: str, title: str, input: dict[str, Any]) -> schema.ToolCallStart:
     """`input` is as the model wrote it, so nothing in it is sure to be valid."""
     update = schema.ToolCallStart(
@@ -42,8 +46,17 @@ def started(agent: Agent, call: str, name: str, title: str, input: dict[str, Any
     return update
 
 
-def ending(failed: bool) -> schema.ToolCallStatus:
-    return "failed" if failed else "completed"
+def ending(output: str, *, failed: bool = False) -> dict[str, Any]:
+    """The fields of a row that has finished.
+
+    Each needs a raw output. When the model refuses, Zed takes the whole turn out of its panel unless a completed row
+    has one, and the turn's edits would stay on disk with nothing to show for them.
+    """
+    return {"status": "failed" if failed else "completed", "raw_output": {"output": sanitise.prose(_cut(output))}}
+
+
+def _cut(text: str) -> str:
+    return text[:_OUTPUT_CHARS] + f"\n[{len(text) - _OUTPUT_CHARS:,} more characters]" * (len(text) > _OUTPUT_CHARS)
 
 
 def content(text: str) -> list[Any]:
@@ -51,8 +64,7 @@ def content(text: str) -> list[Any]:
 
 
 def output(text: str) -> list[Any]:
-    cut = f"\n[{len(text) - _OUTPUT_CHARS:,} more characters]" if len(text) > _OUTPUT_CHARS else ""
-    return content(markdown.block(text[:_OUTPUT_CHARS] + cut)) if text.strip() else []
+    return content(markdown.block(_cut(text))) if text.strip() else []
 
 
 def diff(path: str, old: str | None, new: str) -> list[Any]:
@@ -78,8 +90,8 @@ def worker(agent: Agent, path: str, *, new: bool) -> schema.ToolCallStart | sche
     fields: dict[str, Any] = {"tool_call_id": f"worker-{agent.id}", "title": f"Worker {path} ({bill}): {doing}"}
     if agent.state is State.ENDED:
         result = agent.result if isinstance(agent.result, str | None) else sanitise.as_json(agent.result, 2)
-        fields["status"] = ending(agent.outcome is not Outcome.DONE)
-        fields["content"] = output("\n\n".join(filter(None, [agent.error, result])))
+        text = "\n\n".join(filter(None, [agent.error, result]))
+        fields |= ending(text, failed=agent.outcome is not Outcome.DONE) | {"content": output(text)}
     else:
         fields["status"] = "pending" if agent.state is State.QUEUED and new else "in_progress"
     return schema.ToolCallStart(kind="other", **fields) if new else schema.ToolCallProgress(**fields)
@@ -89,11 +101,18 @@ def changed(changes: Changes) -> schema.ToolCallStart:
     """All that a turn changed, by tools or by commands."""
     paths = [os.path.join(changes.root, file.path) for file in changes.files[:_MOST_FILES]]
     rows, more = file_rows(changes.files[:_MOST_FILES], markdown.PANEL), len(changes.files) - len(paths)
+    text = "\n".join(rows + [f"and {more:,} more"] * bool(more))
     return schema.ToolCallStart(
         tool_call_id=f"changes-{new_id()}",
         title=f"{plural(len(changes.files), 'file')} changed: /diff shows how, and /undo puts them back",
         kind="other",
-        status="completed",
-        content=content(markdown.block("\n".join(rows + [f"and {more:,} more"] * bool(more)))),
+        content=content(markdown.block(text)),
         locations=[schema.ToolCallLocation(path=path) for path in paths],
+        **ending(text),
     )
+
+
+def loaded(line: str) -> schema.ToolCallStart:
+    """What fleetd found of the person's set-up. It is a row, so that it is no part of the model's first answer."""
+    title = sanitise.one_line(line)
+    return schema.ToolCallStart(tool_call_id=f"loaded-{new_id()}", title=title, kind="read", **ending(line))

@@ -3,6 +3,7 @@
 import re
 
 from fleetctl.term import sanitise
+from fleetctl.term.layout import wrap_indented
 from fleetctl.term.screen import Screen
 
 
@@ -10,14 +11,14 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
-def fenced(text: str, language: str = "") -> str:
+def _fenced(text: str, language: str = "") -> str:
     fence = _ticks(text, 3)
     return "\n".join([fence + language, text.removesuffix("\n"), fence])
 
 
 def block(text: str, language: str = "") -> str:
     """Return a code block for a person to read, with control characters shown as escapes."""
-    return fenced(sanitise.prose(text), language)
+    return _fenced(sanitise.prose(text), language)
 
 
 def code(text: str) -> str:
@@ -34,3 +35,8 @@ class CodeBlockScreen(Screen):
 
 
 PANEL = CodeBlockScreen(1)
+
+
+def wrapped(paragraphs: list[str]) -> list[str]:
+    lines = sanitise.prose("\n".join(paragraphs)).expandtabs(4).splitlines()
+    return [row for line in lines for row in wrap_indented(line, PANEL.width)]

@@ -1,7 +1,6 @@
 """Finding a session again: listing the chats that have had a turn, and which branch each session is on."""
 
 import os
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +13,6 @@ from fleetctl.term.layout import clip
 from fleetd.protocol import places
 from fleetd.protocol.agents import Agent, Kind
 from fleetd.protocol.errors import FleetError, invalid
-from fleetd.protocol.results import Source
 from fleetd_client.async_client import AsyncClient
 
 PAGE = 25
@@ -22,50 +20,34 @@ _TITLE_CHARS = 80
 
 
 def title_of(prompt: str) -> str:
-    return clip(sanitise.one_line(prompt.lstrip()[: 4 * _TITLE_CHARS].partition("\n")[0]), _TITLE_CHARS)
+    return clip(sanitise.one_line(prompt.lstrip()[: 4 * _TITLE_CHARS]), _TITLE_CHARS)
 
 
 async def list_page(fleet: AsyncClient, cwd: str | None, cursor: str | None) -> schema.ListSessionsResponse:
-    """List the chats, newest first. A cursor joins the daemon's cursor of a page and the last id listed from it."""
+    """List the chats, newest first. Editors open a chat with every panel, so whole pages can be of unused ones."""
     if cwd is not None and not os.path.isabs(cwd):
         raise invalid("cwd must be an absolute path")
-    start, colon, after = (cursor or ":").partition(":")
-    if not colon:
-        raise invalid("cursor: pass the one from the page before, unchanged")
-    folder, last = cwd and os.path.realpath(cwd), None
     sessions: list[schema.SessionInfo] = []
-    async for place, trunk in _trunks(fleet, start):
-        if after:
-            after = "" if trunk.id == after else after
-        elif trunk.kind is Kind.CHAT and trunk.turns and folder in (None, trunk.cwd, _home(trunk)):
-            if len(sessions) == PAGE:
-                return schema.ListSessionsResponse(sessions=sessions, next_cursor=last)
-            sessions.append(await _describe(fleet, trunk, cwd or _home(trunk)))
-            last = f"{place}:{trunk.id}"
-    return schema.ListSessionsResponse(sessions=sessions)
+    while True:
+        page = await fleet.agents(
+            ended=True, trunks=True, kind=Kind.CHAT, folder=cwd, subfolders=False, page_size=PAGE, cursor=cursor
+        )
+        sessions += [_describe(chat, cwd) for chat in page.agents if chat.turns]
+        if (cursor := page.cursor) is None or len(sessions) >= PAGE:
+            return schema.ListSessionsResponse(sessions=sessions, next_cursor=cursor)
 
 
-async def _trunks(fleet: AsyncClient, cursor: str | None) -> AsyncIterator[tuple[str, Agent]]:
-    while cursor is not None:
-        found = await fleet.agents(ended=True, trunks=True, cursor=cursor or None)
-        for trunk in found.agents:
-            yield cursor, trunk
-        cursor = found.cursor
+def _describe(chat: Agent, cwd: str | None) -> schema.SessionInfo:
+    return schema.SessionInfo(
+        session_id=chat.id,
+        cwd=cwd or chat.folder,
+        title=title_of(chat.task or chat.name),
+        updated_at=timestamp(chat.active_at or chat.created),
+    )
 
 
-def _home(chat: Agent) -> str:
-    """The folder that the editor has open, which is not the chat's own if that is in a worktree."""
-    if (worktree := chat.worktree) is None:
-        return chat.cwd
-    return os.path.normpath(os.path.join(worktree.repository, os.path.relpath(chat.cwd, worktree.path)))
-
-
-async def _describe(fleet: AsyncClient, chat: Agent, cwd: str) -> schema.SessionInfo:
-    """Only the log's first page is read, so a long chat's time is that of its early turns."""
-    lines = (await fleet.log(chat.id)).lines
-    opening = next((line.text for line in lines if line.source is Source.OWNER), chat.name)
-    updated = datetime.fromtimestamp(lines[-1].at if lines else chat.created, UTC)
-    return schema.SessionInfo(session_id=chat.id, cwd=cwd, title=title_of(opening), updated_at=updated.isoformat())
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat()
 
 
 def _branch_file(session: str) -> Path:

@@ -7,19 +7,18 @@ from contextlib import suppress
 from acp import RequestError, schema
 
 from fleetctl.bridges.acp import calls, markdown, saved_sessions
-from fleetctl.bridges.acp.permissions import EditorAsker
+from fleetctl.bridges.acp.follower import ChatFollower
+from fleetctl.bridges.acp.prompts import Prompt
 from fleetctl.bridges.acp.thread import Thread
-from fleetctl.bridges.acp.view import EditorView
 from fleetctl.session import slash
 from fleetctl.session.first_of import first_of
-from fleetctl.session.prompt_queue import PromptQueue
-from fleetctl.session.turn_changes import TurnChanges
+from fleetctl.session.prompt_queue import typed_decision
 from fleetctl.term import sanitise, wording
 from fleetctl.term.changes import losses, notes
+from fleetd.protocol import sizes
 from fleetd.protocol.agents import Agent, Approval, Cause, Kind, Outcome, State
 from fleetd.protocol.errors import Code, FleetError, invalid
 from fleetd_client.async_client import AsyncClient
-from fleetd_client.state import Question, TreeState
 
 TOP_UPS_PER_PROMPT = 3
 """An editor can be set to say yes to everything, and must not make the wallet bottomless."""
@@ -32,64 +31,9 @@ _STOP_REASONS: dict[Outcome | Cause | None, schema.StopReason] = {
 _PAUSED = "**Paused:** {why}. Nothing is lost. Go on with `/resume`, or in a terminal with `{command}`."
 
 
-class ChatFollower:
-    """Follows one chat, during a turn or between two: it shows the chat's items, and asks its cards."""
-
-    def __init__(self, thread: Thread, fleet: AsyncClient, chat: Agent, *, show_history: bool) -> None:
-        self._thread, self._fleet = thread, fleet
-        self.state = TreeState(chat)
-        self.view = EditorView(self.state, show_history=show_history)
-        self.prompts = PromptQueue(fleet, self.state, EditorAsker(thread, self.state))
-        self.changes = TurnChanges(fleet, self.state)
-        self._cursor: str | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._may_ask = False
-
-    async def start(self, *, may_ask: bool = True) -> None:
-        """Returns once the replay has been shown. It also starts again after the daemon was away for too long."""
-        self._may_ask = may_ask
-        self.state.notify()
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(first_of(self._show(), self.prompts.run(self._is_to_be_asked)))
-            self._task.add_done_callback(self._stopped)
-        await self.until(lambda: self.state.caught_up)
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        """Raises the error that stopped the stream, if that comes first."""
-        assert self._task is not None
-        task = self._task
-        await self.state.until(lambda: condition() or task.done())
-        if not condition():
-            task.result()
-
-    async def close(self) -> None:
-        """The chat goes on, and its cards stay open."""
-        if self._task is not None:
-            self._task.cancel()
-            await asyncio.wait([self._task])
-
-    def _is_to_be_asked(self, question: Question) -> bool:
-        """A top-up is left to the session, which offers one only during a prompt."""
-        return self._may_ask and isinstance(question, Approval) and self.state.includes(question.agent)
-
-    async def _show(self) -> None:
-        chat = self.state.root
-        async with self._fleet.stream(chat.tree, conversation=chat.id, ended=True, cursor=self._cursor) as stream:
-            async for item in self.state.follow(stream):
-                self.changes.note(item)
-                for update in self.view.updates(item):
-                    await self._thread.send(update)
-                self._cursor = stream.cursor
-
-    def _stopped(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled():
-            task.exception()  # `until` raises it to a prompt that is waiting. Otherwise the next prompt starts again.
-        self.state.notify()
-
-
 class EditorSession:
     def __init__(self, thread: Thread, fleet: AsyncClient, follower: ChatFollower, *, may_top_up: bool) -> None:
-        self.thread, self.fleet, self.follower = thread, fleet, follower
+        self.thread, self.fleet, self.follower, self.settings = thread, fleet, follower, follower.settings
         self._may_top_up = may_top_up
         self._asking = asyncio.Lock()
         self._prompts = 0
@@ -103,15 +47,19 @@ class EditorSession:
         self._closed = True
         await self.follower.close()
 
-    async def prompt(self, text: str) -> schema.StopReason:
+    async def prompt(self, prompt: Prompt) -> schema.StopReason:
         """A prompt that comes during another steers the same turn, and ends with it."""
-        if not text.strip():
+        if not (text := prompt.text).strip():
             raise invalid("the prompt is empty")
         self._prompts += 1
         try:
             saved = await slash.saved_commands(self.fleet, self.chat.id) if text.lstrip().startswith("/") else {}
-            command = slash.parse(text, saved)
-            return await (self._run_command(*command) if command else self._say(slash.as_message(text, saved)))
+            if command := slash.parse(text, saved):
+                return await self._run_command(*command, prompt)
+            message = Prompt(slash.as_message(text, saved), prompt.attachments)
+            if (card := self.follower.questions.awaited) and not slash.is_saved(text, saved):
+                return await self._follow_turn(lambda: self._answer(card, message))
+            return await self._follow_turn(lambda: self._send(self.chat.id, message))
         except asyncio.CancelledError:
             # Either the editor withdrew the request, or it has gone and the work must go on. If it has gone, this
             # update fails, and so the chat is not interrupted.
@@ -135,43 +83,60 @@ class EditorSession:
         with suppress(FleetError):  # The chat has ended.
             await self.fleet.interrupt(self.chat.id)
 
-    async def _run_command(self, name: str, words: str) -> schema.StopReason:
+    async def _run_command(self, name: str, words: str, prompt: Prompt) -> schema.StopReason:
+        def send(text: str) -> Awaitable[Agent]:
+            return self._send(self.chat.id, Prompt(text, prompt.attachments))
+
         await self.follower.start()
-        panel = markdown.PANEL
-        context = slash.SlashContext(self.fleet, self.follower.state, panel, panel.width, patch_chars=_PATCH_CHARS)
+        panel, state = markdown.PANEL, self.follower.state
+        context = slash.SlashContext(self.fleet, state, panel, panel.width, patch_chars=_PATCH_CHARS, send=send)
         result = await slash.COMMANDS[name].run(context, words)
         if result.rows:
             await self.thread.note(markdown.block("\n".join(result.rows), "diff" if name == "/diff" else ""))
         if result.leave:
             await self.thread.note("To leave, close this thread. The work goes on.")
-        if result.move is not None:
-            await self._move_to(result.move.agent)
-            return await self._say(result.move.message) if result.move.message else "end_turn"
-        return await self._follow_turn(result.work) if result.work else "end_turn"
+        if (move := result.move) is not None:
+            await self._move_to(move.agent)
+        await self.settings.current(self.chat.id)  # The stream would bring a change only after this prompt has ended.
+        work = (lambda: send(move.message)) if move and move.message else result.work
+        return await self._follow_turn(work) if work else "end_turn"
 
     async def _move_to(self, chat: Agent) -> None:
         if chat.kind is not Kind.CHAT or chat.tree != self.chat.tree:
             raise invalid(f"a thread can move only to a chat of its own tree. Use `fleetctl attach {chat.id}`")
         saved_sessions.remember_branch(self.thread.id, chat)
-        left, self.follower = self.follower, ChatFollower(self.thread, self.fleet, chat, show_history=False)
+        left = self.follower
+        self.follower = ChatFollower(self.thread, self.fleet, self.settings, chat, show_history=False)
         await left.close()
         await self.follower.start()
         await self.thread.note(f"This thread is now on {markdown.code(wording.who(chat))}.")
 
-    async def _say(self, text: str) -> schema.StopReason:
-        async def send() -> Agent:
-            view = self.follower.view
-            view.own_messages += 1
-            try:
-                return await self.fleet.message(self.chat.id, text)
-            except (FleetError, ConnectionError):
-                view.own_messages -= 1
-                raise
+    async def _send(self, id: str, message: Prompt) -> Agent:
+        with self.follower.view.own_message(is_mail=id == self.chat.id):
+            return await self.fleet.message(id, message.text, attachments=message.attachments)
 
-        return await self._follow_turn(send)
+    async def _answer(self, card: Approval, answer: Prompt) -> Agent:
+        """Return the chat as it was before, in the turn that the answer continues."""
+        chat = await self.fleet.get(self.chat.id)
+        if answer.attachments or len(answer.text) > sizes.ANSWER_CHARS:
+            await self._send(
+                card.agent, answer
+            )  # That is more than an answer holds, and a message closes the card too.
+            return chat
+        decision = typed_decision(card, answer.text.strip())
+        with self.follower.view.own_message(is_mail=card.agent == chat.id and not card.call and bool(decision.text)):
+            await self.fleet.approve(card.id, allow=decision.allow, text=decision.text)
+        return chat
 
     async def _follow_turn(self, begin: Callable[[], Awaitable[Agent]]) -> schema.StopReason:
-        """Call `begin`, which starts or joins a turn, and return once all of that turn has been shown."""
+        """Call `begin`, which starts or joins a turn, and return once all of that turn has been shown.
+
+        It returns sooner if an answer is to be typed, because Zed cancels a running prompt before it sends another.
+        """
+        with self.follower.questions.during_prompt():
+            return await self._until_turn_ends(begin)
+
+    async def _until_turn_ends(self, begin: Callable[[], Awaitable[Agent]]) -> schema.StopReason:
         follower, top_ups = self.follower, 0
         await follower.start()
         if self.chat.between_turns:
@@ -193,9 +158,14 @@ class EditorSession:
             return is_over() or has_left() or self._cancelled
 
         while True:
-            await follower.until(lambda: must_return() or self.chat.state is State.PAUSED)
+            await follower.until(lambda: must_return() or follower.questions.awaited or self.chat.state is State.PAUSED)
             if must_return():
                 break
+            if card := follower.questions.awaited:
+                if await self._is_open(card) and not self._cancelled:
+                    await follower.questions.say_how_to_answer(card)
+                    return "end_turn"
+                continue
             may_ask = self._may_top_up and top_ups < TOP_UPS_PER_PROMPT
             if await first_of(follower.until(must_return), self._stays_paused(may_ask=may_ask)):
                 await self.note_pause()
@@ -208,6 +178,14 @@ class EditorSession:
             await follower.until(is_over)
         await self._show_changes()
         return "cancelled" if self._cancelled else await self._stop_reason()
+
+    async def _is_open(self, card: Approval) -> bool:
+        """The stream may be behind. If the daemon says that the card is settled, this waits for the stream to agree."""
+        follower = self.follower
+        if any(each.id == card.id for each in (await self.fleet.approvals()).approvals):
+            return True
+        await follower.until(lambda: follower.questions.awaited is not card)
+        return False
 
     async def _stays_paused(self, *, may_ask: bool) -> bool | None:
         follower, paused = self.follower, self.chat

@@ -1,18 +1,22 @@
 """A chat's items as session updates. There is no I/O here."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from acp import schema
 
 from fleetctl.bridges.acp import calls, markdown
 from fleetctl.bridges.acp.permissions import card_row
 from fleetctl.bridges.acp.thread import Update, new_id, note, text_block
-from fleetctl.term import sanitise
+from fleetctl.term import attachments, sanitise
 from fleetd.protocol import events
 from fleetd.protocol.agents import State
+from fleetd.protocol.errors import FleetError
 from fleetd.protocol.results import Mail, Source
 from fleetd_client.feed import Event
 from fleetd_client.state import TreeState, retry_words
+
+_CLOSED = {True: "Yes.", False: "No.", None: "Withdrawn."}
 
 
 class EditorView:
@@ -21,11 +25,21 @@ class EditorView:
     def __init__(self, state: TreeState, *, show_history: bool) -> None:
         self._state, self._show_history = state, show_history
         self.turns_ended = 0
-        self.own_messages = 0  # those that the editor has sent, and so shows already
+        self._own_messages = 0  # those that the editor has sent, and so shows already
         self.has_spoken = False  # whether this prompt has had any text yet
         self._message, self._is_mid_message = new_id(), False
         self._calls: dict[str, schema.ToolCallStart] = {}  # the open calls that show no diff
         self._rows: set[str] = set()  # the ids of the workers and cards that have a row
+
+    @contextmanager
+    def own_message(self, *, is_mail: bool) -> Iterator[None]:
+        """Send a prompt's words in this block, so that they are not shown again if they come back as mail."""
+        self._own_messages += is_mail
+        try:
+            yield
+        except (FleetError, ConnectionError):
+            self._own_messages -= is_mail
+            raise
 
     def usage(self) -> schema.UsageUpdate:
         """The meter shows the wallet. Compaction keeps the context from filling, so it is the wallet that runs out."""
@@ -41,9 +55,10 @@ class EditorView:
             return
         elif isinstance(item, events.ApprovalEvent) and item.approval.id not in self._rows:
             self._rows.add(item.approval.id)
-            yield schema.ToolCallStart(status="pending", **card_row(item.approval))
+            yield schema.ToolCallStart(status="pending", **card_row(item.approval, self._state))
         elif isinstance(item, events.ApprovalClosedEvent) and item.id in self._rows:
-            yield schema.ToolCallProgress(tool_call_id=f"approval-{item.id}", status=calls.ending(not item.allow))
+            ending = calls.ending(_CLOSED[item.allow], failed=not item.allow)
+            yield schema.ToolCallProgress(tool_call_id=calls.card_id(item.id), **ending)
         elif item.agent != self._state.root_id:
             yield from self._of_worker(item)
         elif self._state.caught_up or self._show_history:
@@ -72,13 +87,14 @@ class EditorView:
                 yield from self._of_call(item)
 
     def _of_mail(self, mail: Mail) -> Iterator[Update]:
-        if mail.source is Source.OWNER and self.own_messages:
-            self.own_messages -= 1
+        if mail.source is Source.OWNER and self._own_messages:
+            self._own_messages -= 1
         elif mail.source is Source.OWNER:
-            yield schema.UserMessageChunk(content=text_block(mail.text), message_id=new_id())
+            text = "\n\n".join([mail.text, *(markdown.code(attachments.label(each)) for each in mail.attachments)])
+            yield schema.UserMessageChunk(content=text_block(text), message_id=new_id())
         elif mail.source is Source.OUTCOME and not self._state.caught_up:  # Later, the worker's own row shows its end.
             title, content = f"Worker {sanitise.one_line(mail.sender_name or '')} ended", calls.output(mail.text)
-            yield schema.ToolCallStart(tool_call_id=new_id(), title=title, status="completed", content=content)
+            yield schema.ToolCallStart(tool_call_id=new_id(), title=title, content=content, **calls.ending(mail.text))
 
     def _of_call(self, item: Event) -> Iterator[Update]:
         match item:
@@ -97,7 +113,8 @@ class EditorView:
                     is_old_edit = start.kind == "edit" and not (item.is_error or self._state.caught_up)
                     content = (calls.replayed_edit(start) if is_old_edit else None) or calls.output(item.text)
                 id = calls.call_id(item.agent, item.call)
-                yield schema.ToolCallProgress(tool_call_id=id, status=calls.ending(item.is_error), content=content)
+                ending = calls.ending(item.text or ("Stopped." if item.is_error else ""), failed=item.is_error)
+                yield schema.ToolCallProgress(tool_call_id=id, content=content, **ending)
 
     def _of_worker(self, item: Event) -> Iterator[Update]:
         workers = self._state.path_to_worker(item.agent)
@@ -112,7 +129,7 @@ class EditorView:
                 tool_call_id=calls.call_id(item.agent, item.call),
                 title=f"{path}: edit {sanitise.exact(item.path)}",
                 kind="edit",
-                status="completed",
                 locations=[schema.ToolCallLocation(path=item.path)],
                 content=None if item.new_text is None else calls.diff(item.path, item.old_text, item.new_text),
+                **calls.ending(f"Changed {item.path}"),
             )

@@ -1,4 +1,5 @@
 import asyncio
+from datetime import datetime
 
 import pytest
 from acp import RequestError, schema
@@ -90,15 +91,36 @@ async def test_listing_pages_through_the_chats_of_a_folder(fleet):
     ids = [(await fleet.run(f"Question {n}\nin detail", kind="chat"))["id"] for n in range(PAGE + 2)]
     await fleet.run("elsewhere", kind="chat", cwd=str(other))
     await fleet.run("a worker")
+    (fleet.work / "below").mkdir()
+    await fleet.run("below", kind="chat", cwd=str(fleet.work / "below"))
     async with editing(fleet) as editor:
-        await editor.new()
+        await fleet.call("message", id=ids[0], text="A later message")
+        active_at = (await fleet.wait(ids[0]))["active_at"]
         first = await editor.agent.list_sessions(cwd=editor.cwd)
         await fleet.run("born between the pages", kind="chat")
         second = await editor.agent.list_sessions(cwd=editor.cwd, cursor=first.next_cursor)
         with pytest.raises(RequestError, match="cursor"):
             await editor.agent.list_sessions(cursor="made up")
     assert [session.session_id for session in first.sessions + second.sessions] == ids[::-1]
-    assert (second.sessions[-1].title, second.next_cursor) == ("Question 0", None)
+    assert (second.sessions[-1].title, second.next_cursor) == ("Question 0 in detail", None)
+    assert datetime.fromisoformat(second.sessions[-1].updated_at).timestamp() == pytest.approx(active_at, abs=1e-3)
+
+
+async def test_unused_chats_are_not_listed_even_if_they_fill_a_page(fleet):
+    used = await fleet.run("Hello", kind="chat")
+    for _ in range(PAGE):
+        await fleet.spawn(kind="chat", prompt=None)
+    async with editing(fleet) as editor:
+        [session] = (await editor.agent.list_sessions()).sessions
+    assert (session.session_id, session.cwd) == (used["id"], editor.cwd)
+
+
+async def test_a_new_session_says_what_it_has_loaded(fleet):
+    (fleet.work / "AGENTS.md").write_text("Be brief.")
+    async with editing(fleet) as editor:
+        await editor.new()
+        [row] = await eventually(editor.rows)
+    assert (row["title"].startswith("Loaded"), "AGENTS.md" in row["title"], editor.messages()) == (True, True, [])
 
 
 async def listed(editor, name):

@@ -2,20 +2,15 @@ import asyncio
 import json
 import os
 import sys
-from pathlib import Path
 
 import pytest
 from acp import RequestError, schema
 
 from fleetd_scripted import Fault, Reply, calls, says
 from tests.support import mcp_http, mcp_server
-from tests.support.daemon import BIN
-from tests.support.editor import editing
-from tests.support.programs import need
-from tests.support.terminal import finished
+from tests.support.editor import acpx, editing
+from tests.support.scripts import by_name, spawns
 from tests.support.waiting import eventually
-
-ACPX = Path(__file__).parents[4] / "interop/node_modules/.bin/acpx"
 
 
 def in_order(*replies):
@@ -63,18 +58,29 @@ async def test_workers_are_rows_that_end_with_their_results_and_show_their_edits
     assert set(editor.messages()) <= {"Waiting.", "All done."}
 
 
-async def test_links_and_embedded_files_reach_the_model_and_an_image_is_refused(fleet, model):
-    link = {"type": "resource_link", "name": "a b.py", "uri": "file:///src/a%20b.py"}
-    embedded = {"type": "resource", "resource": {"uri": "file:///src/c.md#L1:2", "text": "```\ninside\n```"}}
+async def test_every_finished_row_has_a_raw_output_so_that_zed_keeps_a_refused_turn(fleet, model):
+    work = calls("write", file_path="a.txt", content="a") + calls("read", file_path="nowhere") + spawns("helper")
+    model.script = by_name(
+        chat=[work, says("No", stop="refusal")], helper=[calls("write", file_path="b.txt", content="b"), says("ok")]
+    )
     async with editing(fleet) as editor:
-        await editor.prompt("Compare", link, " with ", embedded)
-        with pytest.raises(RequestError, match="holds image") as refusal:
-            await editor.prompt({"type": "image", "data": "AA==", "mimeType": "image/png"})
-        with pytest.raises(RequestError, match="empty"):
-            await editor.prompt(" ")
-    assert refusal.value.code == -32602
-    assert model.requests[0].prompt.startswith("Compare /src/a b.py with /src/c.md (L1:2)\n\n")
-    assert model.requests[0].prompt.endswith("````\n```\ninside\n```\n````")
+        assert await editor.prompt("Work") == "refusal"
+    async with editing(fleet) as later:
+        await later.load(editor.session)
+    for rows in (editor.rows(), later.rows()):
+        assert [row["status"] for row in rows[:2]] == ["completed", "failed"]
+        assert "nowhere" in rows[1]["rawOutput"]["output"]
+        assert [row["title"] for row in rows if "rawOutput" not in row] == []
+
+
+async def test_a_call_that_is_stopped_fails_with_a_raw_output(fleet, model):
+    model.script = in_order(calls("bash", command="true", unsandboxed=True, reason="to wait"))
+    async with editing(fleet) as editor:
+        turn = editor.start("Work")
+        await eventually(lambda: editor.asked)
+        await editor.agent.cancel(session_id=editor.session)
+        assert await turn == "cancelled"
+    assert [(row["status"], bool(row["rawOutput"]["output"])) for row in editor.rows()] == [("failed", True)] * 2
 
 
 @pytest.mark.parametrize(
@@ -203,20 +209,9 @@ async def test_the_editors_mcp_servers_give_the_chat_their_tools(fleet, model):
 
 
 async def test_acpx_runs_a_turn_with_an_approval(fleet, model):
-    need("node", "nodejs")
-    acpx = need(str(ACPX), "it with `npm install --prefix tests/interop`")
     command = calls("bash", command="echo made > made.txt", unsandboxed=True, reason="to test")
     model.script = in_order(command, says("The file is made."))
-    process = await asyncio.create_subprocess_exec(
-        *[acpx, "--agent", f"'{BIN / 'fleetctl'}' acp", "--approve-all", "exec", "Make a file"],
-        env=fleet.env,
-        cwd=fleet.work,
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-    )
-    out = (await finished(process))[1]
-    assert process.returncode == 0, out
+    out = await acpx(fleet, "--approve-all", "exec", "Make a file")
     assert "The file is made." in out
     assert "end_turn" in out
     assert os.listdir(fleet.work) == ["made.txt"]
