@@ -15,7 +15,7 @@ INSTALL = "Neovim 0.9 or newer (conda-forge: nvim)"
 
 
 class Editor:
-    """A real headless Neovim. Only `vim.notify` and `vim.ui.input` are replaced, as plugins replace them."""
+    """A real headless Neovim. Only `vim.notify` and `vim.ui` are replaced, as plugins replace them."""
 
     def __init__(self, process):
         self.process = process

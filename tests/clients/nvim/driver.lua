@@ -10,6 +10,11 @@ function vim.ui.input(options, done)
   done(table.remove(answers, 1))
 end
 
+function vim.ui.select(items, options, done)
+  _G.offered = vim.tbl_map(options.format_item, items)
+  done(items[vim.fn.index(offered, table.remove(answers, 1)) + 1])
+end
+
 local pending = ""
 vim.fn.stdioopen({
   on_stdin = function(channel, data)

@@ -151,7 +151,12 @@ async def test_a_models_text_stays_text(fleet, editor, model):
         ("Fleet spwan", "not one of: agents, approve"),
         ("Fleet result", "which agent?"),
         ("Fleet log nobody", "nobody"),
-        ("Fleet approve", "no command waits"),
+        ("Fleet approve", "no card waits"),
+        ("Fleet spawn --modle opus go", "--modle is not one of"),
+        ("Fleet plan --effort hard go", "one of: low, medium"),
+        ("Fleet ask --file", "--file takes a name"),
+        ("Fleet ask --file % why", "has no file"),
+        ("Fleet spawn --file nowhere.png go", "nowhere.png"),
         (r'call setline(1, "caf\xe9") | %Fleet spawn go', "not UTF-8"),
         ("call setline(1, repeat([repeat('x', 1000)], 2100)) | %Fleet spawn go", "prompt"),
         ("call setline(1, repeat([repeat('x', 1000)], 17000)) | %Fleet spawn go", "16 MiB"),
@@ -169,6 +174,8 @@ async def test_commands_and_ids_complete(fleet, editor):
     complete = "return vim.fn.getcompletion(..., 'cmdline')"
     assert await editor.lua(complete, "Fleet res") == ["result", "resume"]
     assert await editor.lua(complete, "Fleet log ") == [id]
+    assert await editor.lua(complete, f"Fleet configure {id} --e") == ["--effort"]
+    assert await editor.lua(complete, "Fleet plan --effort m") == ["medium", "max"]
 
 
 async def test_the_help_has_a_tag_for_each_command(editor, tmp_path):

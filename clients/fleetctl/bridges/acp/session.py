@@ -57,7 +57,8 @@ class EditorSession:
             if command := slash.parse(text, saved):
                 return await self._run_command(*command, prompt)
             message = Prompt(slash.as_message(text, saved), prompt.attachments)
-            if (card := self.follower.questions.awaited) and not slash.is_saved(text, saved):
+            card = self.follower.questions.awaited
+            if card and self.follower.state.is_open(card) and not slash.is_saved(text, saved):
                 return await self._follow_turn(lambda: self._answer(card, message))
             return await self._follow_turn(lambda: self._send(self.chat.id, message))
         except asyncio.CancelledError:

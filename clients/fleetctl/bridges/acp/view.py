@@ -16,7 +16,7 @@ from fleetd.protocol.results import Mail, Source
 from fleetd_client.feed import Event
 from fleetd_client.state import TreeState, retry_words
 
-_CLOSED = {True: "Yes.", False: "No.", None: "Withdrawn."}
+_CLOSED = {True: "Accepted.", False: "Declined.", None: "Withdrawn."}
 
 
 class EditorView:

@@ -54,6 +54,10 @@ local function apply(event)
     M.cards[event.approval.id] = event.approval
   elseif event.type == "approval_closed" then
     M.cards[event.id] = nil
+  elseif agent and event.type == "configured" then
+    local changed_agent = vim.tbl_extend("force", agent, { access = event.access, model = event.model })
+    changed_agent.effort, changed_agent.plan = event.effort, event.plan
+    M.agents[agent.id] = changed_agent
   elseif agent and event.type == "spend" then
     agent.steps, agent.spent = event.steps, event.spent
     if trunk then

@@ -9,7 +9,7 @@ local api = vim.api
 local M = {}
 
 local NAME_CELLS = 26
-local HELP = "<CR> result  L log  M message  X cancel  A approve  R resume  <Tab> fold"
+local HELP = "<CR> result  L log  D diff  M message  A approve  <Tab> fold  :h fleetd-keys"
 local buffer
 local ids, unfolded = {}, {}
 
@@ -74,7 +74,8 @@ local function draw()
     end
   end
   if not fleet.loaded then
-    rows[1] = { { "Not connected to the daemon. Trying again…", "DiagnosticWarn" } }
+    local away = { "Not connected to the daemon. Trying again…", "DiagnosticWarn" }
+    rows[1] = { link.connected() and { "Loading…", "Comment" } or away }
   elseif #trunks == 0 then
     rows[3] = { { "No agents yet. Start one with :Fleet spawn" } }
   end

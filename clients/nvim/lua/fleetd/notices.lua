@@ -7,6 +7,7 @@ local WARN = vim.log.levels.WARN
 
 --- The agents that this editor gave work to, so that it reports when they finish.
 M.awaited = {}
+local NEEDS = { question = "a question", plan = "a plan" }
 local told_cards, told_pauses = {}, {}
 
 local function finished()
@@ -37,13 +38,13 @@ local function pauses()
 end
 
 local function cards()
-  local now, news = {}, false
-  for id in pairs(fleet.cards) do
-    now[id], news = true, news or not told_cards[id]
+  local now, news = {}, nil
+  for id, card in pairs(fleet.cards) do
+    now[id], news = true, not told_cards[id] and (NEEDS[card.need] or "a command") or news
   end
   told_cards = now
   local count = vim.tbl_count(now)
-  local waiting = count == 1 and "a command waits" or count .. " commands wait"
+  local waiting = news and (count == 1 and news .. " waits" or ("%s and %d more wait"):format(news, count - 1))
   return { news and waiting .. " for you. :Fleet approve" or nil }
 end
 

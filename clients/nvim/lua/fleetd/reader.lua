@@ -1,4 +1,5 @@
--- The result or the conversation of one agent, kept current while its window is open.
+-- The result or the conversation of one agent, kept current while its window is open, or its diff.
+local diff = require("fleetd.diff")
 local fleet = require("fleetd.fleet")
 local link = require("fleetd.link")
 local pane = require("fleetd.pane")
@@ -32,6 +33,9 @@ local function add_line(rows, line)
   if line.type == "mail" then
     heading((SENDERS[line.source] or "from " .. (line.sender or "an agent")) .. ":", "DiagnosticOk")
     add(rows, body, "  ", line.source == "fleetd" and "Comment" or nil)
+    for _, file in ipairs(line.attachments or {}) do
+      heading(("+ %s (%s)"):format(file.name, file.about), "Comment")
+    end
   elseif line.type == "said" then
     heading("model:", "Title")
     add(rows, body, "  ")
@@ -88,6 +92,7 @@ local function result_writer(buffer, first)
     local state, colour = wording.state(agent)
     local spent = wording.spend(agent.subtree_spent)
     local rows = { { { wording.who(agent) .. ": ", "Title" }, { state, colour }, { ", " .. spent } } }
+    add(rows, wording.configuration(agent), "", "Comment")
     add(rows, agent.error or (agent.state == "paused" and agent.pause.message) or "", "", "DiagnosticWarn")
     if agent.result ~= nil and agent.outcome ~= "done" and agent.state ~= "idle" then
       add(rows, "Findings so far:", "", "Title")
@@ -123,6 +128,23 @@ function M.open(kind, agent, keys)
     open[buffer] = { id = agent.id, refresh = refresh }
     refresh()
   end
+end
+
+--- A diff gets a tab of its own. It is as of this call, because working it out can take long.
+function M.open_diff(agent, keys)
+  if pane.open("diff/" .. agent.id, "tab split", keys) then
+    pane.set_options({ wrap = true, linebreak = false })
+    vim.bo.filetype = "fleetd"
+    vim.bo.syntax = "diff"
+  end
+  local buffer = api.nvim_get_current_buf()
+  open[buffer] = { id = agent.id, refresh = function() end }
+  pane.write(buffer, 0, { { { "# Comparing…", "Comment" } } })
+  diff.fetch(agent, function(rows)
+    if api.nvim_buf_is_loaded(buffer) then
+      pane.write(buffer, 0, rows)
+    end
+  end)
 end
 
 function M.current()

@@ -3,15 +3,18 @@ local text = require("fleetd.text")
 local M = {}
 
 local WAITING = { approval = "needs approval", network = "no network", wakeup = "sleeping" }
+local NEEDS = { question = "has a question", plan = "has a plan" }
 local COLOURS = {
   running = "DiagnosticInfo", done = "DiagnosticOk", failed = "DiagnosticError", queued = "Comment",
   cancelled = "Comment", paused = "DiagnosticWarn", reaped = "DiagnosticWarn", ["step limit"] = "DiagnosticWarn",
-  ["needs approval"] = "DiagnosticWarn", ["no network"] = "DiagnosticWarn",
+  ["needs approval"] = "DiagnosticWarn", ["no network"] = "DiagnosticWarn", ["has a question"] = "DiagnosticWarn",
+  ["has a plan"] = "DiagnosticWarn",
 }
 
 --- The agent's state in a word or two, and its highlight group.
 function M.state(agent)
-  local word = (agent.outcome or WAITING[agent.waiting_for] or agent.state):gsub("_", " ")
+  local waiting = agent.waiting_for and (NEEDS[agent.need] or WAITING[agent.waiting_for])
+  local word = (agent.outcome or waiting or agent.state):gsub("_", " ")
   return word, COLOURS[word]
 end
 
@@ -25,6 +28,12 @@ function M.spend(spent)
     return M.count(spent.tokens) .. " tok"
   end
   return (spent.usd < 1 and "$%.4f" or "$%.2f"):format(spent.usd)
+end
+
+function M.configuration(agent)
+  local mode = agent.plan and "planning" or agent.access == "read" and "read-only" or "write access"
+  local effort = agent.effort and (", %s effort"):format(agent.effort) or ""
+  return ("%s, %s%s"):format(mode, text.one_line(agent.model, 60), effort)
 end
 
 function M.who(agent)
