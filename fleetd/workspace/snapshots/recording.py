@@ -78,7 +78,7 @@ def observe(
         digest = store.save(recording)
         if old and digest == old.newest:
             return str(old), watches.added
-        store.commit(latest=[(recording.root, digest)], sync=not can_wait)
+        store.commit(latest=[] if can_wait else [(recording.root, digest)], sync=not can_wait)
         new = old.followed_by(digest, context.ours, time.time_ns()) if old and can_wait else digest.hex()
         return str(new), watches.added
 
@@ -92,7 +92,8 @@ def finish(folder: str, id: str) -> tuple[str, bool]:
         checkpoint = Checkpoint(recording.root, _net_changes(store, recording), recording.heads, recording.gaps)
         if not any(map(_is_worth_a_checkpoint, checkpoint.changes)):
             checkpoint.changes = []
-        return save(store, checkpoint), bool(checkpoint.changes)
+        latest = [(recording.root, parse_id(id).newest)]
+        return save(store, checkpoint, latest), bool(checkpoint.changes)
 
 
 def count_changes(folder: str, id: str) -> int:
@@ -102,9 +103,9 @@ def count_changes(folder: str, id: str) -> int:
         return sum(change.is_file and change.zone is Zone.SOURCE for step in steps for change in step.changes)
 
 
-def save(store: Store, checkpoint: Checkpoint) -> str:
+def save(store: Store, checkpoint: Checkpoint, latest: Iterable[tuple[bytes, bytes]] = ()) -> str:
     digest = store.save(checkpoint)
-    store.commit(needed_links=[entry.digest for entry in files_of(checkpoint.changes) if entry.stamp])
+    store.commit(latest=latest, needed_links=[entry.digest for entry in files_of(checkpoint.changes) if entry.stamp])
     return digest.hex()
 
 

@@ -63,7 +63,7 @@ class Store:
         self.unsynced: set[str] = set()  # The folders that have gained a link since the last commit.
         self._objects: dict[bytes, bytes] = {}
         self._chunked: dict[bytes, tuple[int, bytes]] = {}
-        self._waiting_bytes = 0
+        self._waiting_bytes, self._syncs = 0, True
         self._listings: dict[bytes, Listing] = {}
         for part in (self.files, self.links):
             os.makedirs(part, 0o700, exist_ok=True)
@@ -79,7 +79,9 @@ class Store:
 
     def is_in(self, folder: str) -> bool:
         """False once the owner has moved the store aside."""
-        return folder == self.folder and os.path.exists(self.path) and os.stat(self.path).st_ino == self._inode
+        with suppress(OSError):
+            return folder == self.folder and os.stat(self.path).st_ino == self._inode
+        return False
 
     def put(self, data: bytes) -> bytes:
         if len(data) <= _WHOLE_BYTES:
@@ -97,11 +99,14 @@ class Store:
     def _put_whole(self, data: bytes | memoryview, *, compress: bool) -> bytes:
         digest = digest_of(data)
         if digest not in self._objects and not self._value("SELECT 1 FROM objects WHERE digest = ?", digest):
-            self._objects[digest] = zlib.compress(data, int(compress))
-            self._waiting_bytes += len(self._objects[digest])
-            if self._waiting_bytes > _BATCH_BYTES:
-                self.commit(sync=False)
+            self._add(digest, zlib.compress(data, int(compress)))
         return digest
+
+    def _add(self, digest: bytes, packed: bytes) -> None:
+        self._objects[digest] = packed
+        self._waiting_bytes += len(packed)
+        if self._waiting_bytes > _BATCH_BYTES:
+            self.commit(sync=False)
 
     def get(self, digest: bytes) -> bytes:
         if packed := self._objects.get(digest) or self._value("SELECT data FROM objects WHERE digest = ?", digest):
@@ -136,9 +141,12 @@ class Store:
         return rows[0][0] if rows else None
 
     def save(self, value: object) -> bytes:
-        """Records are mostly digests, which hardly compress."""
+        """A record is nearly always new, and is mostly digests, which hardly compress."""
         data = msgpack.encode(value)
-        return self._put_whole(data, compress=False) if len(data) <= _WHOLE_BYTES else self.put(data)
+        if len(data) > _WHOLE_BYTES:
+            return self.put(data)
+        self._add(digest := digest_of(data), zlib.compress(data, 0))
+        return digest
 
     def load(self, digest: bytes, kind: type[T]) -> T:
         return msgpack.decode(self.get(digest), type=kind)
@@ -173,7 +181,9 @@ class Store:
         while self.unsynced:
             with closing_descriptor(os.open(self.unsynced.pop(), os.O_RDONLY)) as folder:
                 os.fsync(folder)
-        self.database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+        if sync != self._syncs:
+            self.database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncs = sync
         with self.database as database:
             database.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", self._objects.items())
             if chunked := [(digest, *row) for digest, row in self._chunked.items()]:
