@@ -16,7 +16,10 @@ from tests.support.backlog import Backlog, despite_kills
 from tests.support.commands import need_sandbox
 from tests.support.forked import Forked, kill
 
-MERGING = ("finisher", "checks", "merge_queue", "landing", "worktree_versions", "applying", "committing", "archive")
+MERGING = (
+    "finisher", "checks", "merge_queue", "landing", "worktree_versions", "applying", "committing", "archive",
+    "unmerged",
+)  # fmt: skip
 
 
 def place():

@@ -100,7 +100,8 @@ _CHECK = (
 )
 _MERGE = (
     "Your workspace is a git worktree of your own. When you finish, fleetd merges its files back, committed or not, "
-    "except those that git ignores. So remove any scratch files first."
+    "except those that git ignores. So remove any scratch files first. A check sees only what is merged, and none of "
+    "your changes to ignored files or installed packages."
 )
 _SCHEMA = "Return your result by calling `reply`. It must satisfy this JSON Schema: {schema}"
 _WORKERS = "Your live workers, whose results will come as mail: {workers}."

@@ -13,8 +13,8 @@ from fleetd.protocol.errors import invalid, wrong_state
 from fleetd.protocol.params import Spawn, SpawnChild
 from fleetd.workspace.git import submodules
 from fleetd.workspace.git.filters import filtered_files
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
-from fleetd.workspace.merges import combining, committing
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, check_can_merge
+from fleetd.workspace.merges import committing
 from fleetd.workspace.paths.gitpaths import git_folders, project_top
 from fleetd.workspace.paths.names import some
 from fleetd.workspace.sandbox.bubblewrap import sandbox_problem
@@ -64,7 +64,7 @@ async def add_finishing(
 
 
 def _check_folder(top: str, *, commits: bool) -> None:
-    combining.check_git()
+    check_can_merge()
     if not commits:
         return
     git = Git(git_folders(top)[0], top)

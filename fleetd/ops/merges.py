@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fleetd.fleet import holdings, merging
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord, Purpose
+from fleetd.fleet.tree import Tree
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import wrong_state
@@ -21,8 +22,8 @@ from fleetd.workspace.process.programs import finish_in_thread
 
 
 @asynccontextmanager
-async def _ended_worktree(request: Request, wanted: str) -> AsyncIterator[AgentRecord]:
-    """The agent, with its worktree locked. Nobody works there, and its record has the version that it started from."""
+async def _ended_worktree(request: Request, wanted: str) -> AsyncIterator[tuple[Tree, AgentRecord]]:
+    """The agent, held in memory with its worktree locked. Nobody works there, and its record has a base version."""
     agent, held = request.find(wanted)[1], request.runtime.resources.worktrees
     if agent.worktree is None:
         raise wrong_state(
@@ -38,14 +39,14 @@ async def _ended_worktree(request: Request, wanted: str) -> AsyncIterator[AgentR
                 merging.set_base(tree, agent, await finish_in_thread(held.versions.common_version, agent))
                 request.committer.commit(tree)
             try:
-                yield agent
+                yield tree, agent
             finally:
                 request.committer.commit(tree)
 
 
 async def merge(request: Request, params: Target) -> Changes:
     held = request.runtime.resources.worktrees
-    async with _ended_worktree(request, params.id) as agent:
+    async with _ended_worktree(request, params.id) as (tree, agent):
         is_on_disk, record = worktrees.is_whole(worktree_of(agent)), agent.merge
         if record is None or record.base is None or not (is_on_disk or record.is_discarded):
             raise wrong_state(f"{agent.id} has no work that is not merged: `diff` shows what it changed")
@@ -58,16 +59,15 @@ async def merge(request: Request, params: Target) -> Changes:
             raise wrong_state(
                 f"its work has conflict markers in {some(marked)}: `undo` brings the worktree back to mend"
             )
-        changes = await _write(request, agent, record.base, yours, Purpose.OWNERS_MERGE)
-        tree, agent = request.committer.loader.get(agent.id)
+        changes = await _write(request, tree, agent, record.base, yours, Purpose.OWNERS_MERGE)
         merging.set_base(tree, agent, yours)
         request.committer.commit(tree)
         if is_on_disk:
-            await _put_away(request, agent)
+            await _put_away(request, tree, agent)
         return changes
 
 
-async def _write(request: Request, agent: AgentRecord, base: str, yours: str, purpose: Purpose) -> Changes:
+async def _write(request: Request, tree: Tree, agent: AgentRecord, base: str, yours: str, purpose: Purpose) -> Changes:
     """Make the change from `base` to `yours` in the agent's folder, as that is now."""
     queue, versions = request.runtime.merges, request.runtime.resources.worktrees.versions
     async with queue.turn_at(merging.of(agent).top):
@@ -77,10 +77,9 @@ async def _write(request: Request, agent: AgentRecord, base: str, yours: str, pu
             undoing = "someone has changed the same lines since: take the change back by hand"
             advice = undoing if purpose is Purpose.UNDO else _how_to_resolve(agent)
             raise wrong_state(f"nothing was changed, because of a conflict in {some(combined.conflicts)}: {advice}")
-        tree, agent = request.committer.loader.get(agent.id)
         if forbidden := await queue.forbidden(tree, agent, store, folder, combined.version):
             raise wrong_state(f"nothing was changed, because no merge may change {some(forbidden)}")
-        if in_the_way := await queue.landing.land(agent.id, folder, combined.version, purpose):
+        if in_the_way := await queue.landing.land(tree, agent, folder, combined.version, purpose):
             raise wrong_state(f"nothing was changed, because the folder has its own {some(in_the_way)}: move it aside")
     changes = await finish_in_thread(lambda: archive.changes(store, folder, combined.version, with_patch=False))
     request.runtime.resources.checkpoints.announce(agent, merging.of(agent).top, changes.files)
@@ -94,15 +93,14 @@ def _how_to_resolve(agent: AgentRecord) -> str:
 
 
 async def discard(request: Request, params: Target) -> Agent:
-    async with _ended_worktree(request, params.id) as agent:
+    async with _ended_worktree(request, params.id) as (tree, agent):
         if worktrees.is_whole(worktree_of(agent)):
-            await _put_away(request, agent)
+            await _put_away(request, tree, agent)
     return request.describe(agent.id)
 
 
-async def _put_away(request: Request, agent: AgentRecord) -> None:
+async def _put_away(request: Request, tree: Tree, agent: AgentRecord) -> None:
     await request.runtime.resources.worktrees.put_away(agent, ignored_too=True)
-    tree, agent = request.committer.loader.get(agent.id)
     if agent.id in tree.record.worktrees:
         holdings.release_worktree(tree, agent.id)
         request.committer.commit(tree)
@@ -136,14 +134,14 @@ async def diff(request: Request, agent: AgentRecord, *, patch: bool, paths: Sequ
 
 async def undo(request: Request, id: str) -> Changes:
     """Bring a removed worktree back, or take one merge out of the folder and leave the later ones in."""
-    async with _ended_worktree(request, id) as agent:
+    async with _ended_worktree(request, id) as (tree, agent):
         record = merging.of(agent)
         if record.is_discarded or record.arrived is None:
             changes = await diff(request, agent, patch=False)
-            await request.runtime.resources.worktrees.ensure(*request.committer.loader.get(agent.id), in_use=False)
+            await request.runtime.resources.worktrees.ensure(agent, in_use=False)
             return replace(changes, root=worktree_of(agent).path, restored=True)
         was_undone, (old, new) = record.is_undone, record.arrived
-        changes = await _write(request, agent, *((old, new) if was_undone else (new, old)), Purpose.UNDO)
+        changes = await _write(request, tree, agent, *((old, new) if was_undone else (new, old)), Purpose.UNDO)
         return replace(changes, undone=not was_undone)
 
 

@@ -159,6 +159,8 @@ class Source(StrEnum):
     FLEETD = "fleetd"
 
 
+CHECK_CANNOT_START = "the check cannot start"
+"""The first words of the error of a worker whose `until` is mistyped."""
 SETUP_FAILED = "The project's `setup` command failed in this worktree, so it may not be ready to run:"
 """The first line of the mail from fleetd that says so."""
 

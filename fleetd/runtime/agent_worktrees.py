@@ -72,7 +72,7 @@ class AgentWorktrees:
             self._examined.difference_update(owner.lineage_ids)
             in_use = owner.id in tree.record.worktrees
             try:
-                await self.ensure(tree, owner, in_use=in_use)
+                await self.ensure(owner, in_use=in_use)
                 await self._adapt(tree, owner, agent)
             except OSError as error:
                 raise wrong_state(f"The worktree {owner.worktree.path} could not be made ready: {error}") from None
@@ -82,35 +82,54 @@ class AgentWorktrees:
                     holdings.hold_worktree(tree, owner.id, owner.worktree)
                     self._committer.commit(tree)
 
-    async def ensure(self, tree: Tree, owner: AgentRecord, *, in_use: bool) -> None:
+    async def ensure(self, owner: AgentRecord, *, in_use: bool) -> None:
         """The caller holds the worktree's lock."""
-        await self.versions.before_checkout(owner)
-        sandbox, prepare = in_sandbox(self._places, tree.record.grants.env), partial(self._prepare, tree, owner)
-        await worktrees.ensure(worktree_of(owner), sandbox, prepare, in_use=in_use)
-        await self.versions.after_checkout(owner.id)
+        with self._committer.loader.held(owner.id) as (tree, owner):
+            await self.versions.before_checkout(owner)
+            sandbox, prepare = in_sandbox(self._places, tree.record.grants.env), partial(self._prepare, tree, owner)
+            await worktrees.ensure(worktree_of(owner), sandbox, prepare, in_use=in_use)
+            await self.versions.after_checkout(tree, owner)
 
     async def put_away(self, agent: AgentRecord, *, ignored_too: bool) -> None:
         """Save what a worktree holds, and remove it. The caller holds its lock."""
-        worktree = worktree_of(agent)
-        await self._close_recordings(self._committer.loader.get(agent.id)[0], worktree.path)
-        await self.versions.save(self._committer.loader.get(agent.id)[1], ignored_too=ignored_too)
-        await worktrees.remove(worktree)
+        with self._committer.loader.held(agent.id) as (tree, agent):
+            await self._close_recordings(tree, worktree_of(agent).path)
+            await self.versions.save(tree, agent, ignored_too=ignored_too)
+        await worktrees.remove(worktree_of(agent))
+
+    async def make_as_merged(self, tree: Tree, agent: AgentRecord) -> str:
+        """Make a worktree what a fresh one would be after its merge, until it is restored. That is what a check sees.
+
+        Returns what went wrong in the setup, if anything did.
+        """
+        try:
+            await self.versions.keep_only_work(agent)
+            return await self._supply(tree, agent)
+        except OSError as error:
+            raise wrong_state(f"the worktree could not be made ready for the check: {error}") from None
 
     async def _prepare(self, tree: Tree, owner: AgentRecord) -> None:
         """Make a fresh checkout ready to run. If this is cut short, the worktree is made again from nothing."""
         await self.versions.fill(tree, owner)
+        if problem := await self._supply(tree, owner):
+            mail.post(tree, owner, Mail(Source.FLEETD, f"{SETUP_FAILED}\n{problem}"))
+            self._committer.commit(tree)
+
+    async def _supply(self, tree: Tree, owner: AgentRecord) -> str:
+        """Add what the checkout has and git does not, and run the setup. Returns the end of its output if it failed."""
         ws, grants = workspace_of(self._places, tree, owner), tree.record.grants
         if not ws.copies:
-            return
+            return ""
         await finish_in_thread(partial(supplying.supply, ws, grants.env, overlays=await self._overlays_work()))
-        if grants.setup:
-            async with self.versions.setting_up(owner):
-                await self._set_up(tree, owner, ws.copies, grants.setup)
+        if not grants.setup:
+            return ""
+        async with self.versions.setting_up(owner):
+            return await self._set_up(tree, owner, ws.copies, grants.setup)
 
     async def _overlays_work(self) -> bool:
         return not await sandbox_problem() and await overlays_work(self._places.state_path("caches"))
 
-    async def _set_up(self, tree: Tree, owner: AgentRecord, copies: tuple[tuple[str, str], ...], setup: str) -> None:
+    async def _set_up(self, tree: Tree, owner: AgentRecord, copies: tuple[tuple[str, str], ...], setup: str) -> str:
         """It runs in the folder that the tree started in, even for a child that has a narrower one."""
         folder = tree.trunk.cwd
         for worktree, checkout in reversed(copies):
@@ -123,10 +142,10 @@ class AgentWorktrees:
             finished = await self._run_setup(tree, runner, setup, SETUP_SECONDS)
         except FleetError as error:
             finished = ToolResult(error.message, is_error=True)
-        if finished.is_error:
-            log.warning("a worktree's setup failed", agent=owner.id, output=finished.text[-500:])
-            mail.post(tree, owner, Mail(Source.FLEETD, f"{SETUP_FAILED}\n{clip(finished.text, _SETUP_CHARS)}"))
-            self._committer.commit(tree)
+        if not finished.is_error:
+            return ""
+        log.warning("a worktree's setup failed", agent=owner.id, output=finished.text[-500:])
+        return clip(finished.text, _SETUP_CHARS)
 
     async def _adapt(self, tree: Tree, owner: AgentRecord, agent: AgentRecord) -> None:
         """Keep the shared dependencies of a worktree that exists usable for an agent that is about to work there."""

@@ -10,6 +10,7 @@ from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.events import SentBackEvent
+from fleetd.protocol.results import CHECK_CANNOT_START
 from fleetd.runtime.commands import Commands
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.secrets import AgentSecrets
@@ -47,7 +48,7 @@ class Checks:
                 # A missing file that is not the program itself may be one that the agent is to make.
                 if re.search(rf"(?:^|&&|;) *{re.escape(name)}" if "/" in name else re.escape(name), command):
                     said = re.sub(r"^\S+: .*?line \d+: ", "", found[0])
-                    raise invalid(f"the check cannot start ({said}): correct `until`, and spawn again")
+                    raise invalid(f"{CHECK_CANNOT_START} ({said}): correct `until`, and spawn again")
             tried.add(command)
 
     async def run(self, tree: Tree, agent: AgentRecord) -> ToolResult:
@@ -65,14 +66,14 @@ class Checks:
         return await self._commands.run_apart(tree, agent, text, timeout, to_mask, is_trial=is_trial)
 
     def reject(
-        self, tree: Tree, agent: AgentRecord, result: ToolResult, states: tuple[str, str], note: str = ""
+        self, tree: Tree, agent: AgentRecord, result: ToolResult, states: tuple[str, str], note: str = "", how: str = ""
     ) -> None:
-        """Send the worker back with the output of a check that failed."""
+        """Send the worker back with the output of a check that failed. The person sees `how` it failed too."""
         assert agent.check is not None
         *output, ending = [line.strip() for line in result.text.splitlines() if line.strip()]
         hint = ": ".join([ending.strip("[]"), *(clip(line, _LINE_CHARS) for line in output[-1:])])
         advice = f"{note}Mend the cause, and not the check. The output of `{agent.check.command}`:\n\n{result.text}"
-        self.send_back(tree, agent, f"the check failed ({hint})", advice, states)
+        self.send_back(tree, agent, f"the check failed ({hint}){how}", advice, states)
 
     def send_back(self, tree: Tree, agent: AgentRecord, why: str, advice: str, states: tuple[str, str]) -> None:
         self._committer.events.emit(agent, SentBackEvent(agent=agent.id, tree=tree.id, reason=why))

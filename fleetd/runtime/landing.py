@@ -31,20 +31,20 @@ log = structlog.get_logger()
 
 
 class Landing:
-    """Callers hold the folder's place in the merge queue."""
+    """Callers hold the folder's place in the merge queue, and keep the agent in memory."""
 
     def __init__(self, committer: Committer, resources: TreeResources, commands: Commands) -> None:
         self._committer, self._resources, self._commands = committer, resources, commands
         self._versions = resources.worktrees.versions
 
-    async def land(self, id: str, old: str, new: str, purpose: Purpose = Purpose.FINISH) -> list[str]:
+    async def land(
+        self, tree: Tree, agent: AgentRecord, old: str, new: str, purpose: Purpose = Purpose.FINISH
+    ) -> list[str]:
         """Change the folder from one version to the other. Returns the paths in the way, if nothing was changed."""
-        tree, agent = self._committer.loader.get(id)
         folder, commit = self._versions.folder(agent), None
         edits = await finish_in_thread(folder.edits, old, new)
         if merging.of(agent).commits and edits and purpose is Purpose.FINISH:  # If this fails, nothing has changed yet.
             commit = await self._make_commit(tree, agent, folder, edits)
-        tree, agent = self._committer.loader.get(id)
         merging.begin_applying(tree, agent, old, new, purpose)
         self._committer.commit(tree)
         return await despite_cancellation(self._write(tree, agent, edits, commit, is_resumed=False))

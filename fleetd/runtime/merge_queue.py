@@ -32,6 +32,13 @@ _CONFLICTS = (
     "and finish again. Remove the markers (<<<<<<< YOURS, >>>>>>> FOLDER). If a file has none, write it or remove it."
 )
 _TAKEN_IN = "The folder's newer changes are now in your worktree, and the check ran on both together. "
+_UNMERGED = (
+    "Ignored files and installed packages are not merged, so the check ran without your changes to them. They are "
+    "still in your worktree. Put what the work needs in files that git does not ignore, and declare a new dependency "
+    "in the project's manifest. If the check does not install it from there, give up, and say that the owner must "
+    "install it, or add the install command to the check or to the project's `setup`. "
+)
+_SETUP_FAILED = "The project's setup ran on your work before the check, and failed:\n\n{output}\n\n"
 _FORBIDDEN = (
     "They are protected, outside your workspace, or in a submodule that the merge's commit cannot cover. "
     "Put them back as they were, and say in your result what should change there."
@@ -46,7 +53,7 @@ class MergeQueue:
         self, committer: Committer, places: Places, resources: TreeResources, commands: Commands, checks: Checks
     ) -> None:
         self._committer, self._places, self._checks = committer, places, checks
-        self._versions = resources.worktrees.versions
+        self._worktrees, self._versions = resources.worktrees, resources.worktrees.versions
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.landing = Landing(committer, resources, commands)
 
@@ -106,28 +113,34 @@ class MergeQueue:
                 finishing.back_to_work(tree, agent)
             elif await self._versions.record_folder(agent) != folder:
                 return version
-            elif in_the_way := await self.landing.land(agent.id, folder, version):
+            elif in_the_way := await self.landing.land(tree, agent, folder, version):
                 await self._send_back(tree, agent, f"the folder has its own {some(in_the_way)}", _IN_THE_WAY, states)
             self._committer.commit(tree)
         return ""
 
     async def _passes(self, tree: Tree, agent: AgentRecord, folder: str, states: tuple[str, str]) -> bool:
-        """Whatever the check changes or leaves behind is then taken out again."""
+        """The check sees what will arrive, and nothing else of the worker's. What it changes is then taken out."""
         merge = merging.of(agent)
         if agent.check is None:
             merging.end_restore(tree, agent, {})
             return True
         if merge.restore is None:
             await self._plan_restore(tree, agent, folder, states[1], [])
+        setup_problem = await self._worktrees.make_as_merged(tree, agent)
         result = await self._checks.run(tree, agent)
         await self._versions.restore(tree, agent)
-        if result.is_error:
-            await self._hand_back(tree, agent)
-        finishing.end_check(tree, agent, passed=not result.is_error)
-        if result.is_error:
-            self._checks.reject(tree, agent, result, states, _TAKEN_IN * (states[0] != states[1]))
-        self._committer.commit(tree)
-        return not result.is_error
+        if not result.is_error:
+            finishing.end_check(tree, agent, passed=True)
+            self._committer.commit(tree)
+            return True
+        await self._hand_back(tree, agent)
+        unmerged = await finish_in_thread(self._versions.unmerged_changes, agent)
+        finishing.end_check(tree, agent, passed=False)
+        note = _TAKEN_IN * (states[0] != states[1]) + _UNMERGED * bool(unmerged)
+        note += _SETUP_FAILED.format(output=setup_problem) * bool(setup_problem)
+        without = f" without the changes to {printable(some(unmerged))}, which are not merged" * bool(unmerged)
+        self._checks.reject(tree, agent, result, states, note, without)
+        return False
 
     async def _plan_restore(
         self, tree: Tree, agent: AgentRecord, base: str, version: str, conflicts: list[str]

@@ -15,7 +15,8 @@ from fleetd.runtime.committer import Committer
 from fleetd.runtime.own_commands import in_sandbox
 from fleetd.runtime.places import Places
 from fleetd.runtime.workspaces import workspace_of
-from fleetd.workspace.merges import archive, committing, setup_changes
+from fleetd.workspace.git import baseline
+from fleetd.workspace.merges import archive, committing, setup_changes, unmerged
 from fleetd.workspace.merges.applying import apply
 from fleetd.workspace.merges.combining import conflict_state
 from fleetd.workspace.merges.versions import Checkout
@@ -30,6 +31,8 @@ def worktree_of(agent: AgentRecord) -> Worktree:
 
 
 class WorktreeVersions:
+    """A caller that passes an ended agent keeps its tree in memory, with `AgentLoader.held`."""
+
     def __init__(self, committer: Committer, places: Places) -> None:
         self._committer, self._places = committer, places
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -59,7 +62,8 @@ class WorktreeVersions:
 
     def record_work(self, agent: AgentRecord) -> str:
         """The worktree's version as a merge would take it. This blocks."""
-        return setup_changes.record_without(self.worktree(agent), merging.of(agent).base)
+        worktree = self.worktree(agent)
+        return setup_changes.taken_from(worktree.record(), worktree, merging.of(agent).base)
 
     def common_version(self, agent: AgentRecord) -> str:
         """The newest commit that a plain worktree shares with its folder. This blocks."""
@@ -81,40 +85,56 @@ class WorktreeVersions:
 
         A merging worker with no work starts from its folder.
         """
-        if (merge := agent.merge) is None:
-            return
-        worktree = self.worktree(agent)
+        worktree, merge = self.worktree(agent), agent.merge
         await finish_in_thread(worktree.forget)
-        await finish_in_thread(setup_changes.forget, worktree)
+        if merge is None or not (merge.is_automatic or merge.saved):
+            await finish_in_thread(setup_changes.forget, worktree)
+            return
         if merge.saved is not None and (merge.is_discarded or not merge.is_automatic):
-            await finish_in_thread(_force, worktree, merge.saved.with_ignored)
-            tree, agent = self._committer.loader.get(agent.id)
+            # The setup runs again, and what it makes must count as its own again.
+            version = await finish_in_thread(setup_changes.taken_from, merge.saved.with_ignored, worktree, merge.base)
+            await finish_in_thread(_force, worktree, version)
             merging.end_restore(tree, agent, {path: conflict_state(worktree.top, path) for path in merge.conflicts})
-        elif merge.is_automatic:
+        else:
             base = await self.record_folder(agent)
             if await finish_in_thread(_force, worktree, base):
                 await self.commit_all(tree, agent)
-            tree, agent = self._committer.loader.get(agent.id)
             merging.set_base(tree, agent, base)
             merging.end_restore(tree, agent, {})
-        else:
-            return
+        await finish_in_thread(setup_changes.forget, worktree)
         self._committer.commit(tree)
         await self._committer.syncer.durable()
 
     @asynccontextmanager
     async def setting_up(self, agent: AgentRecord) -> AsyncIterator[None]:
-        """Note what the setup changes in a merging worker's worktree. Work that it overwrites is put back."""
-        if not finishing.merges(agent):
-            yield
-            return
+        """Note what the setup changes in a worktree, so that no merge takes it. Work that it overwrites is put back."""
         worktree = self.worktree(agent)
         before = await finish_in_thread(worktree.record)
         yield
-        if await finish_in_thread(setup_changes.note, worktree, before):
-            base = merging.of(self._committer.loader.get(agent.id)[1]).base
-            version = await finish_in_thread(setup_changes.added_to, before, worktree, base)
+        if await finish_in_thread(setup_changes.note, worktree, before) and agent.merge is not None:
+            version = await finish_in_thread(setup_changes.added_to, before, worktree, agent.merge.base)
             await finish_in_thread(_force, worktree, version)
+        if not finishing.merges(agent):  # The owner's merge starts from the files that git tracks by then.
+            await finish_in_thread(worktree.forget)
+
+    async def keep_only_work(self, agent: AgentRecord) -> None:
+        """Leave nothing in the worktree but the version that is to be merged, until `restore` brings the rest back."""
+        merge, worktree = merging.of(agent), self.worktree(agent)
+
+        def strip(version: str) -> None:
+            present = setup_changes.added_to(version, worktree, merge.base)
+            unmerged.move_aside(worktree, present, merge.top)
+            if present != version:
+                _force(worktree, version)
+            setup_changes.forget(worktree)
+
+        assert merge.restore is not None
+        await finish_in_thread(strip, merge.restore)
+
+    def unmerged_changes(self, agent: AgentRecord) -> list[str]:
+        """What the agent has written in its worktree that a merge does not take. This blocks."""
+        worktree = self.worktree(agent)
+        return unmerged.written_since(worktree, worktree.record(), baseline.recorded_at(worktree_of(agent)))
 
     async def commit_all(self, tree: Tree, agent: AgentRecord) -> None:
         """Commit the whole worktree, even for an agent in a subfolder.
@@ -124,9 +144,8 @@ class WorktreeVersions:
         run = in_sandbox(self._places, tree.record.grants.env, workspace_of(self._places, tree, agent))
         await run(worktree_of(agent).path, committing.SAVE_WORKTREE)
 
-    async def after_checkout(self, id: str) -> None:
+    async def after_checkout(self, tree: Tree, agent: AgentRecord) -> None:
         """The worktree is whole. Finish whatever a crash cut short in it."""
-        tree, agent = self._committer.loader.get(id)
         if agent.merge is not None and agent.merge.saved is not None:
             merging.set_saved(tree, agent, None)
             self._committer.commit(tree)
@@ -134,21 +153,21 @@ class WorktreeVersions:
             await self.restore(tree, agent)
 
     async def restore(self, tree: Tree, agent: AgentRecord) -> None:
-        """Put the worktree back to the version that its record names."""
+        """Put the worktree back to the version that its record names, with whatever was moved aside for a check."""
         merge, worktree = merging.of(agent), self.worktree(agent)
         assert merge.restore is not None
-        version = await finish_in_thread(setup_changes.added_to, merge.restore, worktree, merge.base)
-        await finish_in_thread(_force, worktree, version)
-        tree, agent = self._committer.loader.get(agent.id)
+        await finish_in_thread(_restore, worktree, merge.restore, merge.base)
         merging.end_restore(tree, agent, {path: conflict_state(worktree.top, path) for path in merge.conflicts})
         self._committer.commit(tree)
 
-    async def save(self, agent: AgentRecord, *, ignored_too: bool) -> None:
+    async def save(self, tree: Tree, agent: AgentRecord, *, ignored_too: bool) -> None:
         """When this returns, the worktree can be removed."""
         worktree, merge = self.worktree(agent), merging.of(agent)
 
         def keep() -> SavedWorktree:
             version = merge.restore or self.record_work(agent)
+            if ignored_too and merge.restore:
+                _restore(worktree, merge.restore, merge.base)
             whole = worktree.record(ignored_too=True) if ignored_too else version
             start = worktree_of(agent).base
             branch = f"refs/heads/{worktree_of(agent).branch}"
@@ -161,10 +180,17 @@ class WorktreeVersions:
             return SavedWorktree(version, whole, commit)
 
         saved = await finish_in_thread(keep)
-        tree, agent = self._committer.loader.get(agent.id)
         merging.set_saved(tree, agent, saved)
         self._committer.commit(tree)
         await self._committer.syncer.or_fail()
+
+
+def _restore(worktree: Checkout, version: str, base: str | None) -> None:
+    """The check may have changed what git ignores, so the version is written while the ignored files are aside."""
+    unmerged.finish_cut_move(worktree)
+    unmerged.clear(worktree, version := setup_changes.added_to(version, worktree, base))
+    _force(worktree, version)
+    unmerged.move_back(worktree)
 
 
 def _force(worktree: Checkout, version: str) -> bool:

@@ -21,6 +21,7 @@ from fleetd.protocol import sizes
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError
 from fleetd.protocol.figures import format_duration, plural
+from fleetd.protocol.results import CHECK_CANNOT_START
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.link import Link
 from fleetd_client.wire import Json
@@ -187,7 +188,9 @@ class _Batch:
             )
         elif self._stopped is Exit.TIMED_OUT:
             screen.err(f"{STDERR.paint(YELLOW, 'timed out:')} the workers were cancelled (--timeout)")
-        if left:
+        if any((row.error or "").startswith(CHECK_CANNOT_START) for row in progress.failed):
+            screen.err(f"Correct --until, and run the command again to go on with the other {plural(left, 'line')}.")
+        elif left:
             screen.err(f"Run the same command again to go on with the other {plural(left, 'line')}.")
         report.changes(link, guest)
         report.bill(guest, format_duration(seconds))

@@ -40,6 +40,14 @@ def record(worktree: Worktree, marks: set[str]) -> None:
     note(worktree, BASELINE).write_bytes(msgspec.json.encode(marks))
 
 
+def recorded_at(worktree: Worktree) -> int:
+    """When the worktree was ready, in nanoseconds by the clock of its files."""
+    try:
+        return note(worktree, BASELINE).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
 def recorded(worktree: Worktree) -> set[str]:
     try:
         return msgspec.json.decode(Path(note(worktree, BASELINE)).read_bytes(), type=set[str])

@@ -18,7 +18,7 @@ from fleetd.workspace.process.started import STARTED
 CHECKOUT_SECONDS = 600
 _QUERY_SECONDS = 60
 _START_SECONDS = 2.0  # Git takes its locks within this time of being started.
-_FIRST_WITH_REFTABLE = (2, 45)
+_FIRST_WITH_MERGE_TREE, _FIRST_WITH_REFTABLE = (2, 38), (2, 45)
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -30,7 +30,14 @@ _SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
-_IDENTITY = {f"GIT_{role}_{part}": "fleetd" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
+UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+"""A git folder has one of these while a rebase, a merge or the like is unfinished."""
+OWN_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "fleetd"), ("EMAIL", "fleetd@localhost"))
+}
+"""The variables for a commit in fleetd's name."""
 # Filters and hooks in the configuration have names of their own, so each is found and then switched off.
 _SWITCHES = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
@@ -65,8 +72,8 @@ class Git:
         self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
         self._env |= {"GIT_NO_REPLACE_OBJECTS": "1"}  # An agent can write the refs that swap one object for another.
         self._env |= {"GIT_INDEX_FILE": index} if index else {}
-        self._env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **_IDENTITY} if is_private else {}
-        self._env |= {name: value for name, value in (identity or {}).items() if name in _IDENTITY}
+        self._env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", **OWN_IDENTITY} if is_private else {}
+        self._env |= {name: value for name, value in (identity or {}).items() if name in OWN_IDENTITY}
         self._settings: dict[str, str] | None = _SETTINGS if is_private else None
 
     def __call__(self, *arguments: str, stdin: str = "", timeout: float = _QUERY_SECONDS, most_status: int = 0) -> str:
@@ -138,6 +145,11 @@ def program(git_folder: str | None = None) -> str:
     return found
 
 
+def check_can_merge() -> None:
+    if (found := _version(program())) < _FIRST_WITH_MERGE_TREE:
+        raise wrong_state(f"merging needs git 2.38 or newer, and this is {'.'.join(map(str, found))}: upgrade git")
+
+
 def _has_reftable(git_folder: str) -> bool:
     return lookups.isdir(os.path.join(git_folder, small_text(f"{git_folder}/commondir").strip(), "reftable"))
 
@@ -153,8 +165,13 @@ def _newer_program() -> str:
     raise wrong_state("This repository uses reftable, which needs git 2.45. Restart fleetd with one on its PATH.")
 
 
-@cache
 def _version(path: str) -> tuple[int, ...]:
+    return _version_of_file(path, os.stat(path).st_ctime_ns)
+
+
+@cache
+def _version_of_file(path: str, _changed: int) -> tuple[int, ...]:
+    """Git may be upgraded while the daemon runs."""
     said = subprocess.run([path, "version"], capture_output=True, text=True, env={}, timeout=_QUERY_SECONDS).stdout
     return tuple(map(int, re.findall(r"\d+", said)[:2]))
 

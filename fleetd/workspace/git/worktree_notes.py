@@ -29,6 +29,11 @@ def layers_folder(worktree: str) -> str:
     return os.path.join(_notes_of(folder), f"{name}.layers")
 
 
+def aside_folder(worktree: str) -> str:
+    """The folder that holds a worktree's unmerged files while its check runs."""
+    return layers_folder(worktree).removesuffix(".layers") + ".aside"
+
+
 def noted(folder: str) -> Iterator[Worktree]:
     """The worktrees of this folder that have a note."""
     for file in Path(_notes_of(folder)).glob("*"):

@@ -17,11 +17,12 @@ from fleetd.protocol.agents import Worktree
 from fleetd.protocol.errors import FleetError, invalid, wrong_state
 from fleetd.workspace.git import baseline, filters, submodules
 from fleetd.workspace.git.filters import InSandbox, no_sandbox
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, remove_locks
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, UNDER_WAY, Git, remove_locks
 from fleetd.workspace.git.worktree_notes import (
     FILTERS,
     PARTIAL,
     WHOLE,
+    aside_folder,
     changing,
     layers_folder,
     mark_whole,
@@ -38,7 +39,7 @@ T = TypeVar("T")
 BRANCHES, OTHER_BRANCHES = "fleetd/", "fleetd-agents/"
 _TIP = ".tip"
 _TAKEN_TO_DELETE = ("packed-refs.lock", "packed-refs.new", "config.lock", "reftable/tables.list.lock")
-_UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "locked")
+_KEEP_A_WORKTREE = (*UNDER_WAY, "BISECT_LOG", "locked")
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -268,6 +269,7 @@ def _delete_checkout(worktree: Worktree) -> None:
         os.unlink(worktree.path)
     remove_tree(worktree.path)
     remove_tree(layers_folder(worktree.path))
+    remove_tree(aside_folder(worktree.path))
     shared, name = _shared_folder(worktree), os.path.basename(worktree.path)
     for own in Path(shared, "worktrees").glob("*"):
         is_ours = checkout_of(str(own)) == worktree.path if small_text(f"{own}/gitdir") else own.name == name
@@ -320,7 +322,7 @@ def _filtered_changes(worktree: Worktree) -> set[str] | None:
 
 def _changes(git: Git, top: str, given: set[str], known_submodules: set[str]) -> set[str] | None:
     """Like `_filtered_changes`, for one working tree. `given` is the baseline."""
-    if any(os.path.lexists(os.path.join(git_folders(top)[0], name)) for name in _UNDER_WAY):
+    if any(os.path.lexists(os.path.join(git_folders(top)[0], name)) for name in _KEEP_A_WORKTREE):
         return None
     filtered, doubtful = filters.filtered_files(git), set()
     for line in baseline.differences(git, top):

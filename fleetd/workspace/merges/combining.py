@@ -6,14 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from fleetd.protocol.errors import wrong_state
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.atomic import version
 
 HAS_MARKERS = "markers"
 _MARKER = re.compile(rb"^(?:<{7,} YOURS|>{7,} FOLDER)\b", re.MULTILINE)
-_OLDEST_GIT = (2, 38)
 
 
 class Combined(Struct, frozen=True):
@@ -22,12 +20,6 @@ class Combined(Struct, frozen=True):
     version: str
     conflicts: list[str] = []
     messages: list[str] = []
-
-
-def check_git() -> None:
-    found = Git(os.devnull, is_private=True)("version")
-    if tuple(map(int, re.findall(r"\d+", found)[:2])) < _OLDEST_GIT:
-        raise wrong_state(f"merging needs git 2.38 or newer, and this is {found}: upgrade git")
 
 
 def combine(checkout: Checkout, base: str, yours: str, folder: str) -> Combined:

@@ -11,22 +11,16 @@ from pathlib import Path
 
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.workspace.git.filters import for_bash
-from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, nul_terminated, remove_locks
+from fleetd.workspace.git.runner import CHECKOUT_SECONDS, OWN_IDENTITY, UNDER_WAY, Git, nul_terminated, remove_locks
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.gitpaths import git_folders
 
-_UNDER_WAY = ("rebase-merge", "rebase-apply", "sequencer", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _LOCK_SECONDS = 5.0
 _UPDATE_INDEX = "update-index --add --remove --replace -z --stdin"
-_FLEETD = {
-    f"GIT_{role}_{part}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "fleetd"), ("EMAIL", "fleetd@localhost"))
-}
-_START = """set -e
+_START = f"""set -e
 cd "$(git rev-parse --show-toplevel)"
-git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 "$@"; }
-git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_{AUTHOR,COMMITTER}_{NAME=fleetd,EMAIL=fleetd@localhost}
+git() {{ command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c commit.gpgSign=false -c gc.auto=0 "$@"; }}
+git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export {" ".join(map("=".join, OWN_IDENTITY.items()))}
 """
 SAVE_WORKTREE = f"""{_START}
 for name in index HEAD $(git symbolic-ref --quiet HEAD); do rm -f "$(git rev-parse --git-path $name).lock"; done
@@ -40,7 +34,7 @@ None of the agent's processes is running by then, so a lock there was left by a 
 
 def check_branch(git: Git, top: str) -> None:
     own, branch = git_folders(top)[0], git("symbolic-ref", "--quiet", "HEAD", most_status=1)
-    if not branch or any(os.path.lexists(f"{own}/{name}") for name in _UNDER_WAY):
+    if not branch or any(os.path.lexists(f"{own}/{name}") for name in UNDER_WAY):
         raise wrong_state(f"{top} is on no branch, or is in a rebase or a merge: finish that, and check out a branch")
 
 
@@ -83,7 +77,7 @@ def make_commit(folder: Checkout, head: str, tree: str, message: str, env: dict[
     try:
         return by(env)
     except FleetError:
-        return by(_FLEETD)
+        return by(OWN_IDENTITY)
 
 
 def move_branch(folder: Checkout, head: str, commit: str, paths: list[str]) -> None:

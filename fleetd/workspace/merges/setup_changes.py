@@ -24,10 +24,8 @@ def forget(worktree: Checkout) -> None:
     _note(worktree).unlink(missing_ok=True)
 
 
-def record_without(worktree: Checkout, base: str | None) -> str:
-    """The version that the worktree holds, less the setup's changes."""
-    undone = [FileEdit(edit.path, edit.new, edit.old) for edit in _edits(worktree, base)]
-    return worktree.edited(worktree.record(), undone)
+def taken_from(version: str, worktree: Checkout, base: str | None) -> str:
+    return worktree.edited(version, [FileEdit(edit.path, edit.new, edit.old) for edit in _edits(worktree, base)])
 
 
 def added_to(version: str, worktree: Checkout, base: str | None) -> str:

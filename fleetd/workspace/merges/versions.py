@@ -97,6 +97,9 @@ class Checkout:
             edits.append(FileEdit(path, _blob(old_mode, old_id), _blob(new_mode, new_id)))
         return [edit for edit in edits if edit.old or edit.new]
 
+    def files(self, version: str) -> set[str]:
+        return set(_split(self._slow("ls-tree", "-r", "-z", "--name-only", "--full-tree", version)))
+
     def edited(self, version: str, edits: list[FileEdit]) -> str:
         """The version with those of the edits that fit: it has the file in its old state, and nothing in the way."""
         if not edits:
@@ -105,9 +108,9 @@ class Checkout:
         Path(self.folder, "draft.lock").unlink(missing_ok=True)
         draft("read-tree", version)
         files, lines = _entries(draft), []
-        folders = {folder for path in files for folder in _folders_above(path)}
+        folders = {folder for path in files for folder in folders_above(path)}
         for path, old, new in edits:
-            if files.get(path) == old and path not in folders and files.keys().isdisjoint(_folders_above(path)):
+            if files.get(path) == old and path not in folders and files.keys().isdisjoint(folders_above(path)):
                 lines.append(f"{' '.join(new or ('0', '0' * len(version)))}\t{path}")
         draft("update-index", "-z", "--index-info", stdin=nul_terminated(lines))
         return draft("write-tree", "--missing-ok")
@@ -196,7 +199,7 @@ def _entries(git: Git) -> dict[str, Blob]:
     return {path: Blob(*about.split()[:2]) for about, path in lines}
 
 
-def _folders_above(path: str) -> Iterator[str]:
+def folders_above(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path
 

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from fleetd_scripted import calls, says
+from tests.support.commands import need_sandbox
 from tests.support.programs import need
 from tests.support.terminal import finished, in_background, on_terminal, prints, shell
 
@@ -157,3 +158,11 @@ async def test_each_worker_can_have_a_worktree_of_its_own(fleet):
     await shell(fleet, "git init -q && git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m first")
     status, out, _ = await fleet.fleetctl(*EACH, "--worktree")
     assert (status, len({row["worktree"]["branch"] for row in rows(out)})) == (0, 4)
+
+
+async def test_after_a_mistyped_check_the_advice_is_to_correct_it(fleet, model):
+    await need_sandbox()
+    status, _, err = await fleet.fleetctl(*EACH, "--until", "ture")
+    assert (status, "Correct --until" in err, "same command" in err, model.requests) == (1, True, False, [])
+    status, out, _ = await fleet.fleetctl(*EACH, "--until", "true")
+    assert (status, results(out)) == (0, ALL)
