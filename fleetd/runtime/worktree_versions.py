@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
-from fleetd.fleet import finishing, merging
+from fleetd.fleet import merging
 from fleetd.fleet.records import AgentRecord, SavedWorktree
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Worktree
@@ -91,9 +91,7 @@ class WorktreeVersions:
             await finish_in_thread(setup_changes.forget, worktree)
             return
         if merge.saved is not None and (merge.is_discarded or not merge.is_automatic):
-            # The setup runs again, and what it makes must count as its own again.
-            version = await finish_in_thread(setup_changes.taken_from, merge.saved.with_ignored, worktree, merge.base)
-            await finish_in_thread(_force, worktree, version)
+            await finish_in_thread(_bring_back, worktree, merge.saved, merge.base)
             merging.end_restore(tree, agent, {path: conflict_state(worktree.top, path) for path in merge.conflicts})
         else:
             base = await self.record_folder(agent)
@@ -114,7 +112,7 @@ class WorktreeVersions:
         if await finish_in_thread(setup_changes.note, worktree, before) and agent.merge is not None:
             version = await finish_in_thread(setup_changes.added_to, before, worktree, agent.merge.base)
             await finish_in_thread(_force, worktree, version)
-        if not finishing.merges(agent):  # The owner's merge starts from the files that git tracks by then.
+        if agent.merge is None:  # The owner's merge starts from the files that git tracks by then.
             await finish_in_thread(worktree.forget)
 
     async def keep_only_work(self, agent: AgentRecord) -> None:
@@ -183,6 +181,15 @@ class WorktreeVersions:
         merging.set_saved(tree, agent, saved)
         self._committer.commit(tree)
         await self._committer.syncer.or_fail()
+
+
+def _bring_back(worktree: Checkout, saved: SavedWorktree, base: str | None) -> None:
+    """Only what was work before is work again. The setup's files are left out, since the setup runs again."""
+    _force(worktree, setup_changes.taken_from(saved.with_ignored, worktree, base))
+    if saved.with_ignored != saved.version:
+        work = worktree.files(saved.version)
+        worktree.forget()
+        worktree.record(also=work - worktree.files(worktree.record()))
 
 
 def _restore(worktree: Checkout, version: str, base: str | None) -> None:

@@ -80,7 +80,7 @@ async def test_what_the_setup_built_from_the_old_files_cannot_pass_the_check(fle
 @pytest.mark.parametrize("is_discarded_first", [False, True])
 async def test_the_owners_merge_of_a_plain_worktree_leaves_out_what_the_setup_made(fleet, model, is_discarded_first):
     set_up_with(fleet, "echo set | tee made edited needs")
-    cast(model, trunk=[bash("echo mine | tee -a edited forced.log; git add -f forced.log")])
+    cast(model, trunk=[bash("echo mine | tee -a edited forced.log ignored.log; git add -f forced.log")])
     id = (await fleet.run(worktree=True))["id"]
     if is_discarded_first:
         await fleet.call("discard", id=id)
