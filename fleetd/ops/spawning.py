@@ -1,5 +1,6 @@
 """The operations that make an agent."""
 
+import asyncio
 import os
 from typing import Annotated, Any
 
@@ -128,6 +129,7 @@ async def branch(request: Request, params: Branch) -> Agent:
         raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
     prompt = runtime.credentials.scrub(params.prompt or "")
     name = await spawn_checks.name_of(runtime, params.name, prompt, "branch", tree.record.grants, parent.cwd)
+    secrets = await asyncio.to_thread(runtime.secrets_of(tree, parent).read)
     tree, parent = request.committer.loader.get(parent.id)
     if params.keep_later and not params.files:
         raise invalid("keep_later: it only goes with `files`")
@@ -141,7 +143,8 @@ async def branch(request: Request, params: Branch) -> Agent:
     if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
         unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]
         for item in unread:
-            entry = entry_of(item, runtime.attachments.contents(tree.id, item), parent.cwd, keep=True)
+            masked = replace(item, text=secrets.mask_known(item.text))
+            entry = entry_of(masked, runtime.attachments.contents(tree.id, item), parent.cwd, keep=True)
             shared.append(replace(entry, at=request.committer.clock.wall(), turn=parent.turns))
     new = NewAgent(
         id=request.committer.loader.new_id(),

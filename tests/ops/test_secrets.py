@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import sys
@@ -177,3 +178,16 @@ async def test_the_owners_note_on_an_approval_is_masked(fleet, model, allow):
     await fleet.call("approve", id=(await next_card(fleet))["id"], allow=allow, text=f"It is {SECRET}")
     await fleet.wait(id)
     assert (bool(placeholder(results(model)[0])), SECRET in results(model)[0]) == (True, False)
+
+
+async def test_a_branch_gets_its_parents_unread_message_without_the_secrets_in_it(fleet, model):
+    lay_out(fleet.work, {".env": ENV})
+    hold = asyncio.Event()
+    model.script = lambda request: says("ok", until=hold if request.name == "trunk" else None)
+    id = await fleet.spawn(kind="chat")
+    await model.until(lambda: model.in_flight)
+    await fleet.call("message", id=id, text=f"try {SECRET}")
+    await fleet.wait((await fleet.call("branch", id=id, name="twig", prompt="go on"))["id"])
+    hold.set()
+    assert "try [secret:STRIPE_KEY:" in model.of("twig")[0].heard
+    assert not [request for request in model.requests if "QZQ" in str(request.body)]
