@@ -6,8 +6,8 @@ from fleetd.fleet import configuring, proposals
 from fleetd.fleet.gates import Gate
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
-from fleetd.model.prices import UNPRICED, identity_of
-from fleetd.ops import spawn_checks
+from fleetd.model.prices import UNPRICED
+from fleetd.ops import model_names, spawn_checks
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access, Agent
 from fleetd.protocol.errors import invalid, wrong_state
@@ -57,9 +57,7 @@ async def _until_stopped(request: Request, tree: Tree, id: str) -> None:
 
 async def _usable_model(runtime: Runtime, tree: Tree, agent: AgentRecord, wanted: str) -> str:
     runtime.settings.reload(keep_safeguards=True)
-    offered = await _names(runtime, agent)
-    of_family = (name for name in offered if (identity := identity_of(name.lower())) and identity[0] == wanted.lower())
-    name = wanted if wanted in offered else next(of_family, wanted)
+    name = model_names.chosen(wanted, await model_names.offered(runtime, agent.model))
     if not name.isprintable() or " " in name:
         raise invalid(f"model: {name!r} is not the name of a model. `models` lists some")
     runtime.transport.endpoint(name).check()
@@ -75,21 +73,12 @@ async def _keeps_limits(runtime: Runtime, tree: Tree, name: str) -> bool:
     return not is_limited or await runtime.catalog.price(name, settings.of_model(name)) is not UNPRICED
 
 
-async def _names(runtime: Runtime, agent: AgentRecord | None) -> list[str]:
-    """The config file's models, and the newest of Claude's if the default server is used for any of them."""
-    settings = runtime.settings.now
-    named = [settings.model, settings.worker_model or settings.model, *settings.child_models, *settings.models]
-    serves_claude = any("claude" in name for name in settings.models_of_default_server())
-    newest = await runtime.catalog.newest() if serves_claude else []
-    return list(dict.fromkeys((*named, *newest, *([agent.model] if agent else ()))))
-
-
 async def models(request: Request, params: AskModels) -> Models:
     runtime, offered = request.runtime, []
     runtime.settings.notice_edit()
     settings = runtime.settings.now
     tree, agent = request.find(params.id) if params.id else (None, None)
-    for name in await _names(runtime, agent):
+    for name in await model_names.offered(runtime, *([agent.model] if agent else ())):
         if tree is None or await _keeps_limits(runtime, tree, name):
             model = await runtime.catalog.model(name, settings.of_model(name), ask_server=False)
             rates = model.price.tiers[0]

@@ -15,7 +15,7 @@ from fleetd.fleet.limits import choose
 from fleetd.fleet.records import AgentRecord, Grants, NewAgent, ToolLimit
 from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
-from fleetd.ops import finishing_checks, grant_checks, json_schemas, own_setup, roles
+from fleetd.ops import finishing_checks, grant_checks, json_schemas, model_names, own_setup, roles
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access, ApprovalPolicy, Kind, LimitChoices, Limits
 from fleetd.protocol.errors import invalid, over_limit
@@ -78,7 +78,9 @@ async def for_trunk(
     settings = runtime.settings.reload()
     asks = settings.allow_questions if params.allow_questions is None else params.allow_questions
     plans = isinstance(params, Spawn) and params.plan
-    model, worker_model = params.model or settings.model, params.worker_model or settings.worker_model
+    asked_model = await model_names.for_new_tree(runtime, params.model)
+    model = asked_model or settings.model
+    worker_model = await model_names.for_new_tree(runtime, params.worker_model) or settings.worker_model
     grants = Grants(
         allow_schedule=params.allow_schedule,
         allow_questions=asks and params.approvals is ApprovalPolicy.ASK,
@@ -90,7 +92,7 @@ async def for_trunk(
     )
     cwd, setup, grants = await asyncio.to_thread(_look_at_folder, runtime, params, grants)
     role = roles.find(setup, params.role if isinstance(params, Spawn) else None)
-    model = params.model or roles.model_of(role, [model, worker_model or model, *settings.child_models]) or model
+    model = asked_model or roles.model_of(role, [model, worker_model or model, *settings.child_models]) or model
     for name in (model, worker_model or model):
         runtime.transport.endpoint(name).check()
     workers = params.workers if isinstance(params, OpenGuest) else params.attempts or 1

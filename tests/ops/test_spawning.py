@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fleetd.model.endpoints import Endpoint
 from fleetd.protocol.errors import Code
 from fleetd_scripted import calls, says
 from fleetd_scripted.script import blocks_of
@@ -167,3 +168,11 @@ async def test_an_environment_past_the_limit_is_refused(fleet):
     assert (await fleet.run(env={"A": "x" * 124_000, "B": "x" * 125_000}))["outcome"] == "done"
     refusal = await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), env={"A": "x" * 250_000})
     assert (refusal.code, "250,000 bytes" in refusal.message) == (Code.LIMIT, True)
+
+
+@pytest.mark.parametrize("is_anthropics", [True, False])
+async def test_a_familys_name_stands_for_its_newest_model_except_at_a_gateway(fleet, model, monkeypatch, is_anthropics):
+    monkeypatch.setattr(Endpoint, "is_anthropics", is_anthropics)
+    await fleet.run(model="opus")
+    asked = model.requests[0].body["model"]
+    assert asked.startswith("claude-opus-") if is_anthropics else asked == "opus"

@@ -72,7 +72,7 @@ def add_tree_flags(parser: Parser, *, has_model: bool = True) -> None:
     )
     group.add_argument("--approvals", choices=("ask", "deny"), help="deny refuses whatever would need you")
     group = parser.add_argument_group("model")
-    group.add_argument("--model", help="the model (default: the config file's)")
+    group.add_argument("--model", help="a model, or a family such as opus (default: the config file's)")
     parser.set_defaults(role=None, plan=False)
     if has_model:
         group.add_argument("--role", help="a role from .claude/agents or .codex/agents")
