@@ -180,12 +180,7 @@ class AgentWorktrees:
             is_gone = False
             try:
                 await self._committer.until(owner, lambda: not self._committer.loader.get(owner)[1].is_applying)
-                if finishing.merges(agent := self._committer.loader.get(owner)[1]) and worktrees.is_whole(worktree):
-                    await self.put_away(agent, ignored_too=False)
-                elif finishing.merges(agent) and merging.of(agent).saved:  # A crash cut its removal short.
-                    await worktrees.remove(worktree)
-                await self._close_recordings(tree, worktree.path)
-                is_gone = await worktrees.tidy(worktree, in_sandbox(self._places, tree.record.grants.env))
+                is_gone = await self._remove_if_safe(tree, self._committer.loader.get(owner)[1])
             except Exception as error:
                 log.warning("a worktree was left as it is", agent=owner, why=str(error))
             if is_gone or turn_is_over:
@@ -193,6 +188,17 @@ class AgentWorktrees:
                 holdings.release_worktree(tree, owner)
                 self._committer.loader.may_leave(tree.trunk)
                 self._committer.commit(tree)
+
+    async def _remove_if_safe(self, tree: Tree, agent: AgentRecord) -> bool:
+        """A merging worker's worktree always goes, because its work is saved first."""
+        worktree = worktree_of(agent)
+        if finishing.merges(agent) and worktrees.is_whole(worktree):
+            await self.put_away(agent, ignored_too=False)
+            return True
+        if finishing.merges(agent) and merging.of(agent).saved:  # A crash cut its removal short.
+            await worktrees.remove(worktree)
+        await self._close_recordings(tree, worktree.path)
+        return await worktrees.tidy(worktree, in_sandbox(self._places, tree.record.grants.env))
 
     def clean_up_after_crash(self) -> None:
         committer = self._committer

@@ -105,7 +105,7 @@ class MergeQueue:
             await self._send_back(
                 tree, agent, f"it conflicts with the folder in {some(combined.conflicts)}", advice, states
             )
-        elif forbidden := await self.forbidden(tree, agent, worktree, folder, version):
+        elif forbidden := await self.forbidden(tree, agent, self._versions.folder(agent), folder, version):
             await self._send_back(tree, agent, f"no merge may change {some(forbidden)}", _FORBIDDEN, states)
         elif await self._passes(tree, agent, folder, states):
             if finishing.has_new_instructions(tree, agent):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fleetd.workspace.git import runner
-from fleetd.workspace.sandbox import repository, shell
+from fleetd.workspace.sandbox import preparing, repository, shell
 from fleetd_scripted import calls
 from tests.support.commands import need_sandbox
 from tests.support.folders import commit, git, lay_out, picture, refused
@@ -55,6 +55,24 @@ async def test_an_ignored_file_does_not_become_readable_by_being_named_in_the_in
         fleet, bash(f"git update-index --add {entries}"), bash("grep -rs hush .."), cwd=package
     )
     assert (added, "hush" in searched) == (OK, False)
+
+
+async def test_a_packages_policy_is_remembered_until_a_file_appears_beside_it(fleet, model, package, monkeypatch):
+    asked, withheld, counts = [], repository.withheld, []
+    monkeypatch.setattr(repository, "withheld", lambda *given: asked.append(given) or withheld(*given))
+    monkeypatch.setattr(preparing, "host_sockets", lambda _: frozenset())  # Other programs open sockets at any time.
+
+    def looks(new_files):
+        def respond(request):
+            counts.append(len(asked))
+            lay_out(fleet.work, new_files)
+            return bash("grep -rs hush ..; true")
+
+        return respond
+
+    cast(model, trunk=[*[looks({})] * 10, looks({"lib/new": "hush\n"})])
+    await fleet.run(cwd=package)
+    assert (0 < counts[-1] < 10, len(asked) > counts[-1], "hush\n" in "".join(results(model))) == (True, True, False)
 
 
 async def test_a_package_commits_and_undo_takes_the_commit_back(fleet, model, package, surroundings):

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.paths import lookups
-from fleetd.workspace.paths.gitconfig import small_text
+from fleetd.workspace.paths.gitconfig import Config, personal_configs, small_text
 from fleetd.workspace.paths.gitpaths import project_top
 from fleetd.workspace.paths.names import printable
 from fleetd.workspace.process.started import STARTED
@@ -19,6 +19,7 @@ CHECKOUT_SECONDS = 600
 _QUERY_SECONDS = 60
 _START_SECONDS = 2.0  # Git takes its locks within this time of being started.
 _FIRST_WITH_MERGE_TREE, _FIRST_WITH_REFTABLE = (2, 38), (2, 45)
+_PERSONAL = ("HOME", "XDG_CONFIG_HOME")
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -67,7 +68,7 @@ class Git:
         self._place = [f"--git-dir={git_folder}", *([f"--work-tree={tree}"] if tree else [])]
         self._git_folder = git_folder
         self._cwd = tree or "/"
-        self._env = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        self._env = {name: os.environ[name] for name in _PERSONAL if name in os.environ}
         # With no protocol allowed, a partial clone cannot start ssh or a remote helper.
         self._env |= {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "1"}
         self._env |= {"GIT_NO_REPLACE_OBJECTS": "1"}  # An agent can write the refs that swap one object for another.
@@ -87,14 +88,24 @@ class Git:
 
     def _safe_settings(self, timeout: float) -> dict[str, str]:
         if self._settings is None:
-            settings = dict(_SETTINGS)
-            for key in self._run(("config", "--list", "--name-only", "-z"), _SETTINGS, "", timeout).split("\0"):
-                driver = key.rpartition(".")[0]
-                if "." in driver:
-                    switches = _SWITCHES.get(key.partition(".")[0], {})
-                    settings.update({f"{driver}.{name}": value for name, value in switches.items()})
-            self._settings = settings
+            key = (program(self._git_folder), *map(self._env.get, _PERSONAL))
+            self._settings = _last_settings(self._git_folder).get(lambda: self._find_settings(timeout), key)
         return self._settings
+
+    def _find_settings(self, timeout: float) -> dict[str, str]:
+        configuration(self._git_folder)
+        settings = dict(_SETTINGS)
+        listing = self._run(("config", "--list", "--show-scope", "--name-only", "-z"), _SETTINGS, "", timeout)
+        scopes, keys = listing.split("\0")[::2], listing.split("\0")[1::2]
+        # Git skips the config of a repository that is broken, as by a missing HEAD, and that can be mended unnoticed.
+        if "local" not in scopes or any(key.startswith("includeif.onbranch:") for key in keys):
+            lookups.depend_on_unknown()
+        for key in keys:
+            driver = key.rpartition(".")[0]
+            if "." in driver:
+                switches = _SWITCHES.get(key.partition(".")[0], {})
+                settings.update({f"{driver}.{name}": value for name, value in switches.items()})
+        return settings
 
     def _run(
         self, arguments: tuple[str, ...], settings: dict[str, str], stdin: str, timeout: float, most_status: int = 0
@@ -129,6 +140,22 @@ class Git:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
 
+@lru_cache(maxsize=64)
+def _last_settings(_git_folder: str) -> lookups.Remembered[dict[str, str]]:
+    return lookups.Remembered()
+
+
+def configuration(git_folder: str) -> Config:
+    """All that git may read for this folder. A result that is being remembered then depends on those files."""
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(program(git_folder))))
+    own = (f"{_common_folder(git_folder)}/config", f"{git_folder}/config.worktree")
+    return Config([f"{prefix}/etc/gitconfig", *personal_configs(), *own])
+
+
+def _common_folder(git_folder: str) -> str:
+    return os.path.join(git_folder, small_text(f"{git_folder}/commondir").strip())
+
+
 def nul_terminated(paths: Iterable[str]) -> str:
     """The form in which git reads a list of paths under `-z`."""
     return "".join(f"{path}\0" for path in paths)
@@ -151,7 +178,7 @@ def check_can_merge() -> None:
 
 
 def _has_reftable(git_folder: str) -> bool:
-    return lookups.isdir(os.path.join(git_folder, small_text(f"{git_folder}/commondir").strip(), "reftable"))
+    return lookups.isdir(os.path.join(_common_folder(git_folder), "reftable"))
 
 
 def _newer_program() -> str:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from fleetd.workspace.git.leftovers import is_leftover
 from fleetd.workspace.git.worktree_notes import aside_folder, layers_folder
-from fleetd.workspace.merges.versions import Checkout, folders_above
+from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.closed_folders import permitted, remove_tree
 from fleetd.workspace.paths.dependency_folders import holds_dependencies
 from fleetd.workspace.paths.gitpaths import has_cache_tag
+from fleetd.workspace.paths.names import folders_holding
 from fleetd.workspace.ready.copying import items
 from fleetd.workspace.ready.layers import supplies_at
 
@@ -83,7 +84,7 @@ def written_since(worktree: Checkout, version: str, since_ns: int) -> list[str]:
 def _others(worktree: Checkout, version: str) -> list[str]:
     """The topmost paths that are no part of the version. Git would pass over pipes, and all that is named `.git`."""
     files = worktree.files(version)
-    folders = {parent for each in {path.rpartition("/")[0] for path in files} for parent in folders_above(f"{each}/.")}
+    folders = folders_holding(files)
     ahead, others = [""], []
     while ahead:
         prefix = ahead.pop()

@@ -10,6 +10,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from fleetd.workspace.git.runner import CHECKOUT_SECONDS, Git, nul_terminated
 from fleetd.workspace.paths.atomic import STAGED_PREFIX
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import REGENERABLE, belongs, git_folders
+from fleetd.workspace.paths.names import folders_above, folders_holding
 
 SUBMODULE, LINK = "160000", "120000"
 _SKIP = "--ignore-submodules=all"  # To look inside one, git would obey its config.
@@ -90,7 +92,9 @@ class Checkout:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def edits(self, old: str, new: str) -> list[FileEdit]:
-        fields = _split(self._slow("diff-tree", "-r", "-z", "--no-renames", old, new)) if old != new else []
+        fields = _split(
+            _about_versions(self.folder, "diff-tree", "-r", "-z", "--no-renames", old, new) if old != new else ""
+        )
         edits = []
         for about, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old_id, new_id, _ = about[1:].split()
@@ -98,7 +102,7 @@ class Checkout:
         return [edit for edit in edits if edit.old or edit.new]
 
     def files(self, version: str) -> set[str]:
-        return set(_split(self._slow("ls-tree", "-r", "-z", "--name-only", "--full-tree", version)))
+        return set(_split(_about_versions(self.folder, "ls-tree", "-r", "-z", "--name-only", version)))
 
     def edited(self, version: str, edits: list[FileEdit]) -> str:
         """The version with those of the edits that fit: it has the file in its old state, and nothing in the way."""
@@ -108,7 +112,7 @@ class Checkout:
         Path(self.folder, "draft.lock").unlink(missing_ok=True)
         draft("read-tree", version)
         files, lines = _entries(draft), []
-        folders = {folder for path in files for folder in folders_above(path)}
+        folders = folders_holding(files)
         for path, old, new in edits:
             if files.get(path) == old and path not in folders and files.keys().isdisjoint(folders_above(path)):
                 lines.append(f"{' '.join(new or ('0', '0' * len(version)))}\t{path}")
@@ -194,14 +198,15 @@ class Checkout:
             Path(self.folder, name).write_bytes(os.fsencode(text))
 
 
+@lru_cache(maxsize=4)
+def _about_versions(folder: str, *arguments: str) -> str:
+    """A version never changes, and the steps of one merge ask the same about it."""
+    return Git(folder, is_private=True)(*arguments, timeout=CHECKOUT_SECONDS)
+
+
 def _entries(git: Git) -> dict[str, Blob]:
     lines = (line.split("\t", 1) for line in _split(git("ls-files", "--stage", "-z")))
     return {path: Blob(*about.split()[:2]) for about, path in lines}
-
-
-def folders_above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
 
 
 def _blob(mode: str, id: str) -> Blob | None:

@@ -1,6 +1,6 @@
 """Which of the folders that git does not track hold a project's installed dependencies."""
 
-import os
+from fleetd.workspace.paths import lookups
 
 _ALWAYS = ("/node_modules", "/bower_components", "/__pypackages__", "/.husky/_")
 _MARKS = ("pyvenv.cfg", "conda-meta")
@@ -14,4 +14,4 @@ _WHEN_IGNORED = (
 def holds_dependencies(folder: str, *, ignored: bool) -> bool:
     if folder.endswith(_ALWAYS) or (ignored and folder.endswith(_WHEN_IGNORED)):
         return True
-    return any(os.path.lexists(f"{folder}/{mark}") for mark in _MARKS)
+    return any(lookups.lexists(f"{folder}/{mark}") for mark in _MARKS)

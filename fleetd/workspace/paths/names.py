@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
@@ -40,3 +41,15 @@ def names_in(folder: int) -> list[bytes]:
     """The names in an open folder. To encode them all at once is far quicker than one by one."""
     names = os.listdir(folder)
     return os.fsencode("/".join(names)).split(b"/") if names else []
+
+
+def folders_above(name: str) -> Iterator[str]:
+    """The folders on the way to a relative path, the nearest first."""
+    while name := name.rpartition("/")[0]:
+        yield name
+
+
+def folders_holding(names: Iterable[str]) -> set[str]:
+    """All the folders on the way to any of these relative paths."""
+    nearest = {name.rpartition("/")[0] for name in names} - {""}
+    return nearest.union(*map(folders_above, nearest))

@@ -68,10 +68,10 @@ def notes_on(output: str) -> list[str]:
 
 def _show_surroundings(mounts: Mounts, command: Command, top: str) -> list[str]:
     ws, ignored = command.workspace, small_text(f"{shared_folder(command)}/gitignore")
-    lookups.depend_on_unknown()
     try:
         untracked = withheld(top, [ws.root, *added_folders(ws), *supplies_of(ws).folders])
     except (FleetError, OSError) as error:
+        lookups.depend_on_unknown()
         write_shared(command, "withheld", ignored)
         return [f"the rest of the repository is not shown, because git cannot list it: {error}"]
     # Git would otherwise try to add the covers of the files that are not ignored.
