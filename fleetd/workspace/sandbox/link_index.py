@@ -8,6 +8,7 @@ objects are too many for that. They are linked all together, as by a local clone
 import os
 import stat
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,7 +50,7 @@ class LinkIndex:
     def __init__(self, root: str, skipped: frozenset[str], undo_links: str) -> None:
         self.root, self._skipped, self._undo_links = root, skipped, undo_links
         self.lock = threading.Lock()
-        self.timer: threading.Timer | None = None
+        self.last_used = 0.0
         self.linked: dict[str, list[tuple[str, Inode, int]]] = {}
         self.closed: set[str] = set()
         self.copies: set[str] = set()
@@ -60,7 +61,9 @@ class LinkIndex:
         self._watchers: dict[int, tuple[str, ...]] = {}
 
     def refresh(self, *, with_objects: bool = True) -> None:
-        stale = {self.root, *self._unwatched}  # No event tells that a folder above the root was replaced.
+        stale = set(self._unwatched)
+        if _inode_at(self.root) != self._folders[self.root].inode:  # No event tells that a folder above was replaced.
+            stale.add(self.root)
         for watch, _ in inotify.read_events(self._queue) if self._queue is not None else ():
             stale.update(self._folders if watch == inotify.OVERFLOWED else self._watchers.get(watch, ()))
         self._unwatched |= stale & self._folders.keys()  # Until they are read.
@@ -74,6 +77,7 @@ class LinkIndex:
                     if len(_watching) < _MOST_TREES and (queue := inotify.open_queue()) is not None:
                         self._queue = queue
                         _watching.add(self)
+                        threading.Thread(target=self._stop_when_idle, daemon=True).start()
 
     def names(self) -> list[tuple[Inode, int, list[str]]]:
         """Each file that has several names: its link count, and its paths in this tree."""
@@ -90,6 +94,13 @@ class LinkIndex:
     @property
     def is_watching(self) -> bool:
         return self._queue is not None
+
+    def _stop_when_idle(self) -> None:
+        left = float(_IDLE_SECONDS)
+        while left > 0:
+            time.sleep(left)
+            left = self.last_used + _IDLE_SECONDS - time.monotonic()
+        self.stop_watching()
 
     def stop_watching(self) -> None:
         with self.lock:
@@ -199,12 +210,15 @@ def link_index(
             index.refresh(with_objects=with_objects)
             yield index
         finally:
-            if index.timer:
-                index.timer.cancel()
-            if index.is_watching:
-                index.timer = threading.Timer(_IDLE_SECONDS, index.stop_watching)
-                index.timer.daemon = True
-                index.timer.start()
+            index.last_used = time.monotonic()
+
+
+def _inode_at(path: str) -> Inode | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 @cache

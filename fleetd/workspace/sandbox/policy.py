@@ -49,7 +49,7 @@ class Policy(Struct, frozen=True):
 
 
 def build_policy(
-    command: Command, env: dict[str, str], sockets: Iterable[str], *, overlays: bool, alone: bool
+    command: Command, env: dict[str, str], sockets: Iterable[bytes], *, overlays: bool, alone: bool
 ) -> Policy:
     """All but what hard links need. `mount_caches` explains `overlays` and `alone`. This blocks.
 
@@ -69,7 +69,7 @@ def build_policy(
     moved = mount_caches(mounts, command, overlays=overlays, alone=alone)
     _mount_own(mounts, command)
     for_git, notes = mount_repository(mounts, command, hidden, SHARED)
-    for path in sorted((*hidden, *_still_sockets(sockets), *_system_secrets())):
+    for path in sorted((*hidden, *_shown_sockets(sockets, mounts), *_system_secrets())):
         mounts.hide(path)
     by_owner = frozenset(mount_hidden(mounts, command))
     protection = protect(mounts, command) if command.writable else Protection()
@@ -123,22 +123,24 @@ def _mount_own(mounts: Mounts, command: Command) -> None:
             mounts.link(os.path.join(mounts.trace(folder), file), f"{SHARED}/{name}")
 
 
-def host_sockets(command: Command) -> frozenset[str]:
-    """The paths that sockets were bound to, other than fleetd's own."""
+def host_sockets() -> frozenset[bytes]:
+    """The paths that sockets were bound to."""
     with suppress(OSError), open("/proc/net/unix", "rb") as table:
-        paths = map(os.fsdecode, set(_SOCKET_PATH.findall(table.read())))
-        own = tuple(f"{path}/" for path in command.workspace.hidden if not within(command.workspace.root, path))
-        return frozenset(path for path in paths if not path.startswith(own))
+        return frozenset(_SOCKET_PATH.findall(table.read()))
     return frozenset()
 
 
-def _still_sockets(paths: Iterable[str]) -> Iterator[str]:
+def shown_among(paths: Iterable[bytes], mounts: Mounts) -> list[str]:
+    return list(filter(mounts.shows, map(os.path.realpath, map(os.fsdecode, paths))))
+
+
+def _shown_sockets(paths: Iterable[bytes], mounts: Mounts) -> Iterator[str]:
     """A socket can be reached through a read-only mount, so those in folders that are shown are covered one by one."""
-    for path in paths:
-        lookups.depend_on(path)
+    for real in shown_among(paths, mounts):
+        lookups.depend_on(real)
         with suppress(OSError):
-            if stat.S_ISSOCK(os.stat(path).st_mode):
-                yield os.path.realpath(path)
+            if stat.S_ISSOCK(os.stat(real).st_mode):
+                yield real
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from fleetd.workspace.sandbox import dependencies, hard_links
 from fleetd.workspace.sandbox.command import Command
 from fleetd.workspace.sandbox.live_mounts import Layout, layout_of
 from fleetd.workspace.sandbox.mounts import Mounts
-from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy, host_sockets
+from fleetd.workspace.sandbox.policy import SHARED, Policy, build_policy, host_sockets, shown_among
 from fleetd.workspace.sandbox.scratch import prepare_scratch
 from fleetd.workspace.sandbox.tracked_hooks import runs_git
 
@@ -29,22 +29,25 @@ class Policies:
     def __init__(self) -> None:
         self._last = lookups.Remembered[tuple[Policy, Layout]]()
         self._policy: Policy | None = None
+        self._sockets: frozenset[bytes] = frozenset()
 
     def still_holds(self, policy: Policy | None) -> bool:
         return policy is self._policy and self._last.is_current()
 
     def without_links(self, command: Command, *, overlays: bool, alone: bool) -> tuple[Policy, Layout]:
         """The policy before hard links are dealt with, which changes none of the person's files. This blocks."""
-        sockets = host_sockets(command)
+        sockets = host_sockets()
 
         def build() -> tuple[Policy, Layout]:
             prepare_folders(command)
             policy = build_policy(command, environment(command, SHARED), sockets, overlays=overlays, alone=alone)
             return policy, layout_of(policy.mounts)
 
-        if self._policy and self._policy.protection.hooks and (command.network or runs_git(command)):
-            self._last = lookups.Remembered()  # Such a command needs copies of the hooks that are its own.
-        key = (command.grants, dependencies.to_copy(command), sockets, overlays, alone)
+        if last := self._policy:
+            needs_own_hooks = last.protection.hooks and (command.network or runs_git(command))
+            if needs_own_hooks or shown_among(sockets - self._sockets, last.mounts):
+                self._last = lookups.Remembered()
+        self._sockets, key = sockets, (command.grants, dependencies.to_copy(command), overlays, alone)
         self._policy, layout = self._last.get(build, key)
         return self._policy, layout
 

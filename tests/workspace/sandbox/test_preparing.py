@@ -33,7 +33,6 @@ def builds(monkeypatch):
         return made[-1]
 
     monkeypatch.setattr(preparing, "build_policy", build)
-    monkeypatch.setattr(preparing, "host_sockets", lambda command: frozenset())  # Other tests' sockets come and go.
     return made
 
 
@@ -104,7 +103,6 @@ def test_every_path_that_a_policy_looks_at_is_watched(bench, monkeypatch, hide):
     note(builtins, "open")
     note(io, "open")
     monkeypatch.setattr(lookups._Dependencies, "finish", finish)
-    monkeypatch.setattr(preparing, "host_sockets", lambda command: frozenset())
     preparing.Policies().of(command, threading.Event(), overlays=False, alone=True)
     monkeypatch.undo()
     theirs = {path for path in looked_at if path.startswith((str(bench.home), str(bench.work)))}

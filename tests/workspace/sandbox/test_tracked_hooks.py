@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from fleetd.workspace.sandbox import preparing, tracked_hooks
+from fleetd.workspace.sandbox import tracked_hooks
 from tests.support.commands import need_sandbox, open_bench
 from tests.support.daemon import eventually
 from tests.support.folders import picture
@@ -168,8 +168,7 @@ async def test_a_commit_that_reverts_such_a_file_in_the_same_command_is_reported
 
 
 @pytest.mark.parametrize("bench", ["alone"], indirect=True)
-async def test_commands_that_leave_git_alone_share_a_sandbox_and_its_copy_of_the_hooks(bench, monkeypatch):
-    monkeypatch.setattr(preparing, "host_sockets", lambda command: frozenset())  # Other tests' sockets come and go.
+async def test_commands_that_leave_git_alone_share_a_sandbox_and_its_copy_of_the_hooks(bench):
     which = [await bench.output("stat -c %i.%Z .husky; readlink /proc/self/ns/mnt") for _ in range(5)]
     assert which[-2] == which[-1]
     bench.git("switch", "other")
