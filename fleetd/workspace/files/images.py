@@ -29,13 +29,17 @@ def prepare(name: str, data: bytes) -> tuple[tuple[str, str], str]:
             width, height = picture.size
             if width * height > MOST_PIXELS:
                 raise too_large
+            scale = min(SENT_SIDE / max(width, height), 1)
+            # A JPEG is decoded much faster at a fraction of its size.
+            picture.draft(None, (max(int(width * scale), 1), max(int(height * scale), 1)))
             picture.load()
             about = f"{name} is a {picture.format} image of {width} x {height} pixels."
             media_type = _MEDIA_TYPES.get(picture.format or "")
             still = not getattr(picture, "is_animated", False)
-            if media_type and still and max(picture.size) <= SENT_SIDE and len(data) <= SENT_BYTES:
+            if media_type and still and scale == 1 and len(data) <= SENT_BYTES:
                 return (media_type, base64.b64encode(data).decode()), about
-            copy = PIL.ImageOps.exif_transpose(picture).convert("RGBA")
+            copy = PIL.ImageOps.exif_transpose(picture).convert("RGBA" if picture.has_transparency_data else "RGB")
+            kinds = ("JPEG",) if picture.format in ("JPEG", "MPO") else ("PNG", "JPEG")
     except (PIL.Image.DecompressionBombError, PIL.Image.DecompressionBombWarning):
         raise too_large from None
     except (OSError, SyntaxError, ValueError, EOFError, IndexError):
@@ -45,8 +49,8 @@ def prepare(name: str, data: bytes) -> tuple[tuple[str, str], str]:
     while True:
         copy.thumbnail((side, side))
         flat = PIL.Image.new("RGB", copy.size, "white")
-        flat.paste(copy, mask=copy)
-        for kind in ("PNG", "JPEG"):
+        flat.paste(copy, mask=copy if copy.mode == "RGBA" else None)
+        for kind in kinds:
             flat.save(buffer := io.BytesIO(), kind, quality=85)
             if buffer.tell() <= SENT_BYTES:
                 image = (_MEDIA_TYPES[kind], base64.b64encode(buffer.getvalue()).decode())
