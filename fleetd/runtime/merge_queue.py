@@ -18,6 +18,7 @@ from fleetd.runtime.landing import Landing
 from fleetd.runtime.places import Places
 from fleetd.runtime.tree_resources import TreeResources
 from fleetd.runtime.workspaces import workspace_of
+from fleetd.runtime.worktree_versions import worktree_of
 from fleetd.workspace.merges.combining import combine, unresolved
 from fleetd.workspace.merges.versions import Checkout
 from fleetd.workspace.paths.gitpaths import git_protected, in_dot_git, repositories, repositories_above
@@ -52,8 +53,8 @@ class MergeQueue:
     def __init__(
         self, committer: Committer, places: Places, resources: TreeResources, commands: Commands, checks: Checks
     ) -> None:
-        self._committer, self._places, self._checks = committer, places, checks
-        self._worktrees, self._versions = resources.worktrees, resources.worktrees.versions
+        self._committer, self._places, self._resources, self._checks = committer, places, resources, checks
+        self._versions = resources.worktrees.versions
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.landing = Landing(committer, resources, commands)
 
@@ -74,6 +75,7 @@ class MergeQueue:
     async def merge(self, tree: Tree, agent: AgentRecord) -> None:
         """When this returns, the worker is done or has been sent back."""
         worktree = self._versions.worktree(agent)
+        await self._resources.stop_servers_in(tree, worktree.top)  # One could write there during the check.
         async with self.turn_at(merging.of(agent).top):
             if not agent.delivering:
                 return
@@ -97,9 +99,6 @@ class MergeQueue:
         await self._plan_restore(tree, agent, folder, version, combined.conflicts)
         if version != yours:
             await self._versions.restore(tree, agent)
-            if agent.check is not None and agent.cwd != worktree.top:
-                # Outside its subfolder, the check sees only the files that git tracks.
-                await self._versions.commit_all(tree, agent)
         if combined.conflicts:
             advice = printable("\n".join([_CONFLICTS, *combined.messages[:50]]))
             await self._send_back(
@@ -126,7 +125,10 @@ class MergeQueue:
             return True
         if merge.restore is None:
             await self._plan_restore(tree, agent, folder, states[1], [])
-        setup_problem = await self._worktrees.make_as_merged(tree, agent)
+        if agent.cwd != worktree_of(agent).path:
+            # Outside its subfolder, the check sees only the files in the index, which the worker may have changed.
+            await self._versions.commit_all(tree, agent)
+        setup_problem = await self._resources.worktrees.make_as_merged(tree, agent)
         result = await self._checks.run(tree, agent)
         await self._versions.restore(tree, agent)
         if not result.is_error:

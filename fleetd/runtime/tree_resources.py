@@ -126,10 +126,14 @@ class TreeResources:
         for root in list(tree.record.snapshots):
             await self.checkpoints.close(tree, root)
 
-    async def _close_recordings(self, tree: Tree, folder: str) -> None:
-        """The folder is about to go, so the servers that run in it stop first."""
+    async def stop_servers_in(self, tree: Tree, folder: str) -> None:
+        """Each starts again when it is next used."""
         if servers := self._servers.get(tree.id):
             await servers.close(folder)
+
+    async def _close_recordings(self, tree: Tree, folder: str) -> None:
+        """The folder is about to go, so the servers that run in it stop first."""
+        await self.stop_servers_in(tree, folder)
         if any(within(root, folder) for root in tree.record.snapshots):
             async with self.locked(tree.id):
                 for root in [root for root in tree.record.snapshots if within(root, folder)]:

@@ -60,6 +60,13 @@ async def test_a_projects_server_follows_its_agent_and_is_what_the_file_said_at_
     assert results(model, "apart") == ["made"]
 
 
+async def test_a_server_in_a_worktree_is_stopped_before_the_check_of_its_merge(fleet, model):
+    project(fleet, s=LOCAL)
+    cast(model, trunk=[calls("mcp__s__hide")])
+    trunk = await fleet.run(merge=True, until="test -e lock && flock -n lock true")
+    assert (trunk["outcome"], trunk["check"]["runs"]) == ("done", 1)
+
+
 async def test_a_bad_server_stops_nothing_and_one_that_dies_starts_again(fleet, model):
     project(fleet, s=LOCAL, absent={"command": "no-such-program"}, odd=5)
     died, back = await play(fleet, calls("mcp__s__die"), calls("mcp__s__echo", text="back"))

@@ -77,6 +77,12 @@ async def test_what_the_setup_built_from_the_old_files_cannot_pass_the_check(fle
     assert "and failed:\n\ncp: cannot stat" in model.of("trunk")[2].news[-1]
 
 
+async def test_a_worker_in_a_subfolder_cannot_keep_a_file_from_the_check_by_untracking_it(fleet, model):
+    cast(model, trunk=[bash("git rm --cached ../needs"), says("done"), GIVES_UP])
+    trunk = await fleet.run(cwd=str(fleet.work / "src"), merge=True, until="! grep old ../needs")
+    assert (model.of("trunk")[1].results, trunk["outcome"]) == (["rm 'needs'\n[exit status 0]"], "failed")
+
+
 @pytest.mark.parametrize("is_discarded_first", [False, True])
 async def test_the_owners_merge_of_a_plain_worktree_leaves_out_what_the_setup_made(fleet, model, is_discarded_first):
     set_up_with(fleet, "echo set | tee made edited needs")

@@ -39,7 +39,8 @@ def supply(ws: Workspace, env: dict[str, str], *, overlays: bool) -> None:
     supplier = _Supplier(ws, overlays)
     supplier.run(local_files=True)
     supplier.supplies.env = variables_for(env, ws, supplier.supplies)
-    supplier.supplies.save()
+    if supplier.supplies.folders or supplier.supplies.env:  # Saving waits for the disk.
+        supplier.supplies.save()
 
 
 def mend(ws: Workspace, *, overlays: bool) -> None:
