@@ -65,7 +65,7 @@ class Catalog:
         return prices.configured(settings) or (await self._price_list()).find(name).price
 
     async def newest(self) -> list[str]:
-        """The newest Claude model of each family that has a listed price."""
+        """The newest Claude model that has a listed price, of each family that any account can use."""
         return (await self._price_list()).newest
 
     async def model(

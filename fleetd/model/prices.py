@@ -16,6 +16,7 @@ from fleetd.model.stream import TokenUsage
 PerMillion = Annotated[float, Meta(ge=0, le=100_000)]
 Tokens = Annotated[int, Meta(ge=1024, le=10**9)]
 _MOST_RENEWALS = 50
+_PUBLIC_FAMILIES = ("haiku", "sonnet", "opus", "fable")  # The price list also has some that need an invitation.
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -128,7 +129,8 @@ class PriceList:
             if (identity := identity_of(model.id)) and (price := _published(model.get_prices(now)))
         }
         by_age = sorted((identity, model.id) for model in models if (identity := identity_of(model.id)))
-        self.newest = list({each[0]: name for each, name in by_age if each in self._listings}.values())  # by family
+        by_family = {each[0]: name for each, name in by_age if each in self._listings}
+        self.newest = [name for family, name in by_family.items() if family in _PUBLIC_FAMILIES]
         every_tier = [astuple(tier)[1:] for listing in self._listings.values() for tier in listing.price.tiers]
         self.dearest = Price((Rates(-1, *map(max, zip(*every_tier, strict=True))),))
 
