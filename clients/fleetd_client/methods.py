@@ -187,6 +187,7 @@ class ClientMethods(ABC, Generic[E]):
         id: str,
         prompt: str | None = None,
         *,
+        attachments: Attachments = (),
         name: str | None = None,
         turn: int | None = None,
         files: bool = False,

@@ -6,9 +6,11 @@ from fleetd.agent import prompts
 from fleetd.agent.session import Session
 from fleetd.fleet import progress
 from fleetd.model import inheritance, repair
+from fleetd.model.catalog import Model
 from fleetd.model.conversation import Preamble
 from fleetd.model.entries import Entry, Role, notice, result_entry
 from fleetd.model.failures import Blame
+from fleetd.protocol.events import RetryEvent
 from fleetd.protocol.figures import plural
 
 TURN_LEFT_OUT = "This turn was left out of the conversation, so the next message goes on from before it"
@@ -26,6 +28,21 @@ def leave_out_part(session: Session, blame: Blame) -> str | None:
         return None
     go_on_from(session, repaired, session.conversation.preamble)
     return what
+
+
+def leave_out_unseen_images(session: Session, model: Model) -> None:
+    """A model that cannot see is sent no image, whether it came from a tool or from before a change of model."""
+    if model.sees_images or not session.conversation.may_hold_images:
+        return
+    repaired, count = repair.without_any_image(_content(session.uses.history.entries(session.agent)))
+    if count:
+        go_on_from(session, repaired, session.conversation.preamble)
+        report_left_out(session, f"{model.name} cannot see images", plural(count, "image"))
+
+
+def report_left_out(session: Session, cause: str, what: str) -> None:
+    agent, reason = session.agent, f"{cause}, so {what} had to be left out of the conversation"
+    session.committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=0))
 
 
 def new_attached_images(session: Session) -> list[str]:

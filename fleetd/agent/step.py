@@ -63,6 +63,7 @@ class Step:
                 if progress.announce_last_step(self._tree, agent):
                     how = prompts.LAST_STEP_OF_WORKER if agent.kind is Kind.WORKER else ""
                     session.append(notice(prompts.LAST_STEP.format(how=how)))
+            repairing.leave_out_unseen_images(session, model)
             progress.set_action(self._tree, agent, "compacting" if summary_prompt else "thinking")
             reservation = await self._attempts.reserve(session, model, summary_prompt)
             if reservation is None and agent.id not in self._tree.asks:
@@ -188,8 +189,7 @@ class Step:
             reason = f"{failure.reason}, so the model has not seen {', '.join(names)}. It may not take images"
             lifecycle.give_up(self._tree, agent, Outcome.FAILED, reason)
         elif failure.blame is not None and (what := repairing.leave_out_part(session, failure.blame)):
-            reason = f"{failure.reason}, so {what} had to be left out of the conversation"
-            self._uses.committer.events.emit(agent, RetryEvent(agent=agent.id, tree=agent.tree, reason=reason, delay=0))
+            repairing.report_left_out(session, failure.reason, what)
         elif failure.remedy is Remedy.NONE and Blame.MESSAGE.value.search(failure.reason):
             self._lose_turn(failure.reason)
         elif failure.remedy is Remedy.SHORTEN and session.conversation.responses:

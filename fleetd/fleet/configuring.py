@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fleetd.fleet import mail, processes, wallet
 from fleetd.fleet.records import AgentRecord, CheckRecord, Configuration
 from fleetd.fleet.tree import Tree
-from fleetd.protocol.agents import Access, ApprovalPolicy, Effort, Kind, WaitingFor
+from fleetd.protocol.agents import Access, ApprovalPolicy, EffortChoice, Kind, WaitingFor
 from fleetd.protocol.errors import wrong_state
 from fleetd.protocol.params import CHECK_TIMEOUT
 from fleetd.protocol.results import Mail, Source
@@ -91,10 +91,11 @@ def set_model(tree: Tree, agent: AgentRecord, model: str) -> None:
         wallet.resume(tree)  # What is left may be enough for this model. If it is not, the tree pauses again.
 
 
-def set_effort(tree: Tree, agent: AgentRecord, effort: Effort) -> None:
-    if (agent.effort, tree.effort_of(agent)) != (None, effort):
-        tree.changes.configured[agent.id] = agent
+def set_effort(tree: Tree, agent: AgentRecord, effort: EffortChoice) -> None:
+    before = tree.effort_of(agent)
     agent.effort, agent.usual_effort = None, effort
+    if tree.effort_of(agent) != before:
+        tree.changes.configured[agent.id] = agent
     tree.touch(agent)
 
 

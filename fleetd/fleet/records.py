@@ -10,6 +10,7 @@ from fleetd.protocol.agents import (
     Access,
     ApprovalPolicy,
     Effort,
+    EffortChoice,
     Kind,
     Limits,
     Merge,
@@ -211,7 +212,7 @@ class AgentRecord(Struct, kw_only=True, omit_defaults=True):
     worktree: Worktree | None = None
     task: str = ""  # the start of its first instruction
     effort: Effort | None = None  # in place of the tree's
-    usual_effort: Effort | None = None  # what the owner has chosen since, for it and for the children that it makes
+    usual_effort: EffortChoice | None = None  # what the owner has chosen since, for it and for its later children
     planning: bool = False  # it is read-only until the owner says yes to its plan
     made_for: Configuration | None = None  # that of its conversation, if the owner has changed it since
     switched_in: int = 0  # the last turn in which such a change gave it a new conversation

@@ -8,7 +8,7 @@ from msgspec import Struct
 from fleetd.fleet.clock import Clock, Day
 from fleetd.fleet.records import AgentRecord, Letter, Reservation, TreeRecord
 from fleetd.fleet.slots import Slots
-from fleetd.protocol.agents import Effort, Kind, WaitingFor
+from fleetd.protocol.agents import Effort, Kind, WaitingFor, chosen_effort
 
 
 class Ask(Struct, frozen=True):
@@ -127,7 +127,7 @@ class Tree:
         return min(self.record.limits.max_steps, agent.max_steps or self.record.limits.max_steps)
 
     def effort_of(self, agent: AgentRecord) -> Effort | None:
-        return agent.effort or agent.usual_effort or self.record.grants.effort
+        return agent.effort or chosen_effort(agent.usual_effort, self.record.grants.effort)
 
     def workers_of(self, agent: AgentRecord) -> list[AgentRecord]:
         return list(self.workers.get(agent.id, {}).values())

@@ -102,6 +102,11 @@ class Conversation:
     def bytes_held(self) -> int:
         return len(self._messages)
 
+    @property
+    def may_hold_images(self) -> bool:
+        """The input of a tool call can look like an image too."""
+        return b'"type":"image"' in self._messages
+
     def append(self, entry: Entry, calls: list[Call] | None = None) -> None:
         """A caller that has a response's tool calls can pass them as `calls`, which saves decoding it again."""
         if not entry.blocks:

@@ -9,8 +9,6 @@ from fleetd.model.entries import Entry, Role, raw_blocks
 IMAGES_KEPT = 20
 """The API allows larger images in a request that has no more than this."""
 
-_LEFT_OUT = {"type": "text", "text": "[An image was left out here, because the API refused it.]"}
-
 
 def answered(history: list[Entry]) -> list[Entry]:
     """The history up to its last response. The server has accepted all that came before that."""
@@ -32,13 +30,24 @@ def without_images(history: list[Entry], *, too_many: bool) -> tuple[list[Entry]
     else:
         accepted = len(answered(history))
         chosen = [i for i in holders if i >= accepted] or holders
+    return _strip_images(history, chosen, "the API refused it")
+
+
+def without_any_image(history: list[Entry]) -> tuple[list[Entry], int]:
+    """The same, for a model that cannot see."""
+    holders = [i for i, entry in enumerate(history) if entry.role is Role.USER and _images_in(entry.decoded())]
+    return _strip_images(history, holders, "this model cannot see images")
+
+
+def _strip_images(history: list[Entry], chosen: list[int], why: str) -> tuple[list[Entry], int]:
     if not chosen:
         return history, 0
+    count = sum(_images_in(history[i].decoded()) for i in chosen)
     changed = list(history)
     for i in chosen:
-        changed[i] = replace(history[i], blocks=raw_blocks(list(map(_imageless, history[i].decoded()))), bound=0)
+        changed[i] = replace(history[i], blocks=raw_blocks(_imageless(history[i].decoded(), why)), bound=0)
     # A thinking block is bound to all that came before it, so those after a change must go too.
-    return changed[: chosen[0]] + without_thinking(changed[chosen[0] :]), sum(counts[i] for i in chosen)
+    return changed[: chosen[0]] + without_thinking(changed[chosen[0] :]), count
 
 
 def without_thinking(history: list[Entry]) -> list[Entry]:
@@ -56,7 +65,12 @@ def _images_in(blocks: list[dict[str, Any]]) -> int:
     return sum(block["type"] == "image" for block in blocks) + sum(map(_images_in, inner))
 
 
-def _imageless(block: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(parts := block.get("content"), list):
-        return {**block, "content": list(map(_imageless, parts))}
-    return _LEFT_OUT if block["type"] == "image" else block
+def _imageless(blocks: list[dict[str, Any]], why: str) -> list[dict[str, Any]]:
+    def plain(block: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(parts := block.get("content"), list):
+            return {**block, "content": _imageless(parts, why)}
+        if block["type"] == "image":
+            return {"type": "text", "text": f"[An image was left out here, because {why}.]"}
+        return block
+
+    return list(map(plain, blocks))

@@ -17,7 +17,7 @@ from fleetd.fleet.tree import Tree
 from fleetd.model.prices import UNPRICED
 from fleetd.ops import finishing_checks, grant_checks, json_schemas, model_names, own_setup, roles
 from fleetd.protocol import sizes
-from fleetd.protocol.agents import Access, ApprovalPolicy, Kind, LimitChoices, Limits
+from fleetd.protocol.agents import Access, ApprovalPolicy, Kind, LimitChoices, Limits, chosen_effort
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
 from fleetd.runtime.parts import Runtime
@@ -87,7 +87,7 @@ async def for_trunk(
         allow_network=params.allow_network,
         approvals=params.approvals,
         worker_model=worker_model,
-        effort=params.effort or settings.effort,
+        effort=chosen_effort(params.effort, settings.effort),
         mcp_servers={**dict.fromkeys(settings.mcp_servers), **params.mcp_servers},
     )
     cwd, setup, grants = await asyncio.to_thread(_look_at_folder, runtime, params, grants)

@@ -125,10 +125,15 @@ async def branch(request: Request, params: Branch) -> Agent:
     tree, parent = request.find(params.id)
     if not tree.has_model(parent):
         raise wrong_state(f"{parent.id} has no model, and so no conversation to branch: choose one of its workers")
+    if params.prompt is None and params.attachments:
+        raise invalid("missing `prompt`: attachments go with one")
     if params.turn is not None and params.turn > parent.turns:
         raise invalid(f"turn: {parent.id} has had {parent.turns}, so there is no turn {params.turn}")
     prompt = runtime.credentials.scrub(params.prompt or "")
     name = await spawn_checks.name_of(runtime, params.name, prompt, "branch", tree.record.grants, parent.cwd)
+    attached = tuple[Attached, ...]()
+    if params.attachments:  # before the files go back, so that a refusal changes nothing
+        attached = await attaching.capture(request, attaching.Recipient.of(request, tree, parent), params.attachments)
     secrets = await asyncio.to_thread(runtime.secrets_of(tree, parent).read)
     tree, parent = request.committer.loader.get(parent.id)
     if params.keep_later and not params.files:
@@ -165,7 +170,7 @@ async def branch(request: Request, params: Branch) -> Agent:
         runtime.history.fork(parent, child, request.preamble(tree, child), turn=params.turn, unread=shared)
     request.committer.history_rows.inherit_turn_ends(parent, child)
     if prompt:
-        lifecycle.tell(tree, child, prompt)
+        lifecycle.tell(tree, child, prompt, attached)
     described = request.committed(tree, child)
     return described if undone is None else Branched(**asdict(described), undo=undone)
 

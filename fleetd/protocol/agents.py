@@ -2,7 +2,7 @@
 
 import os
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -79,6 +79,16 @@ class Effort(StrEnum):
     HIGH = "high"
     XHIGH = "xhigh"
     MAX = "max"
+
+
+EffortChoice = Literal["default", "low", "medium", "high", "xhigh", "max"]
+"""What the owner can ask for. With `default`, no effort is sent, so the model uses its own."""
+
+
+def chosen_effort(choice: EffortChoice | None, otherwise: Effort | None) -> Effort | None:
+    if choice is None:
+        return otherwise
+    return None if choice == "default" else Effort(choice)
 
 
 class Budget(StrEnum):

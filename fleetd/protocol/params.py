@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from fleetd.protocol import sizes
-from fleetd.protocol.agents import Access, ApprovalPolicy, Count, Effort, Kind, LimitChoices, Positive
+from fleetd.protocol.agents import Access, ApprovalPolicy, Count, EffortChoice, Kind, LimitChoices, Positive
 
 Id = Annotated[str, Meta(min_length=1, max_length=200, description="An agent's id, its name, or a prefix of its id.")]
 Text = Annotated[str, Meta(pattern=r"\S", max_length=sizes.PROMPT_CHARS)]
@@ -95,6 +95,7 @@ Merges = Annotated[bool, Meta(description="Work in a worktree, and be done only 
 Commits = Annotated[bool, Meta(description="Merge as one commit on the folder's branch.")]
 CHECK_TIMEOUT = 1_800.0
 _ANSWER = Meta(max_length=sizes.ANSWER_CHARS, description="A note, an answer, or a change to a plan.")
+_EFFORT = Meta(description="`default` leaves it to the model.")
 _PLAN = Meta(description="Be read-only, and show the next answer as a plan. A yes to it gives write access.")
 
 
@@ -122,7 +123,7 @@ class OpenTree(Params, kw_only=True):
     name: Name | None = None
     model: ModelName | None = None
     worker_model: Annotated[ModelName, Meta(description="The model of every worker below the trunk.")] | None = None
-    effort: Effort | None = None
+    effort: Annotated[EffortChoice, _EFFORT] | None = None
     access: Access = Access.WRITE
     limits: LimitChoices = LimitChoices()
     allow_schedule: bool = False
@@ -207,6 +208,7 @@ class Stream(Params, kw_only=True):
 
 class Branch(Target, kw_only=True):
     prompt: Text | None = None
+    attachments: Attachments = []
     name: Name | None = None
     turn: Annotated[Turn, Meta(description="Keep the conversation up to the end of this turn.")] | None = None
     files: Annotated[bool, Meta(description="Also put the files back as they were then. `undo` reverses that.")] = False
@@ -225,7 +227,7 @@ class Resume(Target, kw_only=True):
 class Configure(Target, kw_only=True):
     access: Annotated[Access, Meta(description="Giving either one also ends planning.")] | None = None
     model: Annotated[ModelName, Meta(description="A name, or a family from `models`, such as `opus`.")] | None = None
-    effort: Effort | None = None
+    effort: Annotated[EffortChoice, _EFFORT] | None = None
     plan: Annotated[bool, _PLAN] | None = None
 
 

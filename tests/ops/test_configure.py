@@ -7,6 +7,7 @@ from fleetd.protocol.errors import Code
 from fleetd_scripted import Reply, calls, says
 from tests.support import mcp_server
 from tests.support.commands import is_locked, need_sandbox
+from tests.support.documents import png
 from tests.support.folders import commit, lay_out
 from tests.support.playing import bash, cast, hire, results
 from tests.support.scripts import held, looks
@@ -124,6 +125,37 @@ async def test_later_workers_follow_the_model_and_the_effort_as_far_as_the_model
     await fleet.call("configure", id=id, model="claude-haiku-4-5")
     assert (await say(fleet, id))["result"] == "ok"
     assert "output_config" not in model.requests[-1].body
+
+
+async def test_the_effort_goes_back_to_the_models_own_whatever_the_config_says(fleet, model):
+    fleet.config.write_text('effort = "low"\n')
+    cast(model, trunk=[says("hello"), hire("later")])
+    id = await chat(fleet)
+    assert (await fleet.call("configure", id=id, effort="default"))["effort"] is None
+    await fleet.restart()
+    await say(fleet, id)
+    await fleet.run(name="other", effort="default")
+    assert model.of("later")
+    assert [request.body["output_config"] for request in model.requests if "output_config" in request.body] == [
+        {"effort": "low"}
+    ]
+
+
+async def test_a_model_without_vision_is_sent_no_image_from_before_or_from_a_tool(fleet, model):
+    fleet.config.write_text('[models."plain"]\ninput = 1\noutput = 1\nvision = false\n')
+    lay_out(fleet.work, {"a.png": png(), "b.png": png("blue")})
+    cast(model, trunk=[first := held(looks()), calls("read", file_path="a.png")])
+    id = await fleet.spawn(kind="chat", attachments=["a.png"])
+    await model.until(lambda: model.requests)
+    await fleet.call("message", id=id, text="and this", attachments=["b.png"])
+    await fleet.call("configure", id=id, model="plain")
+    async with fleet.watching() as wire:
+        first.until.set()
+        assert "plain cannot see images, so 2 images" in (await wire.event(type="retry"))["reason"]
+    await fleet.wait(id)
+    await fleet.wait((await fleet.call("branch", id=id, prompt="again"))["id"])
+    assert [len(request.images) for request in model.requests[:4]] == [1, 0, 0, 0]
+    assert (model.requests[2].heard.count("cannot see images"), model.refused) == (3, [])
 
 
 async def test_a_branch_never_sends_one_models_thinking_to_another(fleet, model):
@@ -254,6 +286,7 @@ async def test_the_models_on_offer_are_those_that_keep_the_trees_dollar_limit(fl
     by_name = {each["name"]: each for each in offered["models"]}
     assert (offered["default"], by_name[SONNET]["input"], by_name[SONNET]["output"]) == (SONNET, 2, 10)
     assert (by_name["llama"]["input"], by_name["llama"]["efforts"]) == (None, [])
+    assert {name.split("-")[1] for name in by_name if name != "llama"} == {"haiku", "sonnet", "opus", "fable"}
     of_tree = await fleet.call("models", id=await fleet.spawn(None, kind="chat"))
     assert [each["name"] for each in of_tree["models"]] == [name for name in by_name if name != "llama"]
 

@@ -25,10 +25,11 @@ from fleetctl.session.first_of import first_of
 from fleetctl.session.lease import leased
 from fleetctl.session.prompt_queue import PromptQueue
 from fleetctl.session.slash import Destination, SlashContext
+from fleetctl.session.tree_flags import EFFORTS
 from fleetctl.session.turn_changes import TurnChanges
 from fleetctl.term import mentions, sanitise, screen, wording
 from fleetctl.term.screen import BOLD, DIM, RED, STDERR, YELLOW
-from fleetd.protocol.agents import STOPPED, Agent, Effort, Kind, State, WaitingFor
+from fleetd.protocol.agents import STOPPED, Agent, Kind, State, WaitingFor
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.results import Named
 from fleetd_client.state import TreeState
@@ -88,6 +89,8 @@ class ChatSession:
                         self._remark(
                             "The daemon did not confirm your last message. Up brings it back next time.", YELLOW
                         )
+                    if self._shell is not None:
+                        self._shell.leave(None)
                     self._line.flush()
             agent = self._view.state.root if self._view else agent
             with suppress(TimeoutError, FleetError):
@@ -112,7 +115,10 @@ class ChatSession:
             self._view = view = ChatView(TreeState(move.agent), move.turns)
             view.models = [each.name for each in (await self._fleet.models(move.agent.id)).models]
             prompts = PromptQueue(self._fleet, view.state, TerminalAsker(view.state, self._line))
-            self._shell = shell = ShellQueue(view.state, self._print)
+            earlier, shell = self._shell, ShellQueue(view.state, self._print)
+            self._shell = shell
+            if earlier is not None:
+                earlier.leave(shell)
             handling = self._handle_input(view, prompts, move.message)
             move = await first_of(handling, self._show(view), prompts.run(), shell.run())
 
@@ -271,7 +277,7 @@ class SlashCompleter(Completer):
             listed = sorted(others, key=lambda agent: (agent.ended_at is not None, agent.kind))
             return [(agent.id, agent.name, f"{agent.id} {wording.state(agent)[0]}") for agent in listed]
         if before in ("/model", "/effort"):
-            return [(each, each, "") for each in (view.models if before == "/model" else list(Effort))]
+            return [(each, each, "") for each in (view.models if before == "/model" else EFFORTS)]
         if before == "/branch":
             return [("--turn", "--turn", "Keep the conversation up to the end of a turn")]
         if re.fullmatch("/branch +--turn", before):

@@ -63,6 +63,20 @@ class ShellQueue:
         for _ in range(min(count, len(self._unsent))):
             self._unsent.popleft()
 
+    def leave(self, successor: "ShellQueue | None") -> None:
+        """The output goes along to another agent of this tree and folder. Whatever is dropped is named.
+
+        An agent elsewhere does not get it, because the daemon would mask only the secrets of that agent's folder.
+        """
+        here, there = self._state.root, successor._state.root if successor else None
+        if successor and there and (there.tree, there.cwd) == (here.tree, here.cwd) and there.kind is not Kind.GUEST:
+            successor._unsent.extend(self._unsent)
+            self._unsent.clear()
+        dropped = [f"Not sent to {here.name}: the output of !{command.text}" for command in self._unsent]
+        dropped += [f"Not run: !{command.text}" for command in self._queued]
+        if dropped:
+            self._show(["", *(row for text in dropped for row in rows.remark(text, YELLOW))])
+
     async def run(self) -> None:
         while True:
             await self._state.until(lambda: self.is_running)

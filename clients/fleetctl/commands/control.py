@@ -101,6 +101,7 @@ class BranchCommand(Subcommand):
     def declare(self, parser: Parser) -> None:
         parser.add_id()
         parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="its first message; without one it starts idle")
+        parser.add_files("attach an image, a PDF or a text file to PROMPT; so does @path")
         parser.add_argument(
             "--turn", type=count(1), metavar="N", help="keep the conversation up to the end of this turn"
         )
@@ -110,7 +111,11 @@ class BranchCommand(Subcommand):
 
     def run(self, args: Args) -> None:
         files = {"files": args.files or None, "keep_later": args.keep_later or None}
-        agent = Link().read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn, **files)
+        if args.file and not args.prompt:
+            raise UsageError("--file attaches to PROMPT, so give one. To put the files back, use --files")
+        link = Link()
+        attached = attachments.given(link, args.file, args.prompt or "")
+        agent = link.read("branch", id=args.id, prompt=args.prompt, name=args.name, turn=args.turn, **files, **attached)
         if agent.undo and not args.json:
             screen.STDERR.write_rows(changes.rewind_rows(agent.undo, screen.STDERR, f"fleetctl undo {agent.id}"))
         screen.out_result(args, agent, agent.id)

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from msgspec import Struct
 
+from fleetctl.session.tree_flags import EFFORTS
 from fleetctl.term import changes, layout, sanitise, wording
 from fleetctl.term.models import model_rows
 from fleetctl.term.parsing import suggestion
 from fleetctl.term.screen import DIM, PLAIN, YELLOW, Screen
 from fleetctl.term.tree_table import tree_table, wallet_bar
-from fleetd.protocol.agents import Access, Agent, Effort, Kind
+from fleetd.protocol.agents import Access, Agent, Kind
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.figures import plural
 from fleetd.protocol.results import Named
@@ -220,8 +221,8 @@ async def _model(context: SlashContext, wanted: str) -> SlashResult:
 
 
 async def _effort(context: SlashContext, wanted: str) -> SlashResult:
-    id, levels = context.state.root_id, ", ".join(Effort)
-    if wanted and wanted.lower() not in list(Effort):
+    id, levels = context.state.root_id, ", ".join(EFFORTS)
+    if wanted and wanted.lower() not in EFFORTS:
         raise invalid(f"There is no effort {wanted[:40]!r}. Choose from {levels}.")
     agent = await (context.fleet.configure(id, effort=wanted.lower()) if wanted else context.fleet.get(id))
     taken = next((each.efforts for each in (await context.fleet.models(id)).models if each.name == agent.model), [])
@@ -230,7 +231,7 @@ async def _effort(context: SlashContext, wanted: str) -> SlashResult:
     else:
         now = agent.effort or "the model's default"
         rows = context.say(f"The effort is {now}. `/effort LEVEL` changes it: {levels}.", PLAIN)
-    if not taken:
+    if not taken and wanted.lower() != "default":
         rows += context.say(f"{agent.model} is not known to take an effort, so it may have no effect.", YELLOW)
     elif agent.effort and agent.effort not in taken:
         rows += context.say(f"{agent.model} takes {', '.join(taken)}, so the nearest of those is used.", YELLOW)

@@ -38,7 +38,7 @@ _FOR_ANYONE = ("cwd", "name", "model", "role", "access", "worktree")
 _FOR_THE_OWNER = (
     "worker_model", "effort", "plan", "allow_network", "allow_schedule", "allow_questions", "approvals", *_LIST_FLAGS,
 )  # fmt: skip
-EFFORTS = ("low", "medium", "high", "xhigh", "max")
+EFFORTS = ("default", "low", "medium", "high", "xhigh", "max")
 
 
 def add_limit_flags(parser: Parser) -> None:

@@ -153,7 +153,7 @@ async def test_a_models_text_stays_text(fleet, editor, model):
         ("Fleet log nobody", "nobody"),
         ("Fleet approve", "no card waits"),
         ("Fleet spawn --modle opus go", "--modle is not one of"),
-        ("Fleet plan --effort hard go", "one of: low, medium"),
+        ("Fleet plan --effort hard go", "one of: default, low, medium"),
         ("Fleet ask --file", "--file takes a name"),
         ("Fleet ask --file % why", "has no file"),
         ("Fleet spawn --file nowhere.png go", "nowhere.png"),

@@ -78,7 +78,7 @@ async def test_configure_takes_flags_or_offers_a_menu_and_the_result_shows_the_c
     await editor.shows("write access, claude-sonnet-5-6, high effort")
     await editor.press("C", answer="claude-opus-5-6, $4 in, $20 out")
     await editor.shows("write access, claude-opus-5-6, high effort")
-    assert {"write access (now)", "high effort (now)", "low effort"} <= set(await editor.lua("return offered"))
+    assert {"write access (now)", "high effort (now)", "default effort"} <= set(await editor.lua("return offered"))
     await editor.command(f"Fleet configure {id} --plan")
     await editor.told("planning, claude-opus-5-6")
 

@@ -9,9 +9,10 @@ from typing import Any
 from acp import schema
 
 from fleetctl.bridges.acp.thread import Thread
+from fleetctl.session.tree_flags import EFFORTS
 from fleetctl.term import sanitise
 from fleetctl.term.models import price
-from fleetd.protocol.agents import Agent, Effort
+from fleetd.protocol.agents import Agent
 from fleetd.protocol.errors import invalid
 from fleetd.protocol.results import OfferedModel
 from fleetd_client.async_client import AsyncClient
@@ -22,7 +23,7 @@ _MODES = {
     "plan": ("Plan", "Stay read-only until you approve a plan"),
 }
 _OWN_EFFORT = "default"
-_EFFORT_NAMES = {_OWN_EFFORT: "Default effort", Effort.XHIGH: "Extra high effort"}
+_EFFORT_NAMES = {"xhigh": "Extra high effort"}
 
 
 class SessionSettings:
@@ -49,19 +50,15 @@ class SessionSettings:
 
     async def choose(self, id: str, option: str, value: str | bool) -> dict[str, Any]:
         """Any model is taken, as it is by `/model`, and not only those that are offered."""
-        allowed = {"mode": list(_MODES), "model": None, "effort": [*Effort, _OWN_EFFORT]}
+        allowed = {"mode": list(_MODES), "model": None, "effort": EFFORTS}
         if option not in allowed:
             raise invalid(f"there is no option {option[:40]!r}. Choose from {', '.join(allowed)}")
         if not isinstance(value, str):
             raise invalid(f"{option} takes a name, and not true or false")
         if (values := allowed[option]) and value not in values:
             raise invalid(f"there is no {option} {value[:40]!r}. Choose from {', '.join(values)}")
-        if (option, value) == ("effort", _OWN_EFFORT):
-            if (await self._fleet.get(id)).effort is not None:
-                raise invalid(f"an effort that was set cannot be unset. Choose from {', '.join(Effort)}")
-        else:
-            change = {option: value} if option != "mode" else {"plan": True} if value == "plan" else {"access": value}
-            await self._fleet.call("configure", Agent, {"id": id, **change})
+        change = {option: value} if option != "mode" else {"plan": True} if value == "plan" else {"access": value}
+        await self._fleet.call("configure", Agent, {"id": id, **change})
         return await self.current(id)
 
     def _modes(self, chat: Agent) -> schema.SessionModeState:
@@ -97,7 +94,7 @@ def _effort_option(chat: Agent, models: list[OfferedModel]) -> list[schema.Sessi
     """A model that takes no effort has no selector for it."""
     taken = next((model.efforts for model in models if model.name == chat.model), [])
     now = chat.effort or _OWN_EFFORT
-    levels = [level for level in (_OWN_EFFORT, *Effort) if level in taken or level == now]
+    levels = [level for level in EFFORTS if level in (_OWN_EFFORT, now, *taken)]
     choices: list[tuple[str, str, str | None]] = [
         (level, _EFFORT_NAMES.get(level, f"{level.capitalize()} effort"), None) for level in levels
     ]

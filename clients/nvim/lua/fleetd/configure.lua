@@ -27,8 +27,8 @@ local function choices(agent, models)
     efforts = model.name == agent.model and model.efforts or efforts
   end
   for _, effort in ipairs(flags.EFFORTS) do
-    if vim.tbl_contains(efforts, effort) then
-      add(effort .. " effort", effort == agent.effort, { effort = effort })
+    if vim.tbl_contains(efforts, effort) or (effort == "default" and #efforts > 0) then
+      add(effort .. " effort", effort == (agent.effort or "default"), { effort = effort })
     end
   end
   return list

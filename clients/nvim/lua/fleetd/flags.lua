@@ -1,7 +1,7 @@
 -- The flags that a command's words can begin with. They have the names that `fleetctl` gives them.
 local M = {}
 
-M.EFFORTS = { "low", "medium", "high", "xhigh", "max" }
+M.EFFORTS = { "default", "low", "medium", "high", "xhigh", "max" }
 M.SPAWN = { "--allow-questions", "--effort", "--file", "--model", "--no-allow-questions" }
 M.MESSAGE = { "--file" }
 M.CONFIGURE = { "--access", "--effort", "--model", "--plan", "--read-only" }

@@ -90,6 +90,20 @@ async def test_a_command_of_ones_own_is_free_goes_with_the_next_message_and_is_n
     assert (fleet.work / "mine").read_text() == "mine\n"
 
 
+async def test_output_goes_along_to_a_branch_and_is_named_when_it_is_left_behind(fleet, model):
+    model.script = echoes
+    await fleet.spawn(None, kind="chat", name="other")
+    async with chatting(fleet, env={"SHELL": "/bin/sh"}) as terminal:
+        await say(terminal, "!echo $((6 * 7))\r/branch why", "heard why")
+        await terminal.shows("turn 1")
+        await say(terminal, "!echo two\r/switch other", "Not sent to branch-1: the output of !echo two")
+        await say(terminal, "!echo three", "attached to your next message")
+        terminal.type(CTRL_D)
+        assert await terminal.exits() == 0
+        assert "Not sent to other: the output of !echo three" in terminal.text
+    assert "\n42\n" in model.requests[0].heard
+
+
 async def test_esc_stops_a_command_that_a_message_waits_for(fleet, model):
     model.script = echoes
     async with chatting(fleet, env={"SHELL": "/bin/sh"}) as terminal:

@@ -3,10 +3,11 @@
 import asyncio
 import base64
 
-from fleetd_scripted import says
+from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.documents import png
 from tests.support.folders import commit, lay_out
+from tests.support.playing import cast
 
 
 def images(request):
@@ -60,3 +61,17 @@ async def test_a_message_that_waits_keeps_its_image_through_a_kill(daemon, model
     (daemon.work / "a.png").unlink()
     await daemon.restart()
     assert ((await daemon.wait(id))["result"], images(model.requests[-1])) == ("seen", [png()])
+
+
+async def test_a_branch_takes_attachments_and_a_bad_one_leaves_the_files_alone(fleet, model):
+    lay_out(fleet.work, {"a.png": png(), "b.png": png("blue"), "cut.png": png()[:60]})
+    cast(model, trunk=[says("hello"), calls("write", file_path="made", content="x")])
+    id = (await fleet.run(kind="chat"))["id"]
+    await fleet.call("message", id=id, text="write")
+    await fleet.wait(id)
+    status, _, err = await fleet.fleetctl("branch", id, "--turn", "1", "--files", "See @cut.png")
+    assert (status, "damaged" in err, (fleet.work / "made").exists()) == (2, True, True)
+    assert "give one" in (await fleet.fleetctl("branch", id, "--file", "a.png"))[2]
+    _, out, _ = await fleet.fleetctl("branch", id, "See @b.png", "--file", "a.png")
+    await fleet.wait(out.strip())
+    assert images(model.requests[-1]) == [png(), png("blue")]

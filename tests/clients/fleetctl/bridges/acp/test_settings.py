@@ -53,6 +53,10 @@ async def test_the_selectors_follow_commands_branches_and_changes_from_elsewhere
         for command, option, value in (("/read", "mode", "read"), ("/effort low", "effort", "low")):
             await editor.prompt(command)
             assert updated(editor)[option] == value
+        assert "default" in [
+            each["value"] for each in editor.of("config_option_update")[-1]["configOptions"][2]["options"]
+        ]
+        assert values(await choose(editor, "effort", "default"))["effort"] == "default"
         await editor.prompt("/branch")
         await editor.prompt("/model opus")
         assert updated(editor)["model"] == OPUS
@@ -73,7 +77,7 @@ async def test_a_choice_that_cannot_be_made_is_refused_and_changes_nothing(fleet
             ("mode", "plan", "nobody could approve"),
             ("model", True, "takes a name"),
             ("model", "unheard-of", "price"),
-            ("effort", "default", "cannot be unset"),
+            ("effort", "wild", "default, low"),
         ):
             with pytest.raises(RequestError, match=cause):
                 await choose(editor, option, value)
