@@ -19,7 +19,9 @@ def inbox(tree: Tree, agent: AgentRecord) -> list[Letter]:
 def post(tree: Tree, to: AgentRecord, mail: Mail) -> None:
     """A guest may never ask for its workers' outcomes, so those wait in the journal alone."""
     if instructs(to, mail):
-        to.task, to.active_at = to.task or as_task(mail.text), tree.clock.wall()
+        to.active_at = tree.clock.wall()
+        if not (to.task or to.spent.tokens):  # An agent of fleetd 0.1.0 was given its task before tasks were stored.
+            to.task = as_task(mail.text)
     letter = Letter(next(tree.numbers), to.id, mail)
     if to.kind is not Kind.GUEST or mail.source is not Source.OUTCOME:
         tree.inboxes.setdefault(to.id, []).append(letter)

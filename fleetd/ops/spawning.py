@@ -121,8 +121,12 @@ async def mnemon(request: Request, params: Delegate) -> Agent:
 
 async def branch(request: Request, params: Branch) -> Agent:
     """Unlike a spawn, a branch works at fuel 0, and does not count towards `max_spawns`."""
+    with request.committer.loader.held(request.find(params.id)[1].id) as (tree, parent):  # It may have ended.
+        return await _branch(request, params, tree, parent)
+
+
+async def _branch(request: Request, params: Branch, tree: Tree, parent: AgentRecord) -> Agent:
     runtime = request.runtime
-    tree, parent = request.find(params.id)
     if not tree.has_model(parent):
         raise wrong_state(f"{parent.id} has no model, and so no conversation to branch: choose one of its workers")
     if params.prompt is None and params.attachments:
@@ -135,7 +139,6 @@ async def branch(request: Request, params: Branch) -> Agent:
     if params.attachments:  # before the files go back, so that a refusal changes nothing
         attached = await attaching.capture(request, attaching.Recipient.of(request, tree, parent), params.attachments)
     secrets = await asyncio.to_thread(runtime.secrets_of(tree, parent).read)
-    tree, parent = request.committer.loader.get(parent.id)
     if params.keep_later and not params.files:
         raise invalid("keep_later: it only goes with `files`")
     if params.files and not parent.turns:
@@ -143,7 +146,6 @@ async def branch(request: Request, params: Branch) -> Agent:
     undone = None
     if params.files:
         undone = await changes.rewind(request, parent.id, params.turn or parent.turns, keep_later=params.keep_later)
-        tree, parent = request.committer.loader.get(parent.id)
     shared: list[Entry] = []
     if params.turn in (None, parent.turns):  # what it has been asked belongs to the conversation, even while unread
         unread = [letter.mail for letter in mail.inbox(tree, parent) if mail.instructs(parent, letter.mail)]

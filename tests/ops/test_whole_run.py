@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleetd.ops import spawn_checks
 from fleetd.protocol.errors import Code
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
@@ -180,3 +181,15 @@ async def test_a_turn_that_shares_its_checkpoint_with_later_work_is_refused(flee
     assert "shares checkpoint 1" in (await fleet.refusal("branch", id="trunk", turn=2, files=True)).message
     await fleet.call("branch", id="trunk", turn=1, files=True)
     assert texts(fleet)["a"] == "0\n"
+
+
+async def test_an_ended_run_stays_in_memory_while_it_is_branched(fleet, monkeypatch):
+    id, name_of = (await fleet.run(name="ended"))["id"], spawn_checks.name_of
+
+    async def after_a_sync(*args):
+        fleet.committer.syncer.sync()
+        return await name_of(*args)
+
+    monkeypatch.setattr(spawn_checks, "name_of", after_a_sync)
+    branch = await fleet.call("branch", id=id, prompt="why?")
+    assert (await fleet.wait(branch["id"]))["result"] == "ok"

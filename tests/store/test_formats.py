@@ -125,6 +125,17 @@ async def test_the_runs_of_an_old_journal_are_listed_searched_and_branched(fleet
     assert task in [line.get("text") for line in (await fleet.call("log", id="new"))["lines"]]
 
 
+async def test_a_later_message_does_not_become_the_task_of_an_old_run(fleet):
+    async def task():
+        page = await fleet.call("agents", ended=True, trunks=True)
+        return next(agent["task"] for agent in page["agents"] if agent["name"] == "finished")
+
+    await start_from(fleet, 3)
+    before = await task()
+    await fleet.call("message", id="finished", text="one more thing")
+    assert await task() == before
+
+
 async def test_the_files_of_a_turn_of_an_old_journal_are_not_guessed(fleet):
     await start_from(fleet, 3)
     assert "run by an older fleetd" in (await fleet.refusal("branch", id="finished", turn=1, files=True)).message

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import termios
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,7 @@ _PLAN_CHOICES = "[y]es, [n]o, or say what to change:"
 _TOO_TALL = "The card is taller than this window. Scroll up and read all of it.\nAllow? Type {}:"
 # Long enough for a person who was typing something else to see the question and stop.
 _SETTLE_SECONDS = 0.4
+_SPECIAL_KEY = re.compile(r"\x1b(?:\[[0-?]*[@-~]|O[A-DFH])?")  # Esc, an arrow, or a mark around pasted text
 
 
 class Keyboard:
@@ -66,7 +68,7 @@ class Keyboard:
             loop.remove_reader(self._descriptor)
             if not typed.endswith(b"\n"):
                 screen.err("")
-        return typed.decode(errors="replace").strip()
+        return _SPECIAL_KEY.sub("", typed.decode(errors="replace")).strip()
 
 
 def _open() -> int | None:
@@ -152,9 +154,9 @@ async def _ask_plan(keyboard: Keyboard, card: Approval, *, is_shown: bool) -> De
 
 
 async def _typed(keyboard: Keyboard, card: Approval, prompt: str) -> Decision | None:
-    """None is for Ctrl-D, which leaves the card open. A slash command is not meant for the agent."""
+    """None is for Ctrl-D, which leaves the card open. A command of the chat is not meant for the agent."""
     while (answer := await keyboard.ask(prompt)) is not None:
-        if answer and answer.split()[0].lower() in slash.COMMANDS:
+        if answer and (answer.startswith("!") or answer.split()[0].lower() in slash.COMMANDS):
             screen.err(STDERR.dim("Commands do not work here. Ctrl-D leaves the card open."))
         elif answer:
             return typed_decision(card, answer)

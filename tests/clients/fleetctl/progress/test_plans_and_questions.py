@@ -46,12 +46,12 @@ async def test_a_chat_changes_its_model_asks_plans_and_writes(fleet, model):
         for typed, shown in (
             ("/model", "* claude-sonnet-5-6"),
             ("/model opus", "Now: read-only, claude-opus"),
-            ("/effort hard", "Choose from low"),
+            ("/effort hard", "Choose from default"),
             ("/effort low", "low effort"),
             ("/plan Add a file", ANSWER_PROMPT),
             ("1", PLAN_PROMPT),
             ("/model haiku", "Commands do not work here"),
-            ("y", "Written."),
+            ("!git status\r\x1b\r\x1b[Ay", "Written."),
         ):
             terminal.type(f"{typed}\r")
             await terminal.shows(shown)
