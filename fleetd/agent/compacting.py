@@ -25,7 +25,7 @@ def restart(session: Session, model: Model, summary: str | None = None, *, cut: 
     entries, room = history.entries(agent), min(model.window, compact_at) // 2
     if summary is None:
         summary = compaction.transcript(entries, min(model.window // 2, session.conversation.estimate, compact_at))
-    kept = compaction.instructions(entries, room)
+    kept = compaction.instructions(compaction.without_oversized(entries, model.window), room)
     if cut:
         kept = [compaction.shortened(entry, room // 4) for entry in kept]
     inherited = sum(entry.inherited for entry in kept) if agent.kind is Kind.WORKER else 0

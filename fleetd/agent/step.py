@@ -47,7 +47,7 @@ class Step:
             return  # The owner has changed it meanwhile.
         if earlier is None and agent.made_for:
             switching.switch(session, problems)
-        model = earlier or model
+        own, model = model, earlier or model  # What a summary leaves must fit the window of its own model.
         if agent.must_compact and not session.conversation.responses:
             progress.end_compaction(self._tree, agent)
             session.commit()
@@ -77,14 +77,14 @@ class Step:
         elif response.stop_reason == "model_context_window_exceeded":
             await self._failed(model, Failure(Remedy.SHORTEN, "the conversation filled the context window"), cost)
         elif response.stop_reason == "refusal":
-            self._refused(model, response, cost, summary=summary_prompt is not None)
+            self._refused(own, response, cost, summary=summary_prompt is not None)
         elif flaw := _flaw(response, content, summary=summary_prompt is not None):
             self._reject(response, flaw, cost, reservation.max_tokens, advise=summary_prompt is None)
             if summary_prompt is not None and agent.busy and agent.failed_attempts >= _MOST_SUMMARIES:
-                compacting.restart(session, model)
+                compacting.restart(session, own)
         elif summary_prompt is not None:
             self._drop("a summary was written", cost)
-            compacting.restart(session, model, text_in(content or []))
+            compacting.restart(session, own, text_in(content or []))
         else:
             self._accept(response, content or [], cost)
         session.commit()

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fleetd.fleet.findings import clip
+from fleetd.model import repair
 from fleetd.model.catalog import Model
 from fleetd.model.conversation import Conversation
 from fleetd.model.entries import Entry, Role, encode, escape_mail_tags, notice, opened, raw_blocks, result_text
@@ -49,6 +50,15 @@ def instructions(history: list[Entry], most_bytes: int) -> list[Entry]:
             chosen.add(i)
             most_bytes -= size
     return _with_fitting_attachments([entry for i, entry in enumerate(kept) if i in chosen], most_bytes)
+
+
+def without_oversized(history: list[Entry], window: int) -> list[Entry]:
+    """Drop the attachments that have been answered and would fill half of the window, which may be a new model's."""
+    answered = len(repair.answered(history))
+    return [
+        _without_attachments(entry) if i < answered and entry.bound // 3 > window // 2 else entry
+        for i, entry in enumerate(history)
+    ]
 
 
 def _with_fitting_attachments(kept: list[Entry], room: int) -> list[Entry]:

@@ -57,11 +57,14 @@ async def _until_stopped(request: Request, tree: Tree, id: str) -> None:
 
 async def _usable_model(runtime: Runtime, tree: Tree, agent: AgentRecord, wanted: str) -> str:
     runtime.settings.reload(keep_safeguards=True)
-    name = model_names.chosen(wanted, await model_names.offered(runtime, agent.model))
+    offered = await model_names.offered(runtime, agent.model)
+    name = model_names.chosen(wanted, offered)
     if not name.isprintable() or " " in name:
         raise invalid(f"model: {name!r} is not the name of a model. `models` lists some")
     runtime.transport.endpoint(name).check()
     if not await _keeps_limits(runtime, tree, name):
+        if meant := model_names.meant(name, offered):
+            raise invalid(f"model: {name} has no known price to keep the dollar limit by. Did you mean {meant}?")
         spawn_checks.check_no_dollar_limit(runtime, tree.record.limits, name)
     return name
 

@@ -106,6 +106,23 @@ async def test_the_earlier_model_summarises_what_the_new_ones_window_cannot_hold
     assert "THE-SUMMARY" in model.requests[-1].heard
 
 
+@pytest.mark.parametrize("is_latest", [True, False])
+async def test_an_attachment_that_the_new_window_cannot_hold_is_dropped_and_the_turn_goes_on(fleet, model, is_latest):
+    fleet.config.write_text('[models."small"]\ninput = 1\noutput = 1\ncontext_window = 16000\n')
+
+    def script(request):
+        model.window = 16_000 if request.wants_summary else model.window
+        return says("ok")
+
+    model.script = script
+    id = await chat(fleet, attachments=[{"text": "word " * 16_000, "name": "big.txt"}])
+    if not is_latest:
+        await say(fleet, id)
+    await fleet.call("configure", id=id, model="small")
+    assert ((await say(fleet, id))["error"], model.refused) == (None, [])
+    assert "no longer room for what was attached to the mail above: big.txt" in model.requests[-1].heard
+
+
 async def test_the_earlier_model_is_not_asked_for_a_summary_that_the_wallet_cannot_pay(fleet, model):
     small = '[models."small"]\ninput = 1\noutput = 1\ncontext_window = 16000\n'
     fleet.config.write_text(f'{small}[models."dear"]\ninput = 1\noutput = 100\n')
@@ -259,6 +276,7 @@ async def test_write_access_brings_the_tools_of_mcp_servers(fleet, model):
     [
         ({}, "nothing to change"),
         ({"model": "llama"}, "price of llama is not known"),
+        ({"model": "sonet"}, "Did you mean sonnet?"),
         ({"model": "claude opus"}, "not the name of a model"),
         ({"effort": "extreme"}, "effort"),
         ({"plan": True, "access": "write"}, "read-only while it plans"),
