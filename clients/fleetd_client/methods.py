@@ -139,7 +139,9 @@ class ClientMethods(ABC, Generic[E]):
         """Start a tree or, on an agent's or a guest's socket, a child. It returns at once."""
 
     @method(Agent)
-    def guest(self, *, workers: int | None = None, **options: Unpack[TreeOptions]) -> None:
+    def guest(
+        self, *, workers: int | None = None, ends_with_workers: bool | None = None, **options: Unpack[TreeOptions]
+    ) -> None:
         """Open a tree with no model. A client on its `socket` acts as its trunk."""
 
     @method(Agent)

@@ -3,7 +3,7 @@
 These are conditions, checked after every change, so there is no signal that could be missed.
 """
 
-from fleetd.fleet import attempts, ceiling, finishing, mail, processes, wallet
+from fleetd.fleet import attempts, ceiling, finishing, lifecycle, mail, processes, wallet
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import obstacle
 from fleetd.fleet.tree import Tree
@@ -19,6 +19,7 @@ def advance(tree: Tree) -> None:
             _update_queues(tree, agent)
         if tree.record.attempts is not None and tree.trunk.live:
             attempts.advance(tree, tree.record.attempts)
+        lifecycle.end_with_workers(tree)
         if tree.record.pause is None:
             _grant(tree)
         elif not tree.busy:

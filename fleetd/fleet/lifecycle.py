@@ -9,6 +9,7 @@ from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Kind, Need, Outcome, State
 from fleetd.protocol.errors import over_limit, wrong_state
+from fleetd.protocol.figures import plural
 from fleetd.protocol.results import Attached, Mail, Source
 
 
@@ -94,6 +95,7 @@ def _revive(tree: Tree, agent: AgentRecord) -> None:
         )
     if parent is not None:
         configuring.narrow_to_parent(tree, agent, parent)
+    _count_ending(tree, agent, -1)
     agent.outcome = agent.ended_at = None
     tree.update_workers(agent)
     if parent is not None:
@@ -195,6 +197,7 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
     agent.deadline, agent.time_kept, agent.wakeups = None, None, []
     if outcome is Outcome.DONE:
         agent.notes = ""
+    _count_ending(tree, agent, 1)
     tree.update_workers(agent)
     tree.changes.tree = True
     parent = tree.parent_of(agent)
@@ -203,6 +206,28 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
         if tree.has_model(parent):
             findings.note(parent, findings.from_worker(agent, text))
         mail.post(tree, parent, Mail(Source.OUTCOME, text, agent.id, agent.name, outcome, error))
+
+
+def _count_ending(tree: Tree, agent: AgentRecord, change: int) -> None:
+    """Add an ending to the guest's tally, or take it out for a revival. The guest's own ending closes the tally."""
+    if agent.parent is None:
+        tree.record.tally = None
+    elif (tally := tree.record.tally) and agent.parent == tree.id and agent.kind is Kind.WORKER:
+        tally.ended += change
+        tally.done += change * (agent.outcome is Outcome.DONE)
+        tree.changes.tree = True
+
+
+def end_with_workers(tree: Tree) -> None:
+    """A guest that asked for this ends when its workers have, so that it needs no client to stay and end it."""
+    tally = tree.record.tally
+    if tally is None or tally.ended < tally.expected or tree.id in tree.workers:
+        return
+    if tally.done >= tally.expected:
+        end(tree, tree.trunk, Outcome.DONE)
+    else:
+        missing = tally.expected - tally.done
+        end(tree, tree.trunk, Outcome.FAILED, f"{missing:,} of {plural(tally.expected, 'worker')} did not finish")
 
 
 def stop_workers(tree: Tree, agent: AgentRecord) -> None:

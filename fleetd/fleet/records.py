@@ -374,6 +374,14 @@ class Activity(Struct, omit_defaults=True):
     is_late: bool = False  # the scan did not follow at once, so others may have changed things since it ended
 
 
+class WorkerTally(Struct):
+    """For a guest that ends with its workers. They are counted as they end, because ended agents leave memory."""
+
+    expected: int
+    ended: int = 0
+    done: int = 0
+
+
 class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     limits: Limits
@@ -394,4 +402,5 @@ class TreeRecord(Struct, kw_only=True, omit_defaults=True):
     activities: list[Activity] = []
     writes: dict[str, tuple[int, int]] = {}  # for each root, the moments at which its first and last activity began
     attempts: AttemptsRecord | None = None
+    tally: WorkerTally | None = None
     worktrees: dict[str, Worktree] = {}  # by agent, those that are planned or in use, and so are still to be tidied

@@ -145,6 +145,9 @@ class OpenTree(Params, kw_only=True):
 
 class OpenGuest(OpenTree, kw_only=True):
     workers: Annotated[Count, Meta(description="Under a dollar limit, the default token limit counts this often.")] = 1
+    ends_with_workers: Annotated[
+        bool, Meta(description="End once `workers` workers have ended and none is live: `done` if that many are done.")
+    ] = False
 
 
 class Spawn(OpenTree, kw_only=True):

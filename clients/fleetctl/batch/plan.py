@@ -53,7 +53,7 @@ async def plan(fleet: AsyncClient, spec: BatchSpec, record: BatchRecord, file: R
     if guest is not None:
         guest = await _refill(fleet, spec, guest, len(workers) + len(to_start), len(to_start))
     elif todo:
-        sized = {"limits": await _limits(fleet, spec, len(todo)), "workers": len(todo)}
+        sized = {"limits": await _limits(fleet, spec, len(todo)), "workers": len(todo), "ends_with_workers": True}
         guest = await fleet.call("guest", Agent, spec.tree | sized)
         record.guest, record.settings, record.items = guest.id, spec.settings, spec.items
         file.save(record)

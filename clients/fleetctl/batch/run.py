@@ -95,7 +95,7 @@ class _Batch:
                 if progress.waiting:
                     # Collect the results that came in while this run was stopping.
                     for worker in await fleet.all_agents(guest.id, ended=True):
-                        if worker.outcome is Outcome.DONE:
+                        if worker.outcome is Outcome.DONE or (worker.outcome and guest.outcome is Outcome.FAILED):
                             progress.finished(worker)
                 return guest
         finally:
@@ -144,6 +144,8 @@ class _Batch:
 
     async def _start(self, guest: Agent, items: list[Item]) -> int:
         """Start a worker for each item, and return how many `max_spawns` refused. They queue for slots in order."""
+        if not items:
+            return 0  # An earlier run's guest may have ended by now, and closed its socket.
         queue, started = iter(items), 0
 
         async def send(client: AsyncClient) -> None:

@@ -86,10 +86,11 @@ def _show_diff(changes: Changes, id: str, *, stat: bool) -> None:
 
 
 class UndoCommand(Subcommand):
-    """Put back what a run changed, and nothing that you or others did. A second undo redoes it.
+    """Put back what a run changed, and nothing that you or others did.
 
-    It refuses if one of the files was changed after the run. With PATHs, it takes
-    back exactly those, whoever changed them, and first saves what it overwrites.
+    It takes back one turn, and a second undo redoes it. It refuses if one of the
+    files was changed after the run. With PATHs, it takes back exactly those,
+    whoever changed them, and first saves what it overwrites.
     """
 
     examples = """

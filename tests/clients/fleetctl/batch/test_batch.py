@@ -115,9 +115,40 @@ async def test_a_spawn_limit_that_the_owner_set_is_kept(fleet, model):
 
 async def test_a_detached_batch_is_collected_by_the_same_command(fleet, model):
     guest = (await fleet.fleetctl(*EACH, "-d"))[1].strip()
-    await fleet.reaches(guest, state="running")
+    await fleet.reaches(guest, outcome="done")
     status, out, _ = await fleet.fleetctl(*EACH)
     assert (status, results(out), len(model.requests)) == (0, ALL, 4)
+
+
+async def test_a_detached_batch_ends_with_its_last_line_even_after_a_restart(fleet, model):
+    release = asyncio.Event()
+    model.script = lambda request: (
+        says("no", stop="refusal", until=release) if request.prompt == "Review d" else echoes(request)
+    )
+    guest = (await fleet.fleetctl(*EACH, "-d"))[1].strip()
+    assert (await fleet.fleetctl("wait", "line-1"))[0] == 0
+    await fleet.restart()
+    release.set()
+    status, _, err = await fleet.fleetctl("wait", guest)
+    assert status == 1
+    assert "failed: 1 of 4 workers did not finish" in err
+
+
+async def test_a_line_that_is_revived_counts_once_in_the_batchs_outcome(fleet, model):
+    release = asyncio.Event()
+    model.script = lambda request: (
+        says("no", stop="refusal", until=release) if request.prompt == "Review d" else echoes(request)
+    )
+    guest = (await fleet.fleetctl(*EACH, "-d"))[1].strip()
+    for command in (("wait", "line-1"), ("message", "line-1", "Review a again"), ("wait", "line-1")):
+        assert (await fleet.fleetctl(*command))[0] == 0
+    release.set()
+    assert "failed: 1 of 4 workers did not finish" in (await fleet.fleetctl("wait", guest))[2]
+
+
+async def test_an_attached_batch_is_listed_as_done(fleet):
+    await fleet.fleetctl(*EACH)
+    assert json.loads((await fleet.fleetctl("wait", "batch", "--json"))[1])["outcome"] == "done"
 
 
 async def test_a_batch_carries_on_across_a_restart(fleet, model):
