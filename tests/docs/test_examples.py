@@ -55,6 +55,11 @@ def test_each_example_in_a_commands_help_is_accepted(name):
     assert len(names) == len(re.findall(r"\bfleetctl ", examples))
 
 
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_description_fits_in_80_columns(name):
+    assert [line for line in parser_of(name).description.splitlines() if len(line) > 80] == []
+
+
 async def test_each_example_in_the_main_help_is_accepted(unstarted):
     _, out, _ = await unstarted.fleetctl("--help")
     assert "spawn" in accepted(re.search(r"Examples:\n(.*?)\n\n", out, re.DOTALL)[1])
@@ -71,7 +76,9 @@ def test_each_command_that_a_sentence_names_exists_with_its_flags(page):
 def newcomers_model(request):
     if request.name == "fix" and request.step == 0:
         return calls("write", file_path="fixed.py", content="mended = True\n")
-    return says(f"answered: {request.prompt}")
+    if "docstring" in request.prompt and not request.results:
+        return calls("write", file_path="documented.py", content="documented = True\n")
+    return says(f"answered: {request.prompt.rstrip('?')}")
 
 
 async def test_getting_started_runs_from_top_to_bottom(unstarted, model):
@@ -79,7 +86,7 @@ async def test_getting_started_runs_from_top_to_bottom(unstarted, model):
     model.script = newcomers_model
     del unstarted.env["ANTHROPIC_API_KEY"]
     await unstarted.start()
-    install, *steps = manual.blocks("docs/getting-started.md", "sh")
+    install, *steps = manual.blocks("docs/guides/getting-started.md", "sh")
     assert "fleetctl" not in install
     printed = {}
     for line in "".join(steps).splitlines():
@@ -91,8 +98,10 @@ async def test_getting_started_runs_from_top_to_bottom(unstarted, model):
     assert "+mended = True" in printed["fleetctl diff fix"]
     assert "fixed.py" in printed["fleetctl log fix"]
     assert list(unstarted.work.iterdir()) == []
-    assert printed["fleetctl wait fix"] == "answered: Add a test for the empty case\n"
-    assert printed["fleetctl wait docs"] == "answered: Bring the docstrings up to date\n"
+    assert printed["fleetctl wait fix"] == "answered: Give it a docstring too\n"
+    assert re.findall(r"^\+(\w+) = True", printed["fleetctl diff fix --all"], re.MULTILINE) == ["documented", "mended"]
+    assert "What does this project do?" in printed["fleetctl runs --here"]
+    assert "Fix the bug in discount()" in printed["fleetctl runs --search discount"]
 
 
 @each_block("python")

@@ -61,8 +61,9 @@ class AgentsCommand(Subcommand):
 
 
 class RunsCommand(Subcommand):
-    """List runs and chats, newest first: when, where, the task, the outcome, the check and the cost.
+    """List runs and chats, newest first.
 
+    Each has its time, folder, task, outcome, check and cost.
     A terminal shows as many as fit its window, and a pipe gets them all.
     """
 

@@ -129,10 +129,11 @@ class UndoCommand(Subcommand):
 
 
 class MergeCommand(Subcommand):
-    """Merge an ended agent's worktree into the folder that it came from, and remove it.
+    """Merge an ended agent's worktree into the folder it came from, and remove it.
 
-    The work arrives as uncommitted changes, whether it was committed or not. No check
-    is run. If there is a conflict, nothing changes. `undo` takes the merge back.
+    The work arrives as uncommitted changes, whether it was committed or not. No
+    check is run. If there is a conflict, nothing changes. `undo` takes the merge
+    back.
     """
 
     examples = """

@@ -24,11 +24,11 @@ _QUESTION = "API key (from https://console.anthropic.com/settings/keys): "
 
 
 class LoginCommand(Subcommand):
-    """Try your API key with a free call, and store it in a file that only you can read.
+    """Try your API key with a free call, and store it where only you can read it.
 
     It asks without showing what you type, or reads stdin. A key that the server
-    refuses is not stored, and one that cannot be tried, as when you are offline, is.
-    A running daemon uses the key from its next request.
+    refuses is not stored, and one that cannot be tried, as when you are offline,
+    is. A running daemon uses the key from its next request.
     """
 
     examples = """
