@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleetd.fleet import ceiling, configuring, findings, fork, mail, processes
-from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.records import AgentRecord, WorkerTally
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
 from fleetd.protocol.agents import Kind, Need, Outcome, State
@@ -206,6 +206,11 @@ def end(tree: Tree, agent: AgentRecord, outcome: Outcome, error: str | None = No
         if tree.has_model(parent):
             findings.note(parent, findings.from_worker(agent, text))
         mail.post(tree, parent, Mail(Source.OUTCOME, text, agent.id, agent.name, outcome, error))
+
+
+def expect_workers(tree: Tree, count: int) -> None:
+    """The guest is to end once this many of its workers have."""
+    tree.record.tally, tree.changes.tree = WorkerTally(count), True
 
 
 def _count_ending(tree: Tree, agent: AgentRecord, change: int) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from fleetd.fleet import attempts, fork, lifecycle, mail
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import AgentRecord, NewAgent, WorkerTally
+from fleetd.fleet.records import AgentRecord, NewAgent
 from fleetd.fleet.tree import Tree
 from fleetd.model import inheritance
 from fleetd.model.entries import Entry
@@ -79,7 +79,8 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
 async def guest(request: Request, params: OpenGuest) -> Agent:
     new, limits, grants, setup = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
-    tree.record.tally = WorkerTally(params.workers) if params.ends_with_workers else None
+    if params.ends_with_workers:
+        lifecycle.expect_workers(tree, params.workers)
     request.runtime.setups.keep(tree.id, setup)
     described = request.committed(tree, agent)
     try:
