@@ -34,20 +34,20 @@ def complete(
     known: dict[tuple[str, bytes], Secrets] = {}
     since = time.monotonic() - SCAN_SECONDS
     with closing(opening.read_only(runtime.committer.journal.path)) as db:
-        for agent in agents:
-            if (key := (agent.folder, json.encode(grants[agent.tree]))) not in known:
-                sources = (runtime.places, runtime.settings, runtime.credentials, grants[agent.tree], [agent.folder])
+        for row in agents:
+            if (key := (row.folder, json.encode(grants[row.tree]))) not in known:
+                sources = (runtime.places, runtime.settings, runtime.credentials, grants[row.tree], [row.folder])
                 known[key] = AgentSecrets(*sources).read(since)
             # An agent of fleetd 0.1.0 has no task, and a secret that is cut in two cannot be recognised.
-            first = listing.first_instruction(db, agent.id) if not 0 < len(agent.task) < _MAYBE_CUT else None
-            instruction = (first and _said(first)) or agent.task
+            first = listing.first_instruction(db, row.id) if not 0 < len(row.task) < _MAYBE_CUT else None
+            instruction = (first and _said(first)) or row.task
             masked = known[key].mask(instruction, 0, min(len(instruction), TASK_CHARS))
-            agent.task = as_task(masked)
-            if agent.name == name_from(instruction):
-                agent.name = name_from(masked) or agent.kind.value
-            if query is not None and (hit := listing.entry(db, hits[agent.id])):
-                agent.match = search.find(known[key].mask(_said(hit[1])), query, hit[0])
-    return [agent for agent in agents if query is None or agent.match]
+            row.task = as_task(masked)
+            if row.name == name_from(instruction):
+                row.name = name_from(masked) or row.kind.value
+            if query is not None and (hit := listing.entry(db, hits[row.id])):
+                row.match = search.find(known[key].mask(_said(hit[1])), query, hit[0])
+    return [row for row in agents if query is None or row.match]
 
 
 def _said(body: bytes) -> str:
