@@ -69,17 +69,20 @@ def _card_with_text(approval: Approval, screen: Screen, *, with_plan: bool) -> l
         rows += field("Folder  ", sanitise.exact(approval.cwd))
     text = sanitise.prose(approval.question or (with_plan and approval.plan) or "").expandtabs(4).strip("\n")
     rows += [f"{screen.dim('│')} {row}" for line in text.splitlines() for row in wrap_indented(line, width - 2)]
-    for number, option in enumerate(approval.options, 1):
+    for number, option in numbered_options(approval).items():
         rows += field(f"  {number}. ", sanitise.one_line(option))
     if approval.warning:
         rows += [screen.paint(YELLOW, row) for row in wrap(sanitise.one_line(approval.warning), width)]
     return [edge + row for row in rows]
 
 
+def numbered_options(approval: Approval) -> dict[str, str]:
+    return {str(number): option for number, option in enumerate(approval.options, 1)}
+
+
 def chosen_answer(approval: Approval, typed: str) -> str:
     """The number of an option stands for that option, unless it is itself one of the options."""
-    numbered = {str(number): option for number, option in enumerate(approval.options, 1)}
-    return typed if typed in approval.options else numbered.get(typed.strip(), typed)
+    return typed if typed in approval.options else numbered_options(approval).get(typed.strip(), typed)
 
 
 def _command_rows(command: str, width: int) -> list[tuple[str, str]]:

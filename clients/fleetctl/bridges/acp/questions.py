@@ -84,12 +84,15 @@ class QuestionAsker:
 
     async def say_how_to_answer(self, card: Approval) -> None:
         agent = markdown.code(card.path[-1])
-        lines = [card.question or "", *(f"{number}. {option}" for number, option in enumerate(card.options, 1))]
+        lines = [
+            card.question or "",
+            *(f"{number}. {option}" for number, option in cards.numbered_options(card).items()),
+        ]
         question = markdown.block("\n".join(markdown.wrapped(lines)))
         await self._thread.note((_TYPE_CHANGE if card.plan else _TYPE_ANSWER).format(agent=agent, question=question))
 
     async def _ask_with_buttons(self, card: Approval) -> Decision | None:
-        answers = {str(number): option for number, option in enumerate(card.options, 1)}
+        answers = cards.numbered_options(card)
         if card.need is Need.PLAN:
             offered = _PLAN_OPTIONS
         elif answers:
@@ -102,7 +105,7 @@ class QuestionAsker:
 
     async def _ask_in_form(self, card: Approval) -> Decision | None:
         """Words that come with a chosen option are added to it."""
-        answers = {str(number): option for number, option in enumerate(card.options, 1)}
+        answers = cards.numbered_options(card)
         fields = {}
         if answers:
             options = [schema.EnumOption(const=key, title=sanitise.one_line(text)) for key, text in answers.items()]

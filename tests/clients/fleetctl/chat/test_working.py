@@ -96,8 +96,9 @@ async def test_output_goes_along_to_a_branch_and_is_named_when_it_is_left_behind
     async with chatting(fleet, env={"SHELL": "/bin/sh"}) as terminal:
         await say(terminal, "!echo $((6 * 7))\r/branch why", "heard why")
         await terminal.shows("turn 1")
-        await say(terminal, "!echo two\r/switch other", "Not sent to branch-1: the output of !echo two")
-        await say(terminal, "!echo three", "attached to your next message")
+        await say(terminal, "!echo two", "│ two")
+        await say(terminal, "/switch other", "Not sent to branch-1: the output of !echo two")
+        await say(terminal, "!echo three", "│ three")
         terminal.type(CTRL_D)
         assert await terminal.exits() == 0
         assert "Not sent to other: the output of !echo three" in terminal.text
