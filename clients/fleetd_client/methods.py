@@ -140,7 +140,12 @@ class ClientMethods(ABC, Generic[E]):
 
     @method(Agent)
     def guest(
-        self, *, workers: int | None = None, ends_with_workers: bool | None = None, **options: Unpack[TreeOptions]
+        self,
+        *,
+        task: str | None = None,
+        workers: int | None = None,
+        ends_with_workers: bool | None = None,
+        **options: Unpack[TreeOptions],
     ) -> None:
         """Open a tree with no model. A client on its `socket` acts as its trunk."""
 

@@ -91,6 +91,12 @@ def as_task(instruction: str) -> str:
     return " ".join(instruction[:TASK_CHARS].split())
 
 
+def describe_task(tree: Tree, guest: AgentRecord, text: str) -> None:
+    """A guest gets no instruction that its task could be taken from."""
+    guest.task = as_task(text)
+    tree.touch(guest)
+
+
 def mask_task(tree: Tree, agent: AgentRecord, instruction: str, masked: str) -> None:
     """A task is shown in lists and becomes a commit's subject, so it must hold no secret that is known."""
     if masked != instruction and agent.task == as_task(instruction):

@@ -79,6 +79,7 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
 async def guest(request: Request, params: OpenGuest) -> Agent:
     new, limits, grants, setup = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
+    mail.describe_task(tree, agent, request.runtime.credentials.scrub(params.task))
     if params.ends_with_workers:
         lifecycle.expect_workers(tree, params.workers)
     request.runtime.setups.keep(tree.id, setup)

@@ -144,6 +144,7 @@ class OpenTree(Params, kw_only=True):
 
 
 class OpenGuest(OpenTree, kw_only=True):
+    task: Annotated[str, Meta(max_length=2_000, description="What the tree is for, in lists. No model reads it.")] = ""
     workers: Annotated[Count, Meta(description="Under a dollar limit, the default token limit counts this often.")] = 1
     ends_with_workers: Annotated[
         bool, Meta(description="End once `workers` workers have ended and none is live: `done` if that many are done.")

@@ -9,6 +9,8 @@ from fleetd.protocol.errors import Code, FleetError
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.wire import Json
 
+_TASK_CHARS = 2_000
+
 
 class BatchSpec(msgspec.Struct):
     """`tree` holds the guest's params, and `worker` those that every worker's `spawn` adds to its prompt."""
@@ -54,10 +56,15 @@ async def plan(fleet: AsyncClient, spec: BatchSpec, record: BatchRecord, file: R
         guest = await _refill(fleet, spec, guest, len(workers) + len(to_start), len(to_start))
     elif todo:
         sized = {"limits": await _limits(fleet, spec, len(todo)), "workers": len(todo), "ends_with_workers": True}
-        guest = await fleet.call("guest", Agent, spec.tree | sized)
+        guest = await fleet.call("guest", Agent, spec.tree | sized | {"task": _task(spec.template, todo)})
         record.guest, record.settings, record.items = guest.id, spec.settings, spec.items
         file.save(record)
     return Plan(guest, todo, to_start, {worker.id for worker in workers if worker.state is State.ENDED})
+
+
+def _task(template: str, items: list[Item]) -> str:
+    first = template.replace("{}", items[0].text)
+    return (first if len(items) == 1 else f"{len(items):,} lines, such as: {first}")[:_TASK_CHARS]
 
 
 async def _earlier(fleet: AsyncClient, record: BatchRecord) -> tuple[Agent | None, list[Agent]]:

@@ -79,7 +79,7 @@ def _subject(agent: Agent, branches: str) -> str:
     task = agent.task or ""
     is_default = agent.name == agent.kind or all(word in task.lower() for word in agent.name.split("-"))
     name = "" if is_default and not branches else f"{agent.name}: "
-    kind = "" if agent.kind == "worker" else f"({agent.kind}) "
+    kind = "" if agent.kind == "worker" or (agent.kind == "guest" and task) else f"({agent.kind}) "
     return sanitise.one_line(kind + name + task).removesuffix(":")
 
 
