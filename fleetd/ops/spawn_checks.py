@@ -41,10 +41,15 @@ async def name_of(runtime: Runtime, chosen: str | None, prompt: str, otherwise: 
     """A name goes to the model and into the names of branches, so one that is made from the prompt holds no secret."""
     if name := runtime.credentials.scrub(chosen or "").strip():
         return name
-    if prompt:
-        secrets = AgentSecrets(runtime.places, runtime.settings, runtime.credentials, grants, [cwd])
-        prompt = (await asyncio.to_thread(secrets.read)).mask(prompt, 0, min(len(prompt), 200))
-    return name_from(prompt) or otherwise
+    return name_from(await masked_start(runtime, prompt, 200, grants, cwd)) or otherwise
+
+
+async def masked_start(runtime: Runtime, text: str, chars: int, grants: Grants, cwd: str) -> str:
+    """The start of a text, without the secrets that an agent in this folder is kept from."""
+    if not text:
+        return ""
+    secrets = AgentSecrets(runtime.places, runtime.settings, runtime.credentials, grants, [cwd])
+    return (await asyncio.to_thread(secrets.read)).mask(text, 0, min(len(text), chars))
 
 
 async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str], workers: int = 1) -> Limits:

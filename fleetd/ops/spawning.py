@@ -78,8 +78,9 @@ async def spawn_trunk(request: Request, params: Spawn) -> Agent:
 
 async def guest(request: Request, params: OpenGuest) -> Agent:
     new, limits, grants, setup = await spawn_checks.for_trunk(request.runtime, params, Kind.GUEST, "", None)
+    task = await spawn_checks.masked_start(request.runtime, params.task, mail.TASK_CHARS, grants, new.cwd)
     tree, agent = fork.make_trunk(request.committer.registry, new, limits, grants)
-    mail.describe_task(tree, agent, request.runtime.credentials.scrub(params.task))
+    mail.describe_task(tree, agent, task)
     if params.ends_with_workers:
         lifecycle.expect_workers(tree, params.workers)
     request.runtime.setups.keep(tree.id, setup)

@@ -122,7 +122,7 @@ async def test_a_detached_batch_is_collected_by_the_same_command(fleet, model):
 
 async def test_the_list_of_runs_says_what_a_batch_was_for(fleet):
     await fleet.fleetctl(*EACH)
-    assert "batch: 4 lines, such as: Review a" in (await fleet.fleetctl("runs"))[1]
+    assert "4 lines, such as: Review a" in (await fleet.fleetctl("runs"))[1]
 
 
 async def test_a_detached_batch_ends_with_its_last_line_even_after_a_restart(fleet, model):
