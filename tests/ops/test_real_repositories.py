@@ -60,7 +60,6 @@ async def test_an_ignored_file_does_not_become_readable_by_being_named_in_the_in
 async def test_a_packages_policy_is_remembered_until_a_file_appears_beside_it(fleet, model, package, monkeypatch):
     asked, withheld, counts = [], repository.withheld, []
     monkeypatch.setattr(repository, "withheld", lambda *given: asked.append(given) or withheld(*given))
-    monkeypatch.setattr(preparing, "host_sockets", lambda _: frozenset())  # Other programs open sockets at any time.
 
     def looks(new_files):
         def respond(request):
