@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fleetd.workspace.git import runner
-from fleetd.workspace.sandbox import preparing, repository, shell
+from fleetd.workspace.sandbox import repository, shell
 from fleetd_scripted import calls
 from tests.support.commands import need_sandbox
 from tests.support.folders import commit, git, lay_out, picture, refused
