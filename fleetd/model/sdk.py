@@ -6,6 +6,7 @@ each request and build a pydantic model for each event.
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, cast
 from urllib.parse import quote
@@ -186,7 +187,7 @@ class SdkProvider:
             upload.release()
 
     async def _read(self, answer: httpx2.Response, response: Response, *, streams: bool) -> None:
-        failure, chunks = Failure(Remedy.RETRY, _CUT_OFF), answer.aiter_bytes()
+        failure, chunks = Failure(Remedy.RETRY, _CUT_OFF), _chunks_of(answer)
         try:
             if _is_web_page(answer):
                 response.failure = Failure(Remedy.RETRY, _WEB_PAGE)
@@ -227,6 +228,13 @@ class SdkProvider:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+
+def _chunks_of(answer: httpx2.Response) -> AsyncIterator[bytes]:
+    """Each layer of httpx costs CPU for every event, so a stream that needs no decoding is read as it is."""
+    if isinstance(answer.stream, httpx2.AsyncByteStream) and "content-encoding" not in answer.headers:
+        return aiter(answer.stream)
+    return answer.aiter_bytes()
 
 
 def _lacks_workspace(error: anthropic.APIStatusError) -> bool:

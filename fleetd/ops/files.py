@@ -99,8 +99,8 @@ def _finding_look_alikes(
 
 
 async def read(request: Request, params: Read) -> ToolResult:
-    arguments = (params.file_path, params.offset, params.limit, request.session.secrets.now)
-    found = await asyncio.to_thread(reach.read, request.session.workspace, *arguments)
+    arguments = (request.session.workspace, params.file_path, params.offset, params.limit, request.session.secrets.now)
+    found = reach.read_quickly(*arguments) or await asyncio.to_thread(reach.read, *arguments)
     if params.pages and isinstance(found, Document) and not found.is_pdf:
         raise invalid("pages is only for a PDF. Choose a notebook's cells with offset and limit.")
     if isinstance(found, Document):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
@@ -24,13 +23,12 @@ from fleetd.runtime.pruning import Pruner
 from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.settings import LiveSettings, Settings
 from fleetd.runtime.setups import Setups
+from fleetd.runtime.threads import Threads
 from fleetd.runtime.tree_resources import TreeResources
 from fleetd.workspace.process.pool import Pool
 from fleetd.workspace.results import ToolResult
 
 _LAST_WORK_SECONDS = 5.0
-# A thread starts only when no other is idle. With asyncio's few, slow merges or copies would hold up every file tool.
-_MOST_THREADS = 1_024
 
 
 class Runtime:
@@ -40,7 +38,7 @@ class Runtime:
         self, places: Places, committer: Committer, credentials: Credentials, read: Callable[[], Settings]
     ) -> None:
         self.places, self.committer, self.credentials = places, committer, credentials
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_THREADS))
+        asyncio.get_running_loop().set_default_executor(Threads())
         self.pool = Pool()
         self.history = History(committer.journal, committer.history_rows, committer.clock)
         self.attachments = Attachments(places)

@@ -2,7 +2,11 @@ import base64
 
 import PIL.Image
 
+from fleetd.workspace.files import reach
+from fleetd.workspace.paths.confine import Workspace
+from fleetd.workspace.secrets.masking import NO_SECRETS
 from fleetd_scripted import calls, says
+from tests.support.documents import png
 from tests.support.folders import commit, lay_out
 from tests.support.playing import cast, hire, play, results
 
@@ -68,3 +72,13 @@ async def test_an_image_reaches_the_model_and_a_damaged_one_is_only_a_tool_error
     blocks = model.requests[1].body["messages"][-1]["content"][0]["content"]
     assert [base64.b64decode(block["source"]["data"]) for block in blocks if block["type"] == "image"] == [data]
     assert "damaged" in said[1]
+
+
+async def test_only_a_small_text_file_is_read_without_a_thread(fleet):
+    files = {"plain": "é\n".encode(), "large": b"x\n" * 40_000, "old": "é\n".encode("cp1252"), "image": png()}
+    for name, data in files.items():
+        (fleet.work / name).write_bytes(data)
+    ws = Workspace(str(fleet.work))
+    names = (*files, ".", "missing", "../outside")
+    assert [name for name in names if reach.read_quickly(ws, name, 1, None, NO_SECRETS)] == ["plain"]
+    assert reach.read_quickly(ws, "plain", 1, None, NO_SECRETS) == reach.read(ws, "plain", 1, None, NO_SECRETS)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -34,6 +35,16 @@ def read(ws: Workspace, path: str, offset: int, limit: int | None, secrets: Secr
     if isinstance(found, reading.Document):
         return replace(found, known_as=printable(real))
     return replace(found, saw=found.saw and (printable(real), found.saw[1]))
+
+
+def read_quickly(
+    ws: Workspace, path: str, offset: int, limit: int | None, secrets: Secrets
+) -> ToolResult | reading.Document | None:
+    """An ordinary source file is read in less time than it takes to wake a thread. For all else, this gives None."""
+    if not ws.hide and not ws.copies:
+        with suppress(BlockingIOError, FleetError):
+            return reading.read(ws, path, offset, limit, secrets, only_quickly=True)
+    return None
 
 
 def as_on_disk(ws: Workspace, path: str) -> str:

@@ -15,6 +15,7 @@ from fleetd.workspace.files.images import SIGNATURE, prepare
 from fleetd.workspace.files.notebook_json import is_notebook
 from fleetd.workspace.paths.atomic import closing_descriptor
 from fleetd.workspace.paths.confine import Workspace, hidden_by_owner, is_hidden, pin, refusal, reopen
+from fleetd.workspace.paths.inotify import is_remote
 from fleetd.workspace.paths.names import one_line, printable
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.secrets.masking import NO_SECRETS, Secrets
@@ -26,6 +27,7 @@ WHOLE_BYTES = 20 << 20
 SKIP_CHARS = 1 << 30
 FOLDER_ENTRIES = 200
 _WINDOW_CHARS = 2 * MOST_CHARS
+_QUICK_BYTES = 1 << 16
 
 
 class Document(Struct, frozen=True):
@@ -45,8 +47,12 @@ def read(
     secrets: Secrets = NO_SECRETS,
     *,
     as_text: bool = False,
+    only_quickly: bool = False,
 ) -> ToolResult | Document:
-    """Numbered lines from line `offset` on, an image, a document to read, or a word on why the file is none."""
+    """Numbered lines from line `offset` on, an image, a document to read, or a word on why the file is none.
+
+    With `only_quickly`, it raises BlockingIOError for anything but a small UTF-8 file on a local disk.
+    """
     if offset < 0 or (limit is not None and limit < 1):
         raise invalid("offset is a line number and limit is a count of lines. Make both 1 or more.")
     offset, limit = max(offset, 1), min(limit or MOST_LINES, MOST_LINES)
@@ -55,6 +61,9 @@ def read(
     def shown(text: str, stamp: str, *images: tuple[str, str]) -> ToolResult:
         return ToolResult(text, images=images, saw=(printable(real), stamp), masked=True)
 
+    if only_quickly and (stat.S_ISDIR(status.st_mode) or status.st_size > _QUICK_BYTES or is_remote(status.st_dev)):
+        os.close(pinned)
+        raise BlockingIOError
     try:
         with closing_descriptor(pinned), closing_descriptor(reopen(pinned)) as fd:
             if stat.S_ISDIR(status.st_mode):
@@ -66,6 +75,8 @@ def read(
             data = contents(fd, status.st_size)
     except OSError as error:
         raise refusal(path, error) from None
+    if only_quickly and (SIGNATURE.match(data) or b"\0" in data or "\ufffd" in data.decode(errors="replace")):
+        raise BlockingIOError
     if SIGNATURE.match(data):
         image, about = prepare(path, data)
         return shown(about, stamp_of(data), image)
