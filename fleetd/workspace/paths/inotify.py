@@ -69,5 +69,6 @@ def allowed_watches() -> int:
 def is_remote(device: int) -> bool:
     """Whether another machine can change the files on a device, without this kernel hearing of it."""
     number = f"{os.major(device)}:{os.minor(device)}"
-    with open("/proc/self/mountinfo", errors="replace") as mounts:
+    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
         return any(line.split()[2] == number and _REMOTE.match(line.partition(" - ")[2]) for line in mounts)
+    return True

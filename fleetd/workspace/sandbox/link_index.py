@@ -19,7 +19,6 @@ from msgspec import Struct
 
 from fleetd.workspace.paths import inotify
 from fleetd.workspace.paths.atomic import STAGED_PREFIX
-from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.undo_links import count_mirrored, holds_objects
 
 Inode = tuple[int, int]
@@ -224,4 +223,4 @@ def _inode_at(path: str) -> Inode | None:
 @cache
 def _most_watches() -> int:
     """Half of what the user may have, which leaves the rest to their editor."""
-    return int(small_text("/proc/sys/fs/inotify/max_user_watches") or 0) // 2
+    return inotify.allowed_watches() // 2

@@ -5,7 +5,6 @@ they scan. A folder that cannot be watched is scanned every time, which is slowe
 """
 
 import os
-import re
 from contextlib import suppress
 from functools import cache
 
@@ -13,8 +12,6 @@ from msgspec import Struct
 
 from fleetd.workspace.paths import inotify
 
-# Another machine can change the files of these without this kernel hearing of it.
-_REMOTE = re.compile(r"nfs|cifs|smb|fuse|9p|virtiofs|ceph|afs|lustre|gpfs|vboxsf|prl_fs|drvfs")
 _MOST_NAMES = 1_000
 _WHOLE = b""  # The name in a notification about the folder itself.
 
@@ -38,7 +35,7 @@ class Watches(Struct):
         return None if self.changed is None else self.changed.get(folder)
 
     def add(self, path: str, device: int) -> None:
-        has_room = len(self.added) < self.room and not _is_remote(device)
+        has_room = len(self.added) < self.room and not inotify.is_remote(device)
         queue = self.queue if has_room else None
         self.added[path] = None if queue is None else inotify.add_watch(queue, path, inotify.ANYTHING_CHANGED)
 
@@ -131,14 +128,4 @@ class FolderWatcher:
 @cache
 def _most_watches() -> int:
     """A quarter of what the user may have, because their editor needs watches too."""
-    with suppress(OSError, ValueError), open("/proc/sys/fs/inotify/max_user_watches") as setting:
-        return int(setting.read()) // 4
-    return 0
-
-
-@cache
-def _is_remote(device: int) -> bool:
-    number = f"{os.major(device)}:{os.minor(device)}"
-    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
-        return any(line.split()[2] == number and _REMOTE.match(line.partition(" - ")[2]) for line in mounts)
-    return True
+    return inotify.allowed_watches() // 4
