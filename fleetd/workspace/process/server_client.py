@@ -86,10 +86,10 @@ class Processes:
                 elif kind in (EXITED, LEFT_PROCESSES) and rest.isdigit() and not self.exited.done():
                     self.left_some = kind == LEFT_PROCESSES
                     self.exited.set_result(int(rest))
-                    if not self.left_some and not self.why_stopped:
+                    if not self.left_some:
                         break
             self._loop.remove_reader(self._channel.fileno())
-            if answer[0]:
+            if answer[0] and not self.why_stopped:  # A supervisor that may have been sent a signal is not used again.
                 self._server.keep_spare(self._channel, sender)
             else:
                 self._channel.close()

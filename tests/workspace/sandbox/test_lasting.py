@@ -173,3 +173,13 @@ async def test_a_supervisor_takes_the_next_command_unless_it_was_signalled_meanw
     supervisor = bench.shells["a1"]._shared.server._spare[1]
     await eventually(lambda: server_client.process_status(supervisor)[0] in b"TZ")
     assert await bench.output("echo $PPID") != first.split()[0]
+
+
+async def test_a_command_that_obeys_sigterm_is_not_waited_for_until_it_is_killed(bench, monkeypatch):
+    monkeypatch.setattr(server_client, "GRACE", 20)
+    execution = await bench.shells["a1"].start(bench.command("touch began; exec sleep 100"))
+    await eventually(lambda: execution.processes.supervisor and (bench.work / "began").exists())
+    await execution.processes.stop("stopped")
+    assert "stopped" in (await bench.shells["a1"].finish(execution)).text
+    assert not execution.processes.is_killed
+    assert await bench.output("echo next") == "next"
