@@ -131,11 +131,16 @@ class Git:
                 start_new_session=True,
                 pass_fds=self._inherited,
             )
+        except OSError:
+            lookups.depend_on_unknown()
+            raise
         except subprocess.TimeoutExpired:
+            lookups.depend_on_unknown()
             raise wrong_state(f"git {arguments[0]} took over {timeout:g} seconds. Check the repository.") from None
         if done.stderr.startswith(b"unknown option: --config-env"):
             raise wrong_state("This needs git 2.31 or newer. Upgrade git.")
         if not 0 <= done.returncode <= most_status:
+            lookups.depend_on_unknown()  # The next run may work, though no path has changed.
             raise wrong_state(f"git {arguments[0]} failed: {printable(os.fsdecode(done.stderr[-1000:])).strip()}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 

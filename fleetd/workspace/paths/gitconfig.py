@@ -27,7 +27,8 @@ def small_text(path: str, folder: int | None = None) -> str:
             return ""
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
             data = file.read(_FILE_BYTES) or b""
-    except OSError:
+    except OSError as error:
+        lookups.note_failure(error)
         return ""
     return data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n").replace("\0", "")
 

@@ -4,6 +4,7 @@ Code that may run inside `Remembered.get` looks at the file system through the f
 about to look at with a `depend_on` function. Outside `Remembered.get`, they cost almost nothing.
 """
 
+import errno
 import os
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from fleetd.workspace.paths.path_events import Mark, NameFilter, PathEvents, Wat
 
 _T = TypeVar("_T")
 _MOST_STEPS = 200
+_TEMPORARY_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO)
 
 
 class _Dependencies:
@@ -107,17 +109,21 @@ class Remembered(Generic[_T]):
         return (last := self._last) is not None and last[2].is_current(last[2].events.catch_up())
 
     def get(self, work: Callable[[], _T], key: object = None) -> _T:
-        events, last = _shared_events(), self._last
+        events, last, outer = _shared_events(), self._last, _recording.get()
         changes = events.catch_up()
         if last is None or last[0] != key or not last[2].is_current(changes):
             token = _recording.set(dependencies := _Dependencies(events))
             try:
                 result = work()
+            except BaseException:
+                if outer:  # It may go on without this result, and does not know what the failure depended on.
+                    outer.is_unwatched = True
+                raise
             finally:
                 _recording.reset(token)
             dependencies.finish()
             last = self._last = key, result, dependencies
-        if outer := _recording.get():
+        if outer:
             outer.parts.add(last[2])
         return last[1]
 
@@ -155,6 +161,12 @@ def depend_on_unknown() -> None:
         dependencies.is_unwatched = True
 
 
+def note_failure(error: OSError) -> None:
+    """Call this when an error is taken to mean that nothing is there. Some errors go away with no change to a path."""
+    if error.errno in _TEMPORARY_ERRORS:
+        depend_on_unknown()
+
+
 def _depending(look: Callable[[str], _T]) -> Callable[[str], _T]:
     def looked(path: str) -> _T:
         depend_on(path)
@@ -174,5 +186,6 @@ def entries(folder: str, matters: NameFilter = any_name) -> list[os.DirEntry[str
     try:
         with os.scandir(folder) as found:
             return list(found)
-    except OSError:
+    except OSError as error:
+        note_failure(error)
         return []

@@ -1,15 +1,16 @@
 """Marks that say whether something at a path has changed since the mark was handed out.
 
-All marks share one queue of the kernel's notifications. A watch lasts for as long as someone holds one of its marks.
+All marks share one queue of the kernel's notifications. Marks work for as long as someone holds their `Watch`.
 """
 
 import errno
 import os
 import select
 import threading
+from collections import deque
 from collections.abc import Callable
 from functools import cache
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from fleetd.workspace.paths import inotify
 
@@ -29,14 +30,9 @@ class Mark:
 class Watch:
     """The marks of one folder or file. Those of single names are kept apart, because a folder may have thousands."""
 
-    def __init__(self, queue: int, number: int) -> None:
-        self._queue, self._number = queue, number
+    def __init__(self) -> None:
         self.of_names: dict[str, Mark] = {}
         self.of_filters: dict[NameFilter, Mark] = {}
-
-    def __del__(self, remove: Callable[[int, int], None] = inotify.remove_watch) -> None:
-        # If a new `Watch` has just got this number, it hears of the removal, which counts as a change.
-        remove(self._queue, self._number)
 
     def take_marks(self, name: str, is_folder: bool) -> list[Mark]:
         """Remove and return the marks that a change to this name concerns. No name means the folder or file itself."""
@@ -55,6 +51,7 @@ class PathEvents:
         self._lock = threading.Lock()
         self._queue = inotify.open_queue()
         self._watches: WeakValueDictionary[int, Watch] = WeakValueDictionary()
+        self._dropped: deque[int] = deque()  # the numbers of watches that were garbage collected
         self._changes = 0
         self._mounts = select.poll()
         self._mounts.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
@@ -70,7 +67,7 @@ class PathEvents:
                     raise OSError(errno.EPERM, "it cannot be watched")
                 return None
             if (watch := self._watches.get(number)) is None:
-                watch = Watch(self._queue, number)
+                finalize(watch := Watch(), self._dropped.append, number)
                 if inotify.is_remote(os.stat(real).st_dev):
                     raise OSError(errno.EREMOTE, "another machine can change it")
                 self._watches[number] = watch
@@ -85,6 +82,7 @@ class PathEvents:
     def catch_up(self) -> int:
         """Set the marks of all that has changed so far. The result stays the same for as long as no mark is set."""
         with self._lock:
+            self._remove_dropped()
             events = list(inotify.read_changes(self._queue)) if self._queue is not None else []
             # A file system that is mounted over a folder changes all that is in it, and no watch is told.
             if self._mounts.poll(0) or any(number == inotify.OVERFLOWED for number, _, _ in events):
@@ -96,6 +94,12 @@ class PathEvents:
                         mark.has_changed = True
                         self._changes += 1
             return self._changes
+
+    def _remove_dropped(self) -> None:
+        """This needs the lock, because the kernel gives the same number to a thread that watches the folder again."""
+        while self._dropped and self._queue is not None:
+            if (number := self._dropped.popleft()) not in self._watches:
+                inotify.remove_watch(self._queue, number)
 
 
 @cache

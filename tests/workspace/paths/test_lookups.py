@@ -1,12 +1,17 @@
 """A remembered result holds until something that it was worked out from changes."""
 
+import errno
 import gc
 import os
 import re
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from fleetd.protocol.errors import FleetError
+from fleetd.workspace.git.runner import Git
 from fleetd.workspace.paths import inotify, lookups, path_events
 from fleetd.workspace.paths.gitconfig import small_text
 from fleetd.workspace.paths.gitpaths import repositories
@@ -116,4 +121,60 @@ def test_a_forgotten_result_gives_its_watches_back(root):
     assert is_watched()
     del remembered
     gc.collect()
+    lookups.Remembered().get(list)
     assert not is_watched()
+
+
+def test_a_watch_that_is_dropped_just_as_it_is_wanted_again_still_works(root, monkeypatch):
+    events, add_watch = lookups._shared_events(), inotify.add_watch
+    held = [events.watch(str(root), is_folder=True)]
+
+    def add_and_drop(*args):
+        number = add_watch(*args)
+        held.clear()
+        return number
+
+    monkeypatch.setattr(inotify, "add_watch", add_and_drop)
+    watch = events.watch(str(root), is_folder=True)
+    events.catch_up()  # Another thread may do this at any moment.
+    mark = events.mark(watch, "new")
+    (root / "new").touch()
+    events.catch_up()
+    assert mark.has_changed
+
+
+@pytest.mark.parametrize(
+    ("call", "look", "path"), [("open", small_text, "real/deep/file"), ("scandir", lookups.entries, "real")]
+)
+def test_what_could_not_be_read_for_lack_of_descriptors_is_read_again(root, monkeypatch, call, look, path):
+    def refuse(*_args, **_options):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    remembered = lookups.Remembered()
+    remembered.get(list, "another key")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, call, refuse)
+        assert not remembered.get(lambda: look(str(root / path)))
+    assert remembered.get(lambda: look(str(root / path)))
+
+
+def test_a_result_that_did_without_a_failed_git_run_is_not_remembered(root):
+    def work():
+        with suppress(FleetError):
+            return Git(str(root / ".git"), str(root))("rev-parse", "--verify", "missing")
+
+    subprocess.run(["git", "init", "-q", root], check=True)
+    remembered = lookups.Remembered()
+    assert remembered.get(work) is None
+    assert remembered.is_unwatched
+
+
+def test_a_result_that_did_without_another_that_failed_is_not_remembered(root):
+    def work():
+        with suppress(ValueError):
+            return lookups.Remembered().get(lambda: int(small_text(str(root / "real/deep/file"))))
+
+    remembered = lookups.Remembered()
+    assert remembered.get(work) is None
+    (root / "real/deep/file").write_text("2")
+    assert remembered.get(work) == 2
