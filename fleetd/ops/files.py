@@ -86,8 +86,8 @@ def _finding_look_alikes(
     """Give a tool the path as it is on disk, if the model's differs from that only by something invisible."""
 
     async def handle(request: Request, params: Params) -> ToolResult:
-        given = getattr(params, param)
-        if given is None or os.path.lexists(os.path.join(request.session.workspace.root, given)):
+        given, root = getattr(params, param), request.session.workspace.root
+        if given is None or (request.session.secrets.has_local_folders and os.path.lexists(os.path.join(root, given))):
             return await handler(request, params)
         path = await asyncio.to_thread(reach.as_on_disk, request.session.workspace, given)
         result = await handler(request, replace(params, **{param: path}))
@@ -100,7 +100,8 @@ def _finding_look_alikes(
 
 async def read(request: Request, params: Read) -> ToolResult:
     arguments = (request.session.workspace, params.file_path, params.offset, params.limit, request.session.secrets.now)
-    found = reach.read_quickly(*arguments) or await asyncio.to_thread(reach.read, *arguments)
+    found = reach.read_quickly(*arguments) if request.session.secrets.has_local_folders else None
+    found = found or await asyncio.to_thread(reach.read, *arguments)
     if params.pages and isinstance(found, Document) and not found.is_pdf:
         raise invalid("pages is only for a PDF. Choose a notebook's cells with offset and limit.")
     if isinstance(found, Document):

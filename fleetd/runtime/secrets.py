@@ -35,6 +35,11 @@ class AgentSecrets:
         self._salt = _salt_at(places.state_path("secrets-salt"))
         self.now = Secrets((), self._salt)
 
+    @property
+    def has_local_folders(self) -> bool:
+        """Whether the kernel watches the agent's folders. They are then on a local disk, where a look is quick."""
+        return bool(self._folders) and all(folder.is_watched for folder in self._folders)
+
     async def refresh(self, *, scan: bool = False, printed: Collection[Secret] = ()) -> Secrets:
         """Where changes cannot be watched, new files are looked for every few seconds, and when `scan` is set."""
         if printed or not self._folders or not all(folder.is_current() for folder in self._folders):

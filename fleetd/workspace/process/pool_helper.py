@@ -11,6 +11,7 @@ import struct
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from fleetd.protocol.errors import FleetError, over_limit
@@ -31,7 +32,8 @@ def serve() -> None:
     inherited = resource.getrlimit(resource.RLIMIT_AS)[0]
     cap = MEMORY_BYTES if inherited == resource.RLIM_INFINITY else min(inherited, MEMORY_BYTES)
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-    with open(0, "rb") as requests, open(os.dup(1), "wb") as answers:
+    # If the daemon is killed, a pipe may close a moment before the signal arrives.
+    with suppress(BrokenPipeError), open(0, "rb") as requests, open(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # A stray print must not end up in an answer.
         while header := requests.read(LENGTH.size):
             request = requests.read(*LENGTH.unpack(header))

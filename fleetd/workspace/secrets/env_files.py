@@ -32,6 +32,10 @@ class SecretFiles:
         self._last_scan, self._last_reading = lookups.Remembered[list[str]](), lookups.Remembered[None]()
         self.known: tuple[Secret, ...] = ()
 
+    @property
+    def is_watched(self) -> bool:
+        return not self._last_scan.is_unwatched
+
     def is_current(self) -> bool:
         """Whether `refresh` would find nothing new. This does not block."""
         return self._last_reading.is_current()
@@ -73,7 +77,7 @@ class SecretFiles:
             lookups.depend_on_names(folder, _may_lead_to_secrets)
             version, entry = _version(folder), self._folders.get(folder)
             if entry is None or entry[0] != version:
-                entry = (version, *_list(folder))
+                entry = _list(folder, version)
             listed[folder] = entry
             yield from entry[1]
             folders += [each for each in entry[2] if each not in hidden][: MOST_FOLDERS - len(folders)]
@@ -84,7 +88,8 @@ class SecretFiles:
         version, entry = _version(path), self._files.get(path)
         if entry is not None and entry[0] == version:
             return entry
-        file = read_small(path)
+        if (file := read_small(path)) is None and version is not None:
+            version = object()  # The file is there, so it may be readable next time.
         return version, [] if file is None else in_env_file(file) if is_env_file(path) else in_urls(file.text)
 
 
@@ -92,21 +97,28 @@ def _may_lead_to_secrets(name: str, is_folder: bool) -> bool:
     return name != ".git" and name not in REGENERABLE if is_folder else is_env_file(name)
 
 
-def _list(folder: str) -> tuple[list[str], list[str]]:
+def _list(folder: str, version: object) -> tuple[object, list[str], list[str]]:
+    """A folder that cannot be listed gets a version that equals no other, so that the next scan tries it again."""
     files, folders = list[str](), list[str]()
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            if _may_lead_to_secrets(entry.name, is_folder := entry.is_dir(follow_symlinks=False)):
-                (folders if is_folder else files).append(entry.path)
-    return sorted(files), sorted(folders)
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if _may_lead_to_secrets(entry.name, is_folder := entry.is_dir(follow_symlinks=False)):
+                    (folders if is_folder else files).append(entry.path)
+    except OSError as error:
+        lookups.note_failure(error)
+        version = object()
+    return version, sorted(files), sorted(folders)
 
 
 def read_small(path: str, folder: int | None = None) -> Decoded | None:
     """The start of a text file. Some password managers make .env a pipe, which must not be opened."""
-    with suppress(OSError):
+    try:
         if stat.S_ISREG(os.stat(path, dir_fd=folder).st_mode):
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
                 return decode(file.read(ENV_FILE_BYTES) or b"")
+    except OSError as error:
+        lookups.note_failure(error)
     return None
 
 

@@ -1,3 +1,5 @@
+import errno
+import os
 import re
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from fleetd.workspace.encoding import decode
 from fleetd.workspace.files.grep import Query, grep
 from fleetd.workspace.files.reading import read
 from fleetd.workspace.files.writing import edit, write
+from fleetd.workspace.paths import atomic
+from fleetd.workspace.paths.confine import Workspace
 from fleetd.workspace.secrets import env_files
 from fleetd.workspace.secrets.env_files import SecretFiles
 from fleetd.workspace.secrets.masking import Secrets
@@ -194,3 +198,20 @@ def test_the_scan_finds_every_kind_of_env_file_up_to_its_limit_and_remembers_old
     lay_out(ws.root, {".env": "KEY=next"})
     files.refresh(float("-inf"))
     assert {secret.value for secret in files.known} == {*found, "next"}
+
+
+@pytest.mark.parametrize("call", ["open", "scandir"])
+def test_a_file_that_could_not_be_read_for_a_moment_is_read_again(tmp_path, monkeypatch, call):
+    def no_descriptor(*_args, **_options):
+        raise OSError(errno.EMFILE, "too many open files")
+
+    (tmp_path / ".env.local").write_text("TOKEN=made-up-value-123456\n")
+    files = SecretFiles(Workspace(str(tmp_path)))
+    SecretFiles(Workspace(str(tmp_path))).refresh(0)  # This opens the kernel's queue.
+    monkeypatch.setattr(atomic, "_CLOCK_TICK_NS", 0)
+    with monkeypatch.context() as failing:
+        failing.setattr(os, call, no_descriptor)
+        files.refresh(0)
+    assert (files.known, files.is_current()) == ((), False)
+    files.refresh(float("inf"))
+    assert [secret.value for secret in files.known] == ["made-up-value-123456"]
