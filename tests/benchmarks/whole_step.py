@@ -10,6 +10,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import time
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from aiohttp import web
 from fleetd_scripted import events
 from fleetd_scripted.models import capabilities_of
 from fleetd_scripted.script import BilledTokens, blocks_of, text_of
+from tests.benchmarks.profile import reading
 from tests.benchmarks.rig import REPO, bench, table
 
 FILES, ROUNDS, LAUNCHES, FIRST_READS = 2_400, 3, 7, 4
@@ -179,6 +181,17 @@ def launch(rig, model, runner):
     return model.arrived[1] - start
 
 
+def profile(rig, model, calls):
+    """The milliseconds that each part adds to the mean step."""
+    rig.kill()
+    rig.start([sys.executable, "-m", "tests.benchmarks.stopwatches"], cwd=REPO, stdout=subprocess.PIPE)
+    launch(rig, model, fleetd)
+    before, total = reading(rig), sum(steps(rig, model, fleetd, calls))
+    spent = {part: seconds - before[part] for part, seconds in reading(rig).items()}
+    spent["The loop: HTTP, the stream, the wallet and the rest"] = total - sum(spent.values())
+    return [[part, f"{1000 * seconds / len(calls):.1f}"] for part, seconds in spent.items()]
+
+
 def run(_api):
     model, times, kinds = TimedModel(), {name: [] for name in ("The bare tools", *RUNNERS)}, []
     with model.serving() as api, bench(api) as rig:
@@ -191,6 +204,7 @@ def run(_api):
             for name, taken in times.items():
                 taken += steps(rig, model, RUNNERS[name], calls) if name in RUNNERS else bare(rig.work, calls)
                 subprocess.run(["git", "reset", "-q", "--hard"], cwd=rig.work, check=True)
+        parts = profile(rig, model, calls)
     means = {name: 1000 * mean(taken) for name, taken in times.items()}
     rows = []
     for name, taken in times.items():
@@ -204,3 +218,4 @@ def run(_api):
         ["Launch, of Claude Code's", f"1/{launches['Claude Code'] / launches['fleetd']:.1f}", "1/2"],
     ]
     table("A whole step, as ratios", ["Measure", "Ratio", "Target"], ratios)
+    table("Where fleetd's mean step goes", ["Part", "ms"], parts)
