@@ -17,6 +17,9 @@ from fleetd.runtime.events import Watcher
 _CHUNK = 1 << 20
 _CONGESTED = 256 * 1024  # a watcher with this much unread gets no more text
 _BACKLOG = 8 * 2**20  # a client with this much unread gets no more calls run
+# In a batch, all calls of these may begin before any is answered. They change nothing, so it is safe to refuse one
+# after it has run.
+_ONLY_READ = ("wait", "agents", "diff", "log")
 log = structlog.get_logger()
 
 
@@ -105,9 +108,7 @@ class Connection:
         """`budget[0]` is how many bytes the answers to this call's batch may still take."""
         try:
             result = await self._result(call) if budget[0] >= 0 else None
-            # All the waits of a batch begin before any is answered. A wait changes nothing, so it is safe to
-            # refuse one here, after it has run.
-            if budget[0] < 0 and (result is None or call.method == "wait"):
+            if budget[0] < 0 and (result is None or call.method in _ONLY_READ):
                 raise over_limit("the answers to this batch are too large, so this request was not run: split it")
             answer = framing.result(call.id, result)
         except FleetError as error:
