@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.paths import lookups
@@ -145,9 +145,7 @@ class Git:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
 
-@lru_cache(maxsize=64)
-def _last_settings(_git_folder: str) -> lookups.Remembered[dict[str, str]]:
-    return lookups.Remembered()
+_last_settings = lookups.RememberedByKey[dict[str, str]]()
 
 
 def configuration(git_folder: str) -> Config:

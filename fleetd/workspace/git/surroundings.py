@@ -50,9 +50,7 @@ def withheld(top: str, allowed: Collection[str]) -> list[str]:
     return list(_last_withheld(top, tuple(allowed)).get(lambda: _find_withheld(top, allowed)))
 
 
-@lru_cache(maxsize=64)
-def _last_withheld(_top: str, _allowed: tuple[str, ...]) -> lookups.Remembered[list[str]]:
-    return lookups.Remembered()
+_last_withheld = lookups.RememberedByKey[list[str]]()
 
 
 def _find_withheld(top: str, allowed: Collection[str]) -> list[str]:

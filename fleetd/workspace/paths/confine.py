@@ -90,9 +90,7 @@ def _masks(folder: str, hidden: tuple[str, ...]) -> _Masks:
     return _last_masks(folder, hidden).get(lambda: _masks_now(folder, hidden, home), home)
 
 
-@lru_cache(maxsize=256)
-def _last_masks(_folder: str, _hidden: tuple[str, ...]) -> lookups.Remembered[_Masks]:
-    return lookups.Remembered()
+_last_masks = lookups.RememberedByKey[_Masks](most=256)
 
 
 def _masks_now(folder: str, hidden: tuple[str, ...], home: str) -> _Masks:
@@ -245,9 +243,7 @@ def locate_writable(ws: Workspace, path: str) -> str:
     return real
 
 
-@lru_cache(maxsize=64)
-def _last_of_git(_tops: frozenset[str]) -> lookups.Remembered[frozenset[str]]:
-    return lookups.Remembered()
+_last_of_git = lookups.RememberedByKey[frozenset[str]]()
 
 
 def pin(ws: Workspace, path: str) -> tuple[int, str, os.stat_result]:

@@ -122,9 +122,7 @@ def _marks_a_git_folder(name: str, is_folder: bool) -> bool:
     return is_folder or name in ("HEAD", "config")
 
 
-@lru_cache(maxsize=64)
-def _last_search(_root: str) -> lookups.Remembered[list[str]]:
-    return lookups.Remembered()
+_last_search = lookups.RememberedByKey[list[str]]()
 
 
 def _may_lead_to_a_repository(name: str, is_folder: bool) -> bool:

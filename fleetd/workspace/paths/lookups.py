@@ -7,8 +7,9 @@ about to look at with a `depend_on` function. Outside `Remembered.get`, they cos
 import errno
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from fleetd.workspace.paths.path_events import Mark, NameFilter, PathEvents, Watch
@@ -126,6 +127,16 @@ class Remembered(Generic[_T]):
         if outer:
             outer.parts.add(last[2])
         return last[1]
+
+
+class RememberedByKey(Generic[_T]):
+    """Call it with what a result is about, such as a folder, to get its `Remembered`. Only the `most` recent stay."""
+
+    def __init__(self, most: int = 64) -> None:
+        self._of: Callable[[Hashable], Remembered[_T]] = lru_cache(most)(lambda _about: Remembered())
+
+    def __call__(self, *about: Hashable) -> Remembered[_T]:
+        return self._of(about)
 
 
 def depend_on(path: str) -> None:

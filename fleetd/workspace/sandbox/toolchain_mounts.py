@@ -1,7 +1,6 @@
 """Showing a sandbox the person's toolchains. Finding them is slow, so the agents in one folder share a search."""
 
 import os
-from functools import lru_cache
 
 from fleetd.workspace.paths import lookups
 from fleetd.workspace.paths.names import within
@@ -27,9 +26,7 @@ def mount_toolchains(mounts: Mounts, command: Command, private: list[str], hidde
                 mounts.bind(real, writable=False)
 
 
-@lru_cache(maxsize=64)
-def _last_search(_root: str) -> lookups.Remembered[_Found]:
-    return lookups.Remembered()
+_last_search = lookups.RememberedByKey[_Found]()
 
 
 def _search(command: Command) -> _Found:
