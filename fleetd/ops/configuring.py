@@ -73,7 +73,7 @@ async def _keeps_limits(runtime: Runtime, tree: Tree, name: str) -> bool:
     """Whether the tree's dollar limits can be kept with this model."""
     settings, record = runtime.settings.now, tree.record
     is_limited = settings.daily_usd is not None or not (record.limits.max_tree_usd is None or record.began_unpriced)
-    return not is_limited or await runtime.catalog.price(name, settings.of_model(name)) is not UNPRICED
+    return not is_limited or await spawn_checks.is_priced(runtime, name)
 
 
 async def models(request: Request, params: AskModels) -> Models:

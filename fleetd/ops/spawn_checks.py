@@ -54,14 +54,14 @@ async def masked_start(runtime: Runtime, text: str, chars: int, grants: Grants, 
 
 async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str], workers: int = 1) -> Limits:
     settings = runtime.settings.now
-    unpriced = [model for model in models if not await _is_priced(runtime, model)]
+    unpriced = [model for model in models if not await is_priced(runtime, model)]
     limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models), workers=workers)
     if unpriced:
         check_no_dollar_limit(runtime, limits, unpriced[0])
     return limits
 
 
-async def _is_priced(runtime: Runtime, model: str) -> bool:
+async def is_priced(runtime: Runtime, model: str) -> bool:
     return await runtime.catalog.price(model, runtime.settings.now.of_model(model)) is not UNPRICED
 
 
@@ -150,7 +150,7 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
         raise invalid(f"model: the owner allows only {', '.join(sorted(allowed))}")
     if model not in (parent.model, usual):
         runtime.transport.endpoint(model).check()
-    if model not in (parent.model, usual) and not await _is_priced(runtime, model):
+    if model not in (parent.model, usual) and not await is_priced(runtime, model):
         check_no_dollar_limit(runtime, tree.record.limits, model)
     access, cwd = roles.access_of(role, params.access or parent.access), parent.cwd
     if params.cwd is not None and params.cwd != cwd:
