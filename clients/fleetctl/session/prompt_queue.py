@@ -53,7 +53,8 @@ class PromptQueue:
         self._fleet, self._state, self._asker = fleet, state, asker
         self._turn_to_ask = asyncio.Lock() if asker.one_at_a_time else nullcontext()
         self._asked: dict[str, Question] = {}
-        self._asking: dict[asyncio.Task[bool], Question] = {}
+        self._asking: set[asyncio.Task[bool]] = set()
+        self._shown: list[Question] = []  # those that have been on the screen since the last `ask_again`
 
     async def run(self, wanted: Callable[[Question], bool] = lambda question: True) -> NoReturn:
         """Ask each wanted question once, when it opens."""
@@ -66,22 +67,23 @@ class PromptQueue:
             while True:
                 await state.until(lambda: due() != self._asked or any(task.done() for task in self._asking))
                 for task in [task for task in self._asking if task.done()]:
-                    del self._asking[task]
+                    self._asking.remove(task)
                     task.result()
                 asked, self._asked = self._asked, due()
                 for question in self._asked.values():
                     if asked.get(question.id) != question:
-                        self._asking[task := asyncio.create_task(self.put(question))] = question
+                        self._asking.add(task := asyncio.create_task(self.put(question)))
                         task.add_done_callback(lambda _: state.notify())
         finally:
-            tasks, self._asking, self._asked = list(self._asking), {}, {}
+            tasks, self._asking, self._asked = self._asking, set(), {}
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def ask_again(self) -> None:
         """Make `run` repeat the questions that the person put off."""
-        self._asked = {question.id: question for question in self._asking.values()}
+        self._asked = {id: question for id, question in self._asked.items() if question not in self._shown}
+        self._shown.clear()
         self._state.notify()
 
     async def put(self, question: Question) -> bool:
@@ -93,7 +95,7 @@ class PromptQueue:
         if isinstance(question, TopUp) and not question.pause.takes_top_up:
             return settled()
         async with self._turn_to_ask:
-            decision = None if settled() else await first_of(self._state.until(settled), self._asker.ask(question))
+            decision = None if settled() else await first_of(self._state.until(settled), self._ask(question))
             problem = None
             try:
                 if decision is not None and not settled() and await self._send(question, decision):
@@ -103,6 +105,12 @@ class PromptQueue:
             if not settled():
                 await self._asker.left_open(question, problem)
             return settled()
+
+    async def _ask(self, question: Question) -> Decision | None:
+        """The person can call for a question again as soon as it leaves the screen, which is before `put` returns."""
+        decision = await self._asker.ask(question)
+        self._shown.append(question)
+        return decision
 
     async def _send(self, question: Question, decision: Decision) -> bool:
         """Returns False for a top-up that was declined, which the daemon does not need to hear about."""
