@@ -1,15 +1,17 @@
 import asyncio
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from fleetd.workspace.sandbox import policy
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
 from tests.support.folders import commit, git, lay_out
-from tests.support.playing import bash, cast, hire, results
+from tests.support.playing import bash, cast, hire, play, results
 
 COMMIT = bash("echo new > b; git add -A; git commit -qm mine; git status --short")
 
@@ -132,3 +134,20 @@ async def test_a_worktree_is_on_the_disk_only_while_its_agent_works(fleet, model
 async def test_a_guest_has_its_worktree_at_once(fleet):
     guest = await fleet.call("guest", cwd=str(fleet.work), worktree=True)
     assert Path(guest["cwd"], "a").read_text() == "1\n"
+
+
+async def test_a_command_that_starts_while_another_worktree_is_half_made_leaves_it_whole(fleet, monkeypatch):
+    git(fleet.work, "worktree", "add", "--detach", str(other := fleet.root / "other"))
+    own, whole, protect = fleet.work / ".git/worktrees/other", fleet.root / "whole", policy.protect
+    own.rename(whole)
+    own.mkdir()
+
+    def protect_and_let_git_finish(mounts, command):
+        protection = protect(mounts, command)
+        shutil.copytree(whole, own, dirs_exist_ok=True)
+        return protection
+
+    monkeypatch.setattr(policy, "protect", protect_and_let_git_finish)
+    await play(fleet, bash("echo ran", run_in_background=True))  # A job's policy is worked out only once.
+    assert "\nran\n[exit status 0]\n</mail>" in fleet.model.requests[-1].heard
+    assert str(other) in git(fleet.work, "worktree", "list")

@@ -42,9 +42,8 @@ def protect(mounts: Mounts, command: Command) -> Protection:
     tops = repositories(root)
     watched = _seal_all_but_a_few(mounts, [top for top in tops if not within(root, top)], command.text)
     needed = {follow(command.config)[0]}
-    for top in tops:
-        _freeze_unseen_worktrees(mounts, git_folders(top)[1])
-    followed = [follow(path) for path in git_protected(tops)]
+    _freeze_unseen_worktrees(mounts, tops, of_git := git_protected(tops))
+    followed = [follow(path) for path in of_git]
     # Other agents' worktrees come and go.
     needed.update(real for real, _ in followed if "/.git/worktrees/" not in real and lookups.exists(real))
     hooks = tracked_hooks.prepare(mounts, command, [real for real, _ in followed])
@@ -90,8 +89,15 @@ def _seal_all_but_a_few(mounts: Mounts, nested: list[str], text: str) -> list[st
     return sealed
 
 
-def _freeze_unseen_worktrees(mounts: Mounts, common: str) -> None:
-    """To git in the sandbox these look deleted, so `git worktree prune` would drop their HEAD and their index."""
-    for entry in lookups.entries(f"{common}/worktrees"):
-        if entry.is_dir(follow_symlinks=False) and not mounts.shows(checkout_of(entry.path)):
-            mounts.freeze(entry.path)
+def _freeze_unseen_worktrees(mounts: Mounts, tops: list[str], protected: list[str]) -> None:
+    """To git in the sandbox these look deleted, so `git worktree prune` would drop their HEAD and their index.
+
+    One that names no working tree yet is still being made. It is frozen too, or the files that git goes on to write
+    there would be taken for the command's. They are found through `protected`, since a second look could find others.
+    """
+    holders = {f"{git_folders(top)[1]}/worktrees" for top in tops}
+    for own in dict.fromkeys(map(os.path.dirname, protected)):
+        if os.path.dirname(own) in holders and not lookups.islink(own):
+            checkout = checkout_of(own)
+            if checkout == lookups.realpath(own) or not mounts.shows(checkout):
+                mounts.freeze(own)
