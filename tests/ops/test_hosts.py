@@ -64,7 +64,8 @@ async def test_a_port_below_1024_is_forwarded_too(fleet):
 async def test_a_port_that_the_agent_holds_is_forwarded_once_it_lets_go(fleet, sites):
     port = await sites.web("OWNERS")
     own = (
-        f"socat TCP-LISTEN:{port},reuseaddr,fork /dev/null & echo $! > /tmp/pid; socat - TCP:localhost:{port},retry=99"
+        f"socat TCP-LISTEN:{port},reuseaddr,fork /dev/null & echo $! > /tmp/pid; "
+        f"socat -t60 - TCP:localhost:{port},retry=99"  # It waits for the server's child, which also holds the port.
     )
     stop = bash("kill $(cat /tmp/pid); tail -s0.02 --pid $(cat /tmp/pid) -f /dev/null", hosts=[f"localhost:{port}"])
     said = await play(fleet, bash(own), stop, curl(f"localhost:{port}"), allow_network=True)
@@ -126,7 +127,8 @@ async def test_a_yes_answers_the_cards_that_it_covers(fleet, model):
 
 async def test_a_yes_reaches_a_sandbox_that_is_running(fleet, sites, model):
     port = await sites.web("DATABASE")
-    waiting = f"(until curl -fs a.test localhost:{port} -o /tmp/a -o /tmp/b; do sleep 0.05; done) >/dev/null 2>&1 &"
+    both = f"curl -fs a.test -o /tmp/a && curl -fs localhost:{port} -o /tmp/b"
+    waiting = f"(until {both}; do sleep 0.05; done) >/dev/null 2>&1 &"
     asking = bash("until test -s /tmp/a -a -s /tmp/b; do sleep 0.05; done", hosts=["a.test", f"localhost:{port}"])
     cast(model, trunk=[bash(waiting), asking, bash("cat /tmp/b")])
     trunk = await fleet.spawn()
@@ -207,3 +209,10 @@ async def test_a_cancel_leaves_no_connection_open(fleet, sites, model):
     await eventually(lambda: seen)
     await fleet.call("agent_cancel", id=trunk)
     await eventually(lambda: seen[0].is_closing())
+
+
+async def test_the_proxy_is_on_no_port_that_a_server_of_the_owners_could_get_by_chance(fleet):
+    (said,) = await play(fleet, bash("echo ${http_proxy##*:}; cat /proc/sys/net/ipv4/ip_local_port_range"))
+    port, lowest, highest = map(int, said.split()[:3])
+    assert not lowest <= port <= highest
+    assert "SERVED" in (await play(fleet, curl("a.test"), allow_hosts=["a.test", f"localhost:{port}"]))[0]
