@@ -90,7 +90,9 @@ async def test_undo_covers_a_turn_that_a_crash_cut_in_two_and_works_after_anothe
     cast(model, trunk=[bash("echo 2 > a; touch made; sleep 100"), write("later", "")])
     id = await daemon.spawn()
     await eventually((daemon.work / "made").exists)
-    await daemon.restart()
+    await daemon.stop()
+    await eventually((daemon.state / "scratch" / id / "stopped").exists)
+    await daemon.start()
     await daemon.wait(id)
     await daemon.restart()
     assert set(kinds(await daemon.call("undo", id=id))) == {"a", "later", "made"}

@@ -152,7 +152,8 @@ async def test_a_file_that_appears_or_is_replaced_is_hidden_while_processes_live
         os.rename(fleet.work / "draft", fleet.work / "old.pem")
         return bash("cat deep/new.pem old.pem; git status --porcelain -uall; pgrep -c sleep")
 
-    said = await play(fleet, bash("sleep 100 >/dev/null 2>&1 &"), person_writes, hide=["*.pem"])
+    leave = bash("sleep 100 >/dev/null 2>&1 & until pgrep sleep; do :; done")
+    said = await play(fleet, leave, person_writes, hide=["*.pem"])
     assert "HUSH" not in said[1]
     assert "Permission denied\n[hid1\n" in said[1]
 

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import socket
 import sys
 
 import PIL.Image
@@ -155,9 +156,10 @@ async def test_a_chat_keeps_its_http_session_and_opens_another_when_it_is_forgot
 
 async def test_a_server_that_wants_a_token_or_is_down_is_named_with_its_cause(fleet, model):
     async with mcp_http.serving() as locked:
-        async with mcp_http.serving() as down:
-            pass
-        await play(fleet, mcp_servers={"locked": {"url": locked.url}, "down": {"url": down.url}})
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))  # It does not listen, and keeps any other server from the port.
+            down = f"http://127.0.0.1:{unused.getsockname()[1]}/mcp"
+            await play(fleet, mcp_servers={"locked": {"url": locked.url}, "down": {"url": down}})
     heard = model.requests[0].heard
     assert ("locked answered HTTP 401" in heard, "down could not be reached" in heard) == (True, True)
 

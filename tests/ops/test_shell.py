@@ -92,7 +92,7 @@ async def test_a_shell_is_not_the_owner_and_sees_no_other_tree(fleet):
 
 
 async def test_waiting_for_a_child_does_not_use_up_a_commands_timeout(daemon, model):
-    release, timeout = asyncio.Event(), 4
+    release, timeout = asyncio.Event(), 10  # This must be ample for `fleetctl` to start and to end.
     cast(model, trunk=[bash("fleetctl spawn --name slow go", timeout=timeout)], slow=[says("at last", until=release)])
     trunk = await daemon.spawn()
     await daemon.reaches(trunk, state="waiting")
@@ -126,7 +126,12 @@ async def test_a_childs_workspace_that_is_swapped_for_a_link_is_not_followed(fle
     swapped = asyncio.Event()
     steps = calls("read", file_path="notes") + bash("cat notes")
     steps.until = swapped
-    cast(model, trunk=[hire("kid", cwd="sub", access="read"), bash("mv sub old; ln -s ~ sub")], kid=[steps])
+
+    async def swap(_):
+        await model.until(lambda: model.of("kid"))
+        return bash("mv sub old; ln -s ~ sub")
+
+    cast(model, trunk=[hire("kid", cwd="sub", access="read"), swap], kid=[steps])
     trunk = await fleet.spawn()
     await eventually((fleet.work / "sub").is_symlink)
     swapped.set()

@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import re
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -10,6 +11,7 @@ from fleetd.ops.web import PAGE_CHARS
 from fleetd.workspace.network import fetch
 from fleetd_scripted import calls
 from tests.support.playing import cast, next_card, play, results
+from tests.support.waiting import eventually
 
 SECRET = "s3cr3t_value_0123456789"
 
@@ -100,16 +102,22 @@ async def test_a_bad_address_raises_no_card(fleet, sites):
 
 
 async def test_a_slow_page_is_given_up_and_its_connection_closed(fleet, sites, monkeypatch):
-    monkeypatch.setattr(fetch, "SECONDS", 1.0)
-    closed = asyncio.Event()
+    limits, closed = [], asyncio.Event()
+
+    def timeout_at(when):
+        limits.append(asyncio.timeout_at(when))
+        return limits[-1]
 
     async def silent(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        limits[0].reschedule(limits[0].when() - fetch.SECONDS)  # as if it had been silent for that long
         await reader.read()
         closed.set()
 
+    monkeypatch.setattr(fetch, "asyncio", SimpleNamespace(**vars(asyncio) | {"timeout_at": timeout_at}))
     host = f"localhost:{await sites.tcp(silent)}"
     assert "did not arrive" in (await play(fleet, get(f"http://{host}"), allow_hosts=[host]))[0]
-    await closed.wait()
+    await eventually(closed.is_set)
 
 
 async def test_a_page_comes_through_the_persons_proxy(fleet, sites):
