@@ -49,8 +49,7 @@ class Recipient(Struct, frozen=True):
     ) -> "Recipient":
         runtime, shown = request.runtime, tuple(Shown(folder, folder) for folder in grants.add_dirs)
         workspace = Workspace(cwd, runtime.places.hidden, shown, tuple(grants.hide), project=grants.project)
-        secrets = AgentSecrets(runtime.places, runtime.settings, runtime.credentials, grants, [cwd])
-        return cls(id, model, workspace, secrets, tool_limits)
+        return cls(id, model, workspace, runtime.secrets_for(grants, cwd), tool_limits)
 
 
 async def capture(request: Request, to: Recipient, given: Sequence[Attachment | str]) -> tuple[Attached, ...]:

@@ -16,7 +16,6 @@ from fleetd.ops.spawn_checks import name_from
 from fleetd.protocol.agents import Agent
 from fleetd.runtime import search
 from fleetd.runtime.parts import Runtime
-from fleetd.runtime.secrets import AgentSecrets
 from fleetd.store import listing, opening
 from fleetd.workspace.secrets.env_files import SCAN_SECONDS
 from fleetd.workspace.secrets.masking import Secrets
@@ -36,8 +35,7 @@ def complete(
     with closing(opening.read_only(runtime.committer.journal.path)) as db:
         for row in agents:
             if (key := (row.folder, json.encode(grants[row.tree]))) not in known:
-                sources = (runtime.places, runtime.settings, runtime.credentials, grants[row.tree], [row.folder])
-                known[key] = AgentSecrets(*sources).read(since)
+                known[key] = runtime.secrets_for(grants[row.tree], row.folder).read(since)
             # An agent of fleetd 0.1.0 has no task, and a secret that is cut in two cannot be recognised.
             first = listing.first_instruction(db, row.id) if not 0 < len(row.task) < _MAYBE_CUT else None
             instruction = (first and _said(first)) or row.task

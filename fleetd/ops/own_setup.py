@@ -16,7 +16,6 @@ from fleetd.protocol.params import AskSetup, OpenTree, Params
 from fleetd.protocol.results import Named, SetupReport, Unused
 from fleetd.runtime import mcp_sources
 from fleetd.runtime.parts import Runtime
-from fleetd.runtime.secrets import AgentSecrets
 from fleetd.workspace.paths.confine import Shown, check_workspace
 from fleetd.workspace.results import ToolResult
 from fleetd.workspace.setup import scan
@@ -28,8 +27,7 @@ def read_setup(runtime: Runtime, grants: Grants, cwd: str) -> tuple[Setup, Grant
     """The set-up of a real folder, and the grants with its deny rules, skills and MCP servers. This blocks."""
     shown = tuple(Shown(folder, folder) for folder in grants.add_dirs)
     ws = replace(runtime.places.workspace(cwd), shown=shown, hide=tuple(grants.hide), project=grants.project)
-    secrets = AgentSecrets(runtime.places, runtime.settings, runtime.credentials, grants, [cwd])
-    setup = scan.scan(ws, secrets.read)
+    setup = scan.scan(ws, runtime.secrets_for(grants, cwd).read)
     hide = list(dict.fromkeys((*grants.hide, *setup.denied.hide)))
     try:
         grant_checks.check_globs(hide, cwd)

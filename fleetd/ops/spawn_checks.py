@@ -21,7 +21,6 @@ from fleetd.protocol.agents import Access, ApprovalPolicy, Kind, LimitChoices, L
 from fleetd.protocol.errors import invalid, over_limit
 from fleetd.protocol.params import OpenGuest, Spawn, SpawnChild
 from fleetd.runtime.parts import Runtime
-from fleetd.runtime.secrets import AgentSecrets
 from fleetd.runtime.workspaces import workspace_of
 from fleetd.workspace.git import worktrees
 from fleetd.workspace.paths.confine import Workspace, check_workspace, locate
@@ -48,7 +47,7 @@ async def masked_start(runtime: Runtime, text: str, chars: int, grants: Grants, 
     """The start of a text, without the secrets that an agent in this folder is kept from."""
     if not text:
         return ""
-    secrets = AgentSecrets(runtime.places, runtime.settings, runtime.credentials, grants, [cwd])
+    secrets = runtime.secrets_for(grants, cwd)
     return (await asyncio.to_thread(secrets.read)).mask(text, 0, min(len(text), chars))
 
 

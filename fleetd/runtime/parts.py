@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.records import AgentRecord, Grants
 from fleetd.fleet.tree import Tree
 from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
@@ -63,7 +63,10 @@ class Runtime:
         """A child can be shown what its ancestors have, and a worktree what the checkout that it came from has."""
         family = list(tree.ancestry(agent))
         workspaces = [*(kin.cwd for kin in family), *(kin.worktree.repository for kin in family if kin.worktree)]
-        return AgentSecrets(self.places, self.settings, self.credentials, tree.record.grants, workspaces)
+        return self.secrets_for(tree.record.grants, *workspaces)
+
+    def secrets_for(self, grants: Grants, *workspaces: str) -> AgentSecrets:
+        return AgentSecrets(self.places, self.settings, self.credentials, grants, list(workspaces))
 
     async def _run_setup(self, tree: Tree, agent: AgentRecord, text: str, timeout: float) -> ToolResult:
         secrets = self.secrets_of(tree, agent)
