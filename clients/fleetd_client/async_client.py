@@ -116,7 +116,7 @@ class AsyncClient(ClientMethods["AsyncEvents"]):
 
     async def _recover(self, retries: Retries, error: NotListening | ConnectionLost) -> None:
         start = retries.should_start(error)
-        if isinstance(error, NotListening) and not start and not self._down:
+        if isinstance(error, NotListening) and (self._endpoint.answered or not start) and not self._down:
             self._down = True
             self._on_link(False)
         if start:

@@ -235,7 +235,7 @@ class ChatSession:
         return root is not None and root.kind is Kind.CHAT and (self._is_sending or not root.between_turns)
 
     def _footer(self, width: int, height: int) -> list[str]:
-        if self._view is None or self._shell is None or not self._view.state.caught_up:
+        if self._view is None or self._shell is None or not self._view.has_shown_replay:
             return []
         return self._view.footer(width, height, self._shell.footer(width, height))
 

@@ -59,7 +59,7 @@ def _script(shell: str) -> str:
 
 
 def _words(kind: str) -> list[str]:
-    link = Link(start=False, patience=0, timeout=1)
+    link = Link(start=False, patience=0, timeout=5)
     if kind == "cards":
         return [card["id"] for card in link.call("approvals")["approvals"]]
     agents = link.call("agents")["agents"] + link.call("agents", ended=True, trunks=True)["agents"][:_MOST_TRUNKS]

@@ -26,7 +26,7 @@ from fleetd_client.state import TopUp, TreeState
 from fleetd_client.wire import Json
 
 _SIGNALS = {signal.SIGINT: Exit.INTERRUPTED, signal.SIGTERM: Exit.CANCELLED}
-_CATCH_UP_SECONDS = 2.0
+_CATCH_UP_SECONDS = 10.0
 
 
 class StopRequest:
@@ -39,8 +39,11 @@ class StopRequest:
         self.status: Exit | None = None
         self._asked = asyncio.Event()
         loop = asyncio.get_running_loop()
+        # A Ctrl-C in the middle of the change of handlers would reach both of them, and count as two.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         for number, status in _SIGNALS.items():
             loop.add_signal_handler(number, self._ask, status)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if held:
             self._ask(_SIGNALS[signal.Signals(held[0])])
         if timeout is not None:
@@ -96,7 +99,7 @@ class RunFollower:
                 return agent
 
     async def _wait(self) -> Agent:
-        """Wait for the agent to stop, and then briefly for the stream, whose last items may arrive later.
+        """Wait for the agent to stop, and then for the stream, whose last items may arrive later.
 
         The stream alone would not do: when the caller is an agent, it is `wait` that frees its slot for its workers.
         """
