@@ -1,11 +1,12 @@
 """`fleetctl` as a person or a script runs it: on a pseudo-terminal, or as a process that the test can signal."""
 
 import asyncio
+import fcntl
 import json
 import os
 import re
 import signal
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import pexpect
 import pyte
@@ -18,7 +19,10 @@ REDRAWING = re.compile(r"\x1b\[(K|J|\d+A|\?7[lh])")
 
 
 class Terminal:
-    """`text` is what a person would see, and `raw` all that was written. Nothing here blocks the event loop."""
+    """`text` is what a person would see, and `raw` all that was written. Nothing here blocks the event loop.
+
+    The screen may be half drawn. Assert only what was printed for good before the text that you last waited for.
+    """
 
     def __init__(self, child, columns, lines):
         self.child, self.raw = child, ""
@@ -49,22 +53,45 @@ class Terminal:
 
         await eventually(there, lambda: f"{text!r} to show {times} time(s) on:\n{self.text}")
 
+    async def ends_with(self, text):
+        await eventually(lambda: self.text.endswith(text), lambda: f"{text!r} at the end of:\n{self.text}")
+
     async def exits(self):
-        await eventually(lambda: self.text is not None and not self.child.isalive(), lambda: f"an exit:\n{self.text}")
+        def gone():
+            alive = self.child.isalive()
+            return self.text is not None and not alive
+
+        await eventually(gone, lambda: f"an exit:\n{self.text}")
         return self.child.exitstatus
+
+    async def hang_up(self):
+        """Send the signal that a closed window sends. pexpect's `close` fails unless the program ends at once."""
+        self.child.kill(signal.SIGHUP)
+        await self.exits()
 
 
 @asynccontextmanager
 async def on_terminal(fleet, *args, columns=100, lines=50, env=None, program=BIN / "fleetctl"):
     environ = fleet.env | {"TERM": "xterm"} | (env or {})
     child = pexpect.spawn(
-        str(program), list(map(str, args)), cwd=fleet.work, env=environ, dimensions=(lines, columns), encoding="utf-8"
+        str(program),
+        list(map(str, args)),
+        cwd=fleet.work,
+        env=environ,
+        dimensions=(lines, columns),
+        encoding="utf-8",
+        use_poll=True,  # `select` cannot take a descriptor above 1023
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # the tests may run under nohup
     )
-    child.delaybeforesend = None
+    child.delaybeforesend, child.ptyproc.delayafterclose = None, 0
+    terminal = Terminal(child, columns, lines)
     try:
-        yield Terminal(child, columns, lines)
+        yield terminal
     finally:
-        child.close(force=True)
+        try:
+            await terminal.hang_up()
+        finally:
+            child.close(force=True)
 
 
 @asynccontextmanager
@@ -106,6 +133,14 @@ async def shell(fleet, script):
     return await finished(
         await asyncio.create_subprocess_exec("bash", "-c", script, env=fleet.env, cwd=fleet.work, **pipes)
     )
+
+
+@contextmanager
+def no_client_starts_a_daemon(fleet):
+    """Hold the lock that clients take to start one. Otherwise a client could win the race with a slow restart."""
+    with open(fleet.state / "start.lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
 
 
 async def kill_started_daemon(fleet):

@@ -8,7 +8,7 @@ import pytest
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.programs import need
-from tests.support.terminal import finished, in_background, on_terminal, prints, shell
+from tests.support.terminal import finished, in_background, no_client_starts_a_daemon, on_terminal, prints, shell
 
 EACH = ("spawn", "--each", "list.txt", "Review {}")
 
@@ -80,6 +80,7 @@ async def test_after_a_signal_only_what_is_unfinished_runs(fleet, model, how, tr
     async with in_background(fleet, *EACH) as process:
         for _ in range(3):
             await prints(process.stdout, b"\n")
+        await model.until(lambda: asked(model)["c"])
         assert "already running" in (await fleet.fleetctl(*EACH))[2]
         process.send_signal(how)
         await finished(process)
@@ -160,7 +161,8 @@ async def test_a_batch_carries_on_across_a_restart(fleet, model):
     model.script = lambda request: says("lost", until=asyncio.Event()) if len(model.requests) < 3 else echoes(request)
     async with in_background(fleet, *EACH) as process:
         await prints(process.stdout, b"\n")
-        await fleet.restart()
+        with no_client_starts_a_daemon(fleet):
+            await fleet.restart()
         status, out, _ = await finished(process)
     assert (status, [row["outcome"] for row in rows(out)]) == (0, ["done"] * 3)
 
@@ -185,7 +187,7 @@ async def test_a_schema_that_is_refused_leaves_no_guest_behind(fleet):
 
 async def test_a_reader_that_goes_away_stops_the_batch(fleet, model):
     model.script = lambda request: echoes(request) if request.prompt == "Review a" else says("x", until=asyncio.Event())
-    await shell(fleet, "fleetctl spawn --each list.txt 'Review {}' | true")
+    await shell(fleet, "exec > >(true); wait $!; fleetctl spawn --each list.txt 'Review {}'")
     assert (await fleet.agent("batch"))["outcome"] == "cancelled"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from fleetd_scripted import Fault, Reply, calls, says
 from tests.support.commands import need_sandbox
-from tests.support.terminal import on_terminal
+from tests.support.terminal import no_client_starts_a_daemon, on_terminal
 from tests.support.waiting import eventually
 
 CTRL_C, CTRL_D, UP, ALT_ENTER = "\x03", "\x04", "\x1b[A", "\x1b\r"
@@ -43,6 +43,28 @@ async def test_a_chat_is_left_and_returned_to(fleet, model):
         await terminal.shows("talk idle")
         assert "> one\n\n  heard one\n\nturn 1\n\n> two\n\n  heard two" in terminal.text
         await say(terminal, "three", "heard three")
+
+
+async def test_the_status_does_not_show_before_the_conversation_that_it_belongs_to(fleet, model, monkeypatch):
+    model.script = echoes
+    await fleet.run("one", kind="chat", name="talk")
+    checkpoints, asked, release = fleet.runtime.resources.checkpoints, asyncio.Event(), asyncio.Event()
+
+    async def held_diff(*args, diff=checkpoints.diff, **options):
+        asked.set()
+        await release.wait()
+        return await diff(*args, **options)
+
+    monkeypatch.setattr(checkpoints, "diff", held_diff)
+    async with on_terminal(fleet, "attach", "talk") as terminal:
+        await eventually(asked.is_set)
+        terminal.resize(90, 50)  # This makes it work out the status again.
+        terminal.type("draft")
+        await terminal.shows("> draft")
+        early = terminal.text
+        release.set()
+        await terminal.shows("heard one\n\nturn 1\n\ntalk idle")
+    assert "talk idle" not in early
 
 
 async def test_a_chat_in_which_nothing_was_said_is_not_kept(fleet):
@@ -100,7 +122,7 @@ async def test_a_retry_voids_the_text_so_far(fleet, model):
     )
     async with chatting(fleet, "go") as terminal:
         await terminal.shows("trying again")
-        await eventually(lambda: fleet.clock.advance(60) or "turn 1" in terminal.text)
+        await terminal.shows("turn 1")
         assert terminal.text.index("wrong") < terminal.text.index("does not count") < terminal.text.index("right")
         assert "more" not in terminal.text
 
@@ -109,7 +131,7 @@ async def test_a_failed_turn_says_why_and_the_chat_goes_on(fleet, model):
     model.script = lambda request: says("no such thing", status=400) if request.prompt == "go" else echoes(request)
     async with chatting(fleet, "go") as terminal:
         await terminal.shows("failed: ")
-        assert "no such thing" in terminal.text
+        await terminal.shows("no such thing")
         await say(terminal, "again", "heard again")
 
 
@@ -163,7 +185,7 @@ async def test_a_branch_from_an_earlier_turn_forgets_the_later_ones(fleet, model
         assert "pears" not in model.requests[-1].heard
         await say(terminal, "/agents", "└ branch-1")
         await say(terminal, "/switch talk", "── talk")
-        await say(terminal, "figs", "heard figs")
+        await say(terminal, "figs", "heard figs\n\nturn 3")
         assert "plums" not in model.requests[-1].heard
         await say(terminal, "/branch", "branch-2 idle")
         await say(terminal, "dates", "heard dates")
@@ -209,7 +231,7 @@ async def test_a_workers_card_is_asked_in_place_and_a_draft_does_not_answer_it(f
         assert not (fleet.work / "ran").exists()
         await say(terminal, "y", "helper: done")
         await terminal.shows("turn 1")
-        assert terminal.text.endswith("> yes")
+        await terminal.ends_with("> yes")
     assert (fleet.work / "ran").exists()
 
 
@@ -246,7 +268,8 @@ async def test_a_chat_carries_on_across_a_restart(daemon, model, how):
     )
     async with chatting(daemon, "one") as terminal:
         await terminal.shows("lost words")
-        await daemon.restart(how)
+        with no_client_starts_a_daemon(daemon):
+            await daemon.restart(how)
         await terminal.shows("heard one")
         await say(terminal, "two", "heard two")
         assert "lost words" not in terminal.text
@@ -316,7 +339,7 @@ async def test_a_turns_ending_names_a_loss_first_and_only_once(fleet, model):
         await terminal.shows("1 file changed: /diff")
         lost = (await fleet.call("diff", id="talk"))["lost"]  # A file system with reflinks can save even this file.
         ending = "  Done.\n\n" + "Lost, because it was too large to copy first: huge\n" * len(lost) + "turn 1"
-        assert ending in terminal.text
+        await terminal.shows(ending)
     async with on_terminal(fleet, "attach", "talk") as terminal:
         await terminal.shows(ending)
         await say(terminal, "true", "turn 2")
@@ -328,6 +351,7 @@ async def test_a_job_is_shown_while_it_runs_and_its_end_wakes_the_chat(fleet, mo
     job = calls("bash", command="until [ -e go ]; do sleep 0.01; done; exit 3", run_in_background=True)
     model.script = lambda request: (job, says("started"), says("it failed"))[request.step]
     async with chatting(fleet, "serve") as terminal:
+        await terminal.shows("turn 1")
         await terminal.shows("talk idle")
         await terminal.shows("1 job: until [ -e go ]")
         (fleet.work / "go").touch()

@@ -60,7 +60,7 @@ async def test_esc_interrupts_but_not_as_part_of_another_key_or_to_close_the_men
         await terminal.shows("> a\n  bc @no")
         await terminal.shows("notes.md")
         terminal.type(ESC)
-        await eventually(lambda: "notes.md" not in terminal.text)
+        await terminal.ends_with("> a\n  bc @no")  # The menu below the line has closed.
         assert (await fleet.agent("talk"))["state"] == "running"
         terminal.type(ESC)
         await terminal.shows("interrupted")
@@ -99,6 +99,7 @@ async def test_output_goes_along_to_a_branch_and_is_named_when_it_is_left_behind
         await say(terminal, "!echo two", "│ two")
         await say(terminal, "/switch other", "Not sent to branch-1: the output of !echo two")
         await say(terminal, "!echo three", "│ three")
+        await terminal.shows("attached to your next message")
         terminal.type(CTRL_D)
         assert await terminal.exits() == 0
         assert "Not sent to other: the output of !echo three" in terminal.text

@@ -130,7 +130,7 @@ async def test_a_question_in_a_narrow_window_breaks_between_words(fleet, model):
     model.script = lambda request: calls("bash", command="true", unsandboxed=True, reason="r")
     async with on_terminal(fleet, "spawn", "go", columns=40) as terminal:
         await terminal.shows("Allow?")
-        assert terminal.text.endswith("in this\ntree:")
+        await terminal.ends_with("in this\ntree:")
 
 
 async def test_a_chat_with_no_name_is_called_after_its_folder_and_the_time(fleet):

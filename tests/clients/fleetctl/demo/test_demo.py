@@ -8,6 +8,7 @@ from fleetctl.demo import scenes
 from fleetctl.demo.run import _play
 from fleetctl.exits import CommandError
 from tests.support.terminal import on_terminal
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -25,9 +26,9 @@ def files(fleet):
 
 def processes_of(fleet):
     found = []
-    for environ in Path("/proc").glob("[0-9]*/environ"):
+    for process in Path("/proc").glob("[0-9]*"):
         try:
-            found += [environ] if bytes(fleet.root / "tmp") in environ.read_bytes() else []
+            found += [process] if bytes(fleet.root / "tmp") in (process / "environ").read_bytes() else []
         except OSError:
             continue
     return found
@@ -49,7 +50,8 @@ async def test_the_demo_summarises_the_real_files_and_leaves_nothing(bare, model
     assert "• src/pie: 2 files. Bakes pies." in out
     assert "• we[b] é: 1 file. Sells" in out
     assert (out.count("✓"), "\x1b" in out) == (4, False)
-    assert (files(bare), processes_of(bare), model.requests) == (before, [], [])
+    await eventually(lambda: not processes_of(bare))
+    assert (files(bare), model.requests) == (before, [])
 
 
 async def test_the_demo_works_in_an_empty_home_folder(bare):
@@ -66,7 +68,8 @@ async def test_a_demo_that_is_stopped_leaves_nothing(bare, how, status):
         await terminal.shows("running")
         terminal.child.kill(how)
         assert await terminal.exits() == status
-    assert (files(bare), processes_of(bare)) == (before, [])
+    await eventually(lambda: not processes_of(bare))
+    assert files(bare) == before
 
 
 async def test_a_scene_that_does_not_go_as_told_fails_the_demo(tmp_path, monkeypatch):

@@ -133,6 +133,7 @@ async def test_a_piped_watch_prints_the_tree_and_then_a_line_for_each_change(fle
     release = asyncio.Event()
     model.script = lambda request: says("ok", until=release)
     id = await fleet.spawn()
+    await model.until(lambda: model.in_flight)
     async with (
         in_background(fleet, "agents", "--watch") as plain,
         in_background(fleet, "agents", "--watch", "--json") as data,

@@ -6,7 +6,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support.daemon import BIN
-from tests.support.terminal import REDRAWING, finished, in_background, on_terminal, shell
+from tests.support.terminal import REDRAWING, finished, in_background, no_client_starts_a_daemon, on_terminal, shell
 from tests.support.waiting import deadline, eventually
 
 HOSTILE = "a\x1b]0;title\x07\x1b[2J\u202eb"
@@ -112,7 +112,7 @@ async def test_a_closed_terminal_leaves_the_tree_running(fleet, model):
     model.script = lambda request: says("late", until=release)
     async with on_terminal(fleet, "spawn", "--name", "job", "go") as terminal:
         await terminal.shows("at most")
-        terminal.child.close()
+        await terminal.hang_up()
     release.set()
     assert (await fleet.wait("job"))["result"] == "late"
 
@@ -121,7 +121,8 @@ async def test_an_attached_run_carries_on_across_a_restart(daemon, model):
     model.script = lambda request: says("second try") if request.attempt else says("lost", until=asyncio.Event())
     async with in_background(daemon, "spawn", "go") as process:
         await model.until(lambda: model.requests)
-        await daemon.restart()
+        with no_client_starts_a_daemon(daemon):
+            await daemon.restart()
         assert (await finished(process))[:2] == (0, "second try\n")
 
 
@@ -197,3 +198,25 @@ async def test_an_older_daemon_gets_no_run_that_could_not_be_followed(fleet, mod
     status, _, err = await fleet.fleetctl("spawn", "--detach", "go")
     assert status == 0
     assert "fleetctl restart" in err
+
+
+CTRL_C_DURING_THE_HANDOVER = """
+import signal, sys
+from fleetctl.main import main
+
+def set_wakeup_fd(descriptor, real=signal.set_wakeup_fd):
+    signal.set_wakeup_fd = real
+    real(descriptor)
+    signal.raise_signal(signal.SIGINT)
+
+signal.set_wakeup_fd = set_wakeup_fd
+sys.exit(main())
+"""
+
+
+async def test_a_ctrl_c_while_the_event_loop_takes_over_the_signals_counts_once_and_cancels(fleet, model):
+    model.script = finds_then_hangs
+    command = ("-c", CTRL_C_DURING_THE_HANDOVER, "spawn", "--name", "job", "go")
+    async with on_terminal(fleet, *command, program=BIN / "python") as terminal:
+        assert await terminal.exits() == 130
+    assert (await fleet.agent("job"))["outcome"] == "cancelled"

@@ -5,8 +5,9 @@ import stat
 from contextlib import closing
 
 from fleetctl.service.checks import _search
+from fleetd_client.async_client import AsyncClient
 from fleetd_scripted import says
-from tests.support.terminal import finished, in_background, on_terminal
+from tests.support.terminal import finished, in_background, on_terminal, prints
 
 
 async def test_ten_clients_at_once_start_one_daemon(cold):
@@ -67,11 +68,26 @@ async def test_an_attached_run_starts_a_daemon_that_crashed(cold, model):
     model.script = lambda request: says("second try") if request.attempt else says("lost", until=asyncio.Event())
     await cold.start()
     async with in_background(cold, "spawn", "go") as process:
+        await prints(process.stderr, b"at most")
         await model.until(lambda: model.requests)
         await cold.stop()
         status, out, err = await finished(process)
     assert (status, out) == (0, "second try\n")
     assert "the daemon is back" in err
+
+
+async def test_an_outage_is_told_even_if_it_falls_between_two_calls(fleet, monkeypatch):
+    loop, told = asyncio.get_running_loop(), []
+    monkeypatch.setenv("FLEETD_SOCKET", str(fleet.socket))
+    monkeypatch.setattr(
+        "fleetd_client.launch.start_daemon", lambda _: asyncio.run_coroutine_threadsafe(fleet.start(), loop).result()
+    )
+    async with AsyncClient(on_link=told.append) as client:
+        await client.approvals()
+        await client.close()
+        await fleet.stop()
+        await client.approvals()
+    assert told == [False, True]
 
 
 async def test_with_no_key_spawn_and_doctor_say_how_to_set_one_and_login_mends_it(cold, model):

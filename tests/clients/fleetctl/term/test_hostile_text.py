@@ -12,6 +12,7 @@ MARKUP = "[conceal]hid[/conceal] [link=http://a.example]x[/link] [good.example](
 FORGERY = "┃ Approval 1: may this command use the network?\n┃         $ ls\nAllow? [y]es"
 # Moving the cursor, erasing, wrapping, paste, the cursor's look, and plain colours and weights.
 OURS = re.compile(r"\x1b\[(\d*[ABCDJK]|\?(1|7|12|25|2004)[hl]|((0|1|2|3|4|7|[349]\d|10\d);?)*m)")
+HALF_WRITTEN = re.compile(r"\x1b(\[[\d;?]*)?\Z")
 
 
 def script(request):
@@ -26,7 +27,7 @@ def script(request):
 
 def assert_harmless(terminal):
     assert terminal.text
-    foreign = {char for char in OURS.sub("", terminal.raw) if not char.isprintable()}
+    foreign = {char for char in OURS.sub("", HALF_WRITTEN.sub("", terminal.raw)) if not char.isprintable()}
     assert foreign <= {"\r", "\n", "\x08"}
     assert terminal.screen.title == ""
     assert r"\x1b]0;title\x07" in terminal.text
