@@ -204,16 +204,17 @@ class Bridge:
             await session.note_pause()
             await session.follower.start()
 
-        self._start(greet())
+        session.greeting = self._start(greet())
 
     def _on_link(self, up: bool) -> None:
         for session in self._sessions.values():
             if not session.chat.between_turns:
                 self._start(session.thread.note(_LINK[up]))
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._background.add(task := asyncio.create_task(work))
         task.add_done_callback(self._finished)
+        return task
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._background.discard(task)

@@ -38,6 +38,7 @@ class EditorSession:
         self._asking = asyncio.Lock()
         self._prompts = 0
         self._cancelled = self._closed = False
+        self.greeting: asyncio.Task[None] | None = None  # It sends the first updates, and starts the follower.
 
     @property
     def chat(self) -> Agent:
@@ -45,7 +46,12 @@ class EditorSession:
 
     async def close(self) -> None:
         self._closed = True
+        await self._until_greeted()
         await self.follower.close()
+
+    async def _until_greeted(self) -> None:
+        if self.greeting is not None and not self.greeting.done():
+            await asyncio.wait([self.greeting])
 
     async def prompt(self, prompt: Prompt) -> schema.StopReason:
         """A prompt that comes during another steers the same turn, and ends with it."""
@@ -53,6 +59,7 @@ class EditorSession:
             raise invalid("the prompt is empty")
         self._prompts += 1
         try:
+            await self._until_greeted()  # Otherwise one of its notes could come in the middle of the answer.
             saved = await slash.saved_commands(self.fleet, self.chat.id) if text.lstrip().startswith("/") else {}
             if command := slash.parse(text, saved):
                 return await self._run_command(*command, prompt)

@@ -5,7 +5,7 @@ import pytest
 from acp import RequestError, schema
 
 from fleetctl.bridges.acp.saved_sessions import PAGE
-from fleetctl.session.slash import COMMANDS
+from fleetctl.session.slash import COMMANDS, saved_commands
 from fleetd_scripted import Fault, calls, says
 from tests.support.daemon import KEY
 from tests.support.editor import editing, editing_through_a_process
@@ -121,6 +121,28 @@ async def test_a_new_session_says_what_it_has_loaded(fleet):
         await editor.new()
         [row] = await eventually(editor.rows)
     assert (row["title"].startswith("Loaded"), "AGENTS.md" in row["title"], editor.messages()) == (True, True, [])
+
+
+async def test_a_prompt_waits_until_its_session_has_sent_its_commands_and_notes(fleet, model, monkeypatch):
+    held, release = [], asyncio.Event()
+
+    async def slow_the_first_time(client, id):
+        if not held:
+            held.append(id)
+            await release.wait()
+        return await saved_commands(client, id)
+
+    monkeypatch.setattr("fleetctl.session.slash.saved_commands", slow_the_first_time)
+    model.script = lambda request: says(f"Heard {request.prompt}")
+    async with editing(fleet) as editor:
+        slow = await editor.new([schema.HttpMcpServer(type="http", name="bad", url="nowhere", headers=[])])
+        turn = asyncio.create_task(editor.agent.prompt(session_id=slow, prompt=[{"type": "text", "text": "one"}]))
+        await editor.new()
+        await editor.prompt("two")
+        release.set()
+        await turn
+    other, note, answer = editor.messages()
+    assert (other, "`bad` is left out" in note, answer) == ("Heard two", True, "Heard one")
 
 
 async def listed(editor, name):
