@@ -19,7 +19,9 @@ class AsyncConnection:
         return cls(*await asyncio.open_unix_connection(sock=connected))
 
     def send(self, lines: bytes) -> None:
-        self._writer.write(lines)
+        """If the connection is lost, `receive` says so. On uvloop, writing to it would raise RuntimeError."""
+        if not self._writer.is_closing():
+            self._writer.write(lines)
 
     async def receive(self) -> Json:
         """Read a line of any length. The buffer is small, so that the daemon notices a client that reads slowly."""

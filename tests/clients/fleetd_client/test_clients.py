@@ -1,11 +1,13 @@
 import asyncio
+import socket
 
 import pytest
 
 from fleetd.protocol import params
 from fleetd.protocol.agents import LimitChoices, State
 from fleetd.protocol.events import SaidEvent, StateEvent
-from fleetd_client import AsyncClient, Client, Code, FleetError, NoDaemon, UnknownEvent, errors
+from fleetd_client import AsyncClient, Client, Code, ConnectionLost, FleetError, NoDaemon, UnknownEvent, errors
+from fleetd_client.channel import AsyncConnection
 from fleetd_client.feed import Feed
 from fleetd_client.methods import TreeOptions
 from fleetd_scripted import calls, says
@@ -84,6 +86,20 @@ async def test_no_stored_event_is_lost_or_repeated_across_a_restart(fleet, model
         await follow(replayed)
     assert seen == replayed
     assert seen[-1].info.result == "the end"
+
+
+async def test_sending_on_a_connection_that_was_just_reset_is_a_lost_connection():
+    ours, theirs = socket.socketpair()
+    ours.send(b"closing with this unread resets the connection")
+    theirs.close()
+    reader, writer = await asyncio.open_unix_connection(sock=ours)
+    with pytest.raises(ConnectionResetError):
+        await writer.wait_closed()
+    connection = AsyncConnection(reader, writer)
+    connection.send(b"{}\n")
+    with pytest.raises(ConnectionLost):
+        await connection.receive()
+    connection.close()
 
 
 async def test_a_watch_misses_nothing_that_happens_before_it_is_read(fleet):
