@@ -130,9 +130,11 @@ async def editing(fleet, *flags, capabilities=None):
             yield editor
         finally:
             await editor.agent.close()
-            ours[1].close()
+            # As with stdin, only the bridge's input ends. uvloop raises RuntimeError for a write just after a reset.
+            ours[1].write_eof()
             async with deadline("the bridge to close"):
                 await serving
+            ours[1].close()
             theirs[1].close()
     assert errors == []
 
