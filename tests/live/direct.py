@@ -36,8 +36,8 @@ class TimedResponse(Response):
         self.input_times = []  # when a tool call began, and when each piece of its input came
 
     def feed(self, chunk):
-        if b"input_json_delta" in chunk or (b"content_block_start" in chunk and b"tool_use" in chunk):
-            self.input_times.append(time.monotonic())
+        begins = b"content_block_start" in chunk and b"tool_use" in chunk
+        self.input_times += [time.monotonic() for _ in range(begins + chunk.count(b"input_json_delta"))]
         super().feed(chunk)
 
     @property
