@@ -42,7 +42,8 @@ async def test_no_input_is_an_internal_error_or_disturbs_another_tree(fleet, mod
     bystander = await fleet.spawn(name="bystander")
     guest = await fleet.call("guest", cwd=str(fleet.work), name="guest")
     await fleet.run(kind="chat", name="target")
-    usual = {"id": "target", "prompt": "go", "text": "hi", "cwd": str(fleet.work), "allow": True}
+    # The folder is filled in last, because the length of its path would change every later random choice.
+    usual = {"id": "target", "prompt": "go", "text": "hi", "cwd": "<folder>", "allow": True}
     for socket, target in ((guest["socket"], "guest"), (fleet.socket, "target")):
         lines = []
         for method in (await fleet.call("rpc.discover", socket=socket))["methods"]:
@@ -59,6 +60,7 @@ async def test_no_input_is_an_internal_error_or_disturbs_another_tree(fleet, mod
             for line in chance.sample(lines, 300)
             if b'"wait"' not in line and b'"lease"' not in line
         ]
+        lines = [line.replace(b'"<folder>"', json.dumps(str(fleet.work)).encode()) for line in lines]
         answers = []
         async with connect(socket) as wire:
             watches = [line for line in lines if b'"watch"' in line or b'"stream"' in line]
