@@ -11,12 +11,15 @@ from tests.support.daemon import BIN
 
 @asynccontextmanager
 async def activated(fleet, listener):
-    """The daemon's process, and a function that gives its next notification."""
+    """The daemon's process, and a function that gives its next notification.
+
+    Linux may keep only ten unread notifications and drop the rest, so the watchdog's come only twice a second.
+    """
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
         notices.bind("")
         notices.settimeout(60)
         address = f"@{notices.getsockname()[1:].decode()}"
-        env = fleet.env | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "300000", "LISTEN_FDS": "1"}
+        env = fleet.env | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "1500000", "LISTEN_FDS": "1"}
         script = 'LISTEN_PID=$$ exec "$0" 3<&0 </dev/null'
         fleet.process = await asyncio.create_subprocess_exec(
             "sh", "-c", script, BIN / "fleetd", env=env, stdin=listener
@@ -31,8 +34,8 @@ async def activated(fleet, listener):
 async def test_it_serves_the_socket_it_was_given_and_reports_its_state(unstarted):
     with listen(str(unstarted.socket)) as listener:
         async with activated(unstarted, listener) as (process, notice):
-            assert [await notice() for _ in range(3)] == ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]
             assert (await unstarted.call("status"))["pid"] == process.pid
+            assert [await notice() for _ in range(3)] == ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]
             process.terminate()
             while await notice() != "STOPPING=1":
                 pass

@@ -115,6 +115,7 @@ async def test_checkhealth_starts_no_daemon_and_names_a_missing_key(unstarted, o
     assert not unstarted.state.exists()
     del unstarted.env["ANTHROPIC_API_KEY"]
     await unstarted.start()
+    await unstarted.call("status")  # The first one tries the sandbox, and the health check waits only five seconds.
     await editor.command("bwipeout | checkhealth fleetd")
     await editor.shows("OK", "answers on")
     await editor.shows("ERROR", "no API key")
