@@ -94,8 +94,12 @@ class Notifier:
                 log.warning("notify_command could not start", why=str(error))
                 return
             try:
+                assert process.stdin is not None
+                if not process.stdin.is_closing():  # The command may have closed it already, and a write would raise.
+                    process.stdin.write(details)
+                    process.stdin.close()
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(process.communicate(details), NOTIFY_SECONDS)
+                    await asyncio.wait_for(process.wait(), NOTIFY_SECONDS)
             finally:
                 if process.returncode is None:
                     with suppress(ProcessLookupError):

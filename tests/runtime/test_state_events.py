@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 
@@ -75,3 +76,20 @@ async def test_a_command_that_fails_or_hangs_holds_up_nothing(fleet, notes, monk
     fleet.config.write_text(f"notify_command = {command}")
     assert (await fleet.run())["outcome"] == "done"
     await eventually(lambda: not fleet.committer.background.tasks)
+
+
+async def test_a_command_that_has_closed_its_input_before_the_details_come_runs_on(fleet, notes, monkeypatch):
+    start, started = asyncio.create_subprocess_exec, []
+
+    async def start_slowly(*args, **options):
+        process = await start(*args, **options)
+        await eventually(process.stdin.is_closing)
+        started.append(process)
+        return process
+
+    monkeypatch.setattr(asyncio, "create_subprocess_exec", start_slowly)
+    fleet.config.write_text('notify_command = "exec <&-; until [ -e go ]; do sleep 0.01; done"')
+    await fleet.run()
+    [process] = await eventually(lambda: started)
+    (fleet.root / "go").touch()
+    assert await process.wait() == 0

@@ -92,8 +92,11 @@ class Fleet:
         process = await asyncio.create_subprocess_exec(
             BIN / "fleetctl", *map(str, args), env=self.env | (env or {}), cwd=self.work, **pipes
         )
+        if not process.stdin.is_closing():  # It may have exited already, and uvloop would then raise at a write.
+            process.stdin.write(stdin)
+            process.stdin.close()
         async with deadline(f"`fleetctl` to exit, with the arguments {args!r:.300}"):
-            out, err = await process.communicate(stdin)
+            out, err = await process.communicate()
         return process.returncode, out.decode(), err.decode()
 
 
