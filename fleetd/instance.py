@@ -4,6 +4,7 @@ import fcntl
 import os
 import socket
 import stat
+import struct
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from fleetd.rpc.listeners import listen
 from fleetd.runtime.places import Places
 
 _HANDOVER = 2.0
+_CREDENTIALS = struct.Struct("iII")
 
 
 class AlreadyRunning(Exception):
@@ -46,19 +48,32 @@ def _check_vacant(path: str) -> None:
             raise FileExistsError(f"{path} is not a socket: move it, or set FLEETD_SOCKET to another path")
         with socket_address(path) as address:
             probe.connect(address)
-        raise AlreadyRunning(f"another fleetd is listening on {path}")
+        pid, _, _ = _CREDENTIALS.unpack(probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+        if not _is_gone(pid):
+            raise AlreadyRunning(f"another fleetd is listening on {path}")
+
+
+def _is_gone(pid: int) -> bool:
+    """A process that a daemon forked just before it crashed keeps the socket open for a moment longer."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _lock(path: str, what: str) -> int:
     """A daemon that has just closed its socket gets a moment to exit."""
     lock, deadline = os.open(path, os.O_CREAT | os.O_RDWR, 0o600), time.monotonic() + _HANDOVER
-    while time.monotonic() < deadline:
+    while True:
+        is_last_try = time.monotonic() >= deadline
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return lock
+        if is_last_try:
+            os.close(lock)
+            raise AlreadyRunning(f"another fleetd is using {what}")
         time.sleep(0.02)
-    os.close(lock)
-    raise AlreadyRunning(f"another fleetd is using {what}")
 
 
 def _remove(path: str | Path) -> None:

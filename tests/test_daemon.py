@@ -1,15 +1,21 @@
 import asyncio
+import gc
 import os
 import signal
 import socket
 import stat
+import subprocess
+import sys
+from contextlib import suppress
 
 import pytest
 
+from fleetd import instance
 from fleetd.daemon import ALREADY_RUNNING, CANNOT_START
 from fleetd.protocol import places
 from fleetd_scripted import calls, says
 from tests.support.daemon import BIN
+from tests.support.waiting import deadline, eventually
 
 
 async def launch(daemon, **env):
@@ -29,6 +35,35 @@ async def test_a_stale_socket_is_replaced(unstarted):
     assert (await unstarted.call("status"))["pid"] == unstarted.process.pid
 
 
+async def test_a_socket_that_has_outlived_its_daemon_is_replaced(fleet):
+    await fleet.stop()
+    with socket.socket(socket.AF_UNIX) as inherited, places.socket_address(str(fleet.socket)) as address:
+        inherited.bind(address)
+        listens_and_exits = "import socket; socket.socket(fileno=0).listen()"
+        subprocess.run([sys.executable, "-c", listens_and_exits], stdin=inherited, check=True)
+        await fleet.start()
+        assert (await fleet.call("status"))["pid"] == os.getpid()
+
+
+async def test_a_daemon_that_is_held_up_for_the_whole_handover_still_takes_a_free_lock(fleet, monkeypatch):
+    monkeypatch.setattr(instance, "_HANDOVER", 0)
+    await fleet.restart()
+    assert (await fleet.call("status"))["pid"] == os.getpid()
+
+
+@pytest.mark.parametrize("passes", range(4))
+async def test_a_client_that_connects_just_before_a_stop_is_hung_up_on(fleet, passes):
+    with socket.socket(socket.AF_UNIX) as client, places.socket_address(str(fleet.socket)) as address:
+        client.connect(address)
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        await fleet.stop()
+        client.setblocking(False)
+        async with deadline("the daemon to hang up"):
+            assert await asyncio.get_running_loop().sock_recv(client, 1) == b""
+    gc.collect()  # A socket that nobody closed gives a warning.
+
+
 @pytest.mark.parametrize("differs", ["NOTHING", "FLEETD_SOCKET", "FLEETD_STATE_DIR"])
 async def test_a_second_daemon_on_the_same_socket_or_state_leaves_the_first_alone(fleet, differs):
     said, status = await refusal(fleet, **{differs: str(fleet.root / "other")})
@@ -42,8 +77,13 @@ async def test_of_several_daemons_that_start_at_once_exactly_one_stays(unstarted
     await next(exits)
     await next(exits)
     [survivor] = [process for process in processes if process.returncode != ALREADY_RUNNING]
+
+    async def status():
+        with suppress(FileNotFoundError, ConnectionRefusedError):  # It has the locks, and may not be listening yet.
+            return await unstarted.call("status")
+
     try:
-        assert (await unstarted.call("status"))["pid"] == survivor.pid
+        assert (await eventually(status))["pid"] == survivor.pid
     finally:
         survivor.kill()
         await next(exits)

@@ -74,6 +74,7 @@ class Listeners:
             self.close(path)
         for listener in list(self._clients):
             self._stop(listener)
+        await asyncio.sleep(0)  # A task that is cancelled before its first step would leave its client's socket open.
         await self._connections.close()
 
     def _stop(self, listener: socket.socket) -> None:
