@@ -73,6 +73,7 @@ async def forked(tmp_path, model):
     fleet.kill(with_children=True)
 
 
+@pytest.mark.timeout(720)  # It takes 40 seconds on a busy machine, which is too near to the usual limit.
 @pytest.mark.parametrize("kinds", ["before commit", "after commit", "after git", "before write, after write"])
 async def test_no_merge_is_lost_doubled_or_half_applied(forked, kinds):
     (record := forked.root / "points").touch()

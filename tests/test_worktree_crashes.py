@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from tests.support.commands import need_sandbox
 from tests.support.daemon import eventually
 from tests.support.folders import commit, git, lay_out
 from tests.support.playing import bash, cast, results
+from tests.support.scripts import held
 
 FILES = 3_000
 COUNT = bash("find . -name '*.txt' | wc -l; git status -s")
@@ -28,7 +30,7 @@ async def repository(daemon):
 
 
 async def kill_when(daemon, condition, *, git_too=True):
-    """The condition holds for a few milliseconds, so it is polled without a pause."""
+    """The right moment lasts a few milliseconds, so this polls without a pause. The condition must stay true."""
 
     def wait():
         while True:
@@ -55,20 +57,22 @@ async def nothing_is_left(daemon):
 
 @pytest.mark.parametrize("git_too", [True, False])
 async def test_a_crash_while_a_worktree_is_made_leaves_no_orphan(daemon, model, git_too):
-    cast(model, trunk=[says("done")])
+    cast(model, trunk=[reply := held(says("done"))])
     spawning = asyncio.create_task(daemon.spawn("go", worktree=True))
     await kill_when(daemon, lambda: has(daemon, "*/01"), git_too=git_too)
     await asyncio.gather(spawning, return_exceptions=True)
+    reply.until.set()
     await daemon.start()
     await nothing_is_left(daemon)
 
 
 @pytest.mark.parametrize("git_too", [True, False])
 async def test_after_a_crash_while_its_worktree_comes_back_an_agent_finds_every_file(daemon, model, git_too):
-    cast(model, trunk=[says("one"), COUNT])
+    cast(model, trunk=[says("one"), count := held(copy(COUNT))])
     id = (await daemon.run(worktree=True))["id"]
     await daemon.call("message", id=id, text="again")
     await kill_when(daemon, lambda: has(daemon, "*/01"), git_too=git_too)
+    count.until.set()
     await daemon.start()
     assert ((await daemon.wait(id))["outcome"], results(model)) == ("done", [WHOLE])
     await nothing_is_left(daemon)
@@ -98,5 +102,6 @@ async def test_a_partial_checkout_of_an_earlier_release_is_completed_or_removed(
     await daemon.call("message", id=trunk["id"], text="again")
     await daemon.wait(trunk["id"])
     assert results(model)[-1] == f"{FILES}\n?? draft\n[exit status 0]"
-    await eventually(lambda: not git(daemon.work, "branch", "--list", "fleetd/lost-*"))
+    # `git branch` would read each worktree's record too, and fail at one that is being deleted.
+    await eventually(lambda: not git(daemon.work, "for-each-ref", "refs/heads/fleetd/lost-*"))
     assert not orphan.exists()

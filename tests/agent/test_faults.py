@@ -82,7 +82,7 @@ async def test_an_http_error_is_free_and_is_retried_for_as_long_as_it_takes(flee
 
 @pytest.mark.parametrize("fault", [Fault.CUT, Fault.ERROR_EVENT, Fault.STALL])
 async def test_a_broken_stream_is_charged_its_input_and_all_of_max_tokens(fleet, model, fault):
-    fleet.config.write_text("stall_timeout = 1" if fault is Fault.STALL else "")
+    fleet.config.write_text("stall_timeout = 3" if fault is Fault.STALL else "")
     model.script = first(says("half of an answer " * 9, fault=fault))
     async with fleet.watching() as watcher:
         trunk = await fleet.run()
@@ -124,10 +124,9 @@ async def test_when_every_child_is_rate_limited_they_back_off_together_and_all_f
     assert [(child["result"], child["steps"]) for child in (await fleet.tree(id))[1:]] == [("found it", 1)] * 6
 
 
-async def test_with_no_network_an_agent_waits_says_so_and_spends_nothing(fleet, clock):
+async def test_with_no_network_an_agent_waits_says_so_and_spends_nothing(fleet, clock, closed_port):
     clock.skips_sleeps = False
-    async with (later := ScriptedModel()).serving() as closed:
-        fleet.env["ANTHROPIC_BASE_URL"] = closed
+    fleet.env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{closed_port}"
     id = await fleet.spawn(limits={"max_steps": 2})
     for attempts in range(1, 9):
         await eventually(lambda attempts=attempts: len(clock.slept) == attempts)
@@ -135,7 +134,7 @@ async def test_with_no_network_an_agent_waits_says_so_and_spends_nothing(fleet, 
         assert (waiting["spent"]["tokens"], waiting["action"][:20]) == (0, "cannot reach the API")
         if attempts < 8:
             clock.advance(31)
-    async with later.serving(int(closed.rpartition(":")[2])):
+    async with (later := ScriptedModel()).serving(closed_port):
         clock.advance(31)
         trunk = await fleet.wait(id)
     assert (trunk["outcome"], trunk["steps"], trunk["spent"]["tokens"]) == ("done", 1, later.tokens)

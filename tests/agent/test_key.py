@@ -1,3 +1,7 @@
+import os
+from contextlib import suppress
+from pathlib import Path
+
 import pytest
 
 from fleetd.model import endpoints
@@ -9,7 +13,13 @@ STORED = "sk-ant-stored-0123456789"
 
 
 def holders(folder, secret):
-    return [file.name for file in folder.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
+    """The daemon is still running, so a file or a folder may go while this looks."""
+    found = []
+    for file in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with suppress(FileNotFoundError):
+            if file.is_file() and secret.encode() in file.read_bytes():
+                found.append(file.name)
+    return found
 
 
 def test_the_environment_comes_before_systemds_credential_and_that_before_the_stored_key(tmp_path):

@@ -19,6 +19,7 @@ from fleetd.model.stream import Response
 from fleetd.model.transport import Transport
 from fleetd_scripted import ScriptedModel, events, says
 from fleetd_scripted.script import BilledTokens
+from tests.support.waiting import SECONDS
 
 STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 OPENING = events.opening("m", BilledTokens(input=10))
@@ -95,12 +96,13 @@ async def test_a_broken_answer_is_a_failure_that_knows_if_it_may_be_billed(
 @pytest.mark.parametrize("answer", [b"", STREAM + chunk(OPENING)])
 @pytest.mark.parametrize("later", [False, True])
 async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer, later):
-    response = await attempt(tmp_path, answer, hang_up=False, stall_timeout=0.5, later=later)
-    assert (response.billable, response.failure.reason) == (True, "the response stalled for 0.5 seconds")
+    seconds = 3 if later else 0.5  # The request that has to succeed first has the same limit.
+    response = await attempt(tmp_path, answer, hang_up=False, stall_timeout=seconds, later=later)
+    assert (response.billable, response.failure.reason) == (True, f"the response stalled for {seconds} seconds")
 
 
 async def test_an_upload_that_is_not_taken_is_a_stall_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(sdk, "CONNECT_TIMEOUT", 1)
+    monkeypatch.setattr(sdk, "CONNECT_TIMEOUT", 3)
     response = await attempt(tmp_path, b"", hang_up=False, stall_timeout=0.1, body=b"{" + b" " * 30_000_000)
     assert (response.billable, "stalled" in response.failure.reason) == (False, True)
 
@@ -112,12 +114,13 @@ async def test_a_hang_up_may_be_billed_only_after_the_whole_upload(tmp_path, bod
     assert (response.billable, response.complete) == (billable, False)
 
 
-async def test_a_tunnel_that_accepts_and_then_finds_no_server_costs_nothing(tmp_path):
+async def test_a_tunnel_that_accepts_and_then_finds_no_server_costs_nothing(tmp_path, monkeypatch):
     async def serve(reader, writer):
         await reader.read(1)
         await asyncio.sleep(0.01)
         writer.close()
 
+    monkeypatch.setattr(sdk, "_PAUSE_AFTER_FAILURE", SECONDS)  # The hang-up ends it, however late that comes.
     response = Response(lambda *piece: None, lambda: None)
     server = await asyncio.start_server(serve, "127.0.0.1", 0)
     async with server, transport_to(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", tmp_path) as transport:
@@ -161,30 +164,29 @@ async def test_a_complete_response_counts_however_its_connection_ends(tmp_path, 
     assert (response.complete, response.failure) == (True, None)
 
 
-async def test_a_model_that_could_not_be_described_is_asked_about_again(tmp_path, clock):
+async def test_a_model_that_could_not_be_described_is_asked_about_again(tmp_path, clock, closed_port):
     model = ScriptedModel()
     model.window = 50_000
-    async with model.serving() as url:
-        pass
-    async with transport_to(url, tmp_path) as transport:
+    async with transport_to(f"http://127.0.0.1:{closed_port}", tmp_path) as transport:
         catalog = Catalog(transport, clock)
         assert (await catalog.model("local", ModelSettings())).window == 200_000
-        async with model.serving(int(url.rpartition(":")[2])):
+        async with model.serving(closed_port):
             clock.advance(61)
             described = await catalog.model("local", ModelSettings())
     assert (described.window, described.shows_thinking) == (50_000, True)
 
 
 @pytest.mark.parametrize(("no_proxy", "complete"), [("", True), ("127.0.0.1", False)])
-async def test_a_request_goes_through_the_proxy_of_the_environment(tmp_path, monkeypatch, no_proxy, complete):
+async def test_a_request_goes_through_the_proxy_of_the_environment(
+    tmp_path, monkeypatch, closed_port, no_proxy, complete
+):
     async def relay(reader, writer):
         asked.append(await reader.readuntil(b"{}"))
         writer.write(STREAM + chunk(WHOLE) + chunk(b""))
         writer.close()
 
     asked, response = [], Response(lambda *piece: None, lambda: None)
-    async with ScriptedModel().serving() as closed:
-        pass
+    closed = f"http://127.0.0.1:{closed_port}"
     async with await asyncio.start_server(relay, "127.0.0.1", 0) as proxy:
         monkeypatch.setenv("http_proxy", f"me:secret@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
         monkeypatch.setenv("no_proxy", no_proxy)

@@ -1,10 +1,11 @@
 import pytest
 
+from fleetd.runtime import checks
 from fleetd_scripted import calls, says
 from tests.support.crash import crash
 from tests.support.folders import lay_out
 from tests.support.playing import bash, cast, hire, results
-from tests.support.waiting import eventually
+from tests.support.waiting import SECONDS, eventually
 
 CHECK = "test -e fixed || { echo 3 TESTS FAIL; exit 1; }"
 WAITS = "touch began; until [ -e go ]; do sleep 0.01; done"
@@ -56,7 +57,8 @@ async def test_a_check_that_takes_too_long_has_failed(fleet):
 @pytest.mark.parametrize(
     "typo", ["mkae test", "./chekc.sh", "true && pytets -x", "make tset", "echo 'open", "./Makefile"]
 )
-async def test_a_check_that_cannot_start_is_reported_before_any_request(fleet, model, typo):
+async def test_a_check_that_cannot_start_is_reported_before_any_request(fleet, model, monkeypatch, typo):
+    monkeypatch.setattr(checks, "TRIAL_SECONDS", SECONDS)
     lay_out(fleet.work, {"Makefile": "test:\n\ttrue\n"})
     trunk = await fleet.run(until=typo)
     assert (trunk["outcome"], "cannot start" in trunk["error"], model.requests) == ("failed", True, [])

@@ -38,6 +38,7 @@ async def crashes_of_one_run(fleet, seed, moment):
     return crashes
 
 
+@pytest.mark.timeout(720)  # It takes 40 seconds on a busy machine, which is too near to the usual limit.
 @pytest.mark.parametrize("seed", [1, 4])
 @pytest.mark.parametrize("moment", ["before", "after"])
 async def test_a_run_survives_a_kill_at_every_commit(fleet, seed, moment):

@@ -187,7 +187,11 @@ async def test_ended_agents_leave_memory_even_after_they_are_looked_at(fleet, mo
         await fleet.call("log", id=id)
         await fleet.wait(id)
     await eventually(lambda: not fleet.committer.registry.trees)
-    gc.collect()
-    kept = [item for item in gc.get_objects() if type(item) in (AgentRecord, Tree, Session)]
-    assert [item for item in kept if getattr(item, "agent", item).id in ids] == []
+
+    def all_are_freed():
+        gc.collect()
+        kept = [item for item in gc.get_objects() if type(item) in (AgentRecord, Tree, Session)]
+        return ids.isdisjoint(getattr(item, "agent", item).id for item in kept)
+
+    await eventually(all_are_freed)  # A thread lets go of its last call a moment after it has given the result.
     assert fleet.clock.alarms == []

@@ -1,7 +1,9 @@
 import asyncio
+import math
 import sqlite3
 from contextlib import closing
 
+from fleetd.runtime import storage
 from fleetd_scripted import calls, says
 from tests.support.daemon import eventually
 
@@ -81,7 +83,8 @@ async def test_the_snapshots_of_a_pruned_tree_go_with_it(fleet, model):
     assert (fleet.work / "new").read_text() == "x"
 
 
-async def test_idle_chats_go_only_on_request_and_the_space_comes_back(fleet, model, clock):
+async def test_idle_chats_go_only_on_request_and_the_space_comes_back(fleet, model, clock, monkeypatch):
+    monkeypatch.setattr(storage, "SECONDS", math.inf)
     model.script = lambda request: says("ok")
     for name in ("old", "used", "branched"):
         await fleet.run("a long task " * 40_000 * (name == "old") + name, name=name, kind="chat")

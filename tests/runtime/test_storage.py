@@ -1,3 +1,4 @@
+import math
 import os
 import random
 
@@ -6,7 +7,8 @@ from fleetd.runtime import storage
 MEGABYTE = random.Random(0).randbytes(1 << 20)
 
 
-def test_each_part_counts_only_the_space_that_is_its_own(tmp_path):
+def test_each_part_counts_only_the_space_that_is_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "SECONDS", math.inf)
     state = tmp_path / "state"
     for name in ("journal.db", "journal.db-wal", "worktrees/w/deep/file", "daemon.log.1", "odd", "../outside"):
         (state / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,10 +1,11 @@
 """A daemon that starts in a moment, for tests that kill it again and again."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import sys
-from contextlib import suppress
+from itertools import repeat
 
 from fleetd import daemon
 from fleetd.workspace.process.subreaper import descendants
@@ -27,9 +28,9 @@ def _serve(env, log, prepare):
 
 def kill(pid, *, with_children):
     """systemd kills the children of a service that has crashed, and git among them."""
-    for each in (*(descendants(pid) if with_children else ()), pid):
-        with suppress(ProcessLookupError):
-            os.kill(each, signal.SIGKILL)
+    pids = (*(descendants(pid) if with_children else ()), pid)
+    # This keeps the interpreter's lock, so in a daemon that kills itself no thread can react to a child's death first.
+    list(map(ctypes.PyDLL(None).kill, pids, repeat(int(signal.SIGKILL))))
 
 
 class Forked(Fleet):

@@ -1,0 +1,1 @@
+from tests.support.ports import closed_port  # noqa: F401
