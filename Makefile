@@ -11,7 +11,8 @@ $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fleetd needs Python 3.11 or newer: make PYTHON=python3.11")'
 	@$(PYTHON) -c 'import sys, importlib.util as u; sys.exit(not u.find_spec("ensurepip") and f"This Python cannot make a virtual environment. On Debian and Ubuntu: sudo apt install python3.{sys.version_info[1]}-venv")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --requirement requirements.lock --editable .
+	$(BIN)/python -m pip install --quiet --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-build-isolation --constraint requirements.lock --editable .
 	@echo > $@
 
 demo: $(READY)
