@@ -3,7 +3,7 @@
 from fleetd.agent import prompts
 from fleetd.agent.session import Session
 from fleetd.fleet import ceiling, progress
-from fleetd.fleet.records import PICO
+from fleetd.fleet.costs import PICO
 from fleetd.model.catalog import Model
 from fleetd.model.entries import notice
 from fleetd.protocol.figures import dollars, format_duration

@@ -15,7 +15,7 @@ from fleetd.agent.billing import PaidRequest
 from fleetd.agent.renewals import CacheRenewals
 from fleetd.agent.session import Collaborators, Session
 from fleetd.fleet import mail, progress, wallet
-from fleetd.fleet.records import Cost, Reservation
+from fleetd.fleet.costs import Cost, Reservation
 from fleetd.fleet.tree import Ask
 from fleetd.model import failures
 from fleetd.model.catalog import Model

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from fleetd.agent.session import Collaborators
 from fleetd.fleet import wallet
-from fleetd.fleet.records import AgentRecord, Cost, Reservation
+from fleetd.fleet.costs import Cost, Reservation
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
 from fleetd.model.conversation import RequestSettings
 from fleetd.model.stream import Response

@@ -6,8 +6,9 @@ from importlib.resources import files
 from fleetd.fleet import finishing, hosts
 from fleetd.fleet.findings import as_text
 from fleetd.fleet.gates import Gate, caller_for
-from fleetd.fleet.records import AgentRecord, Grants
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Grants
 from fleetd.protocol.agents import Access, Kind
 from fleetd.protocol.figures import dollars, format_duration
 from fleetd.workspace.paths.names import some

@@ -10,8 +10,8 @@ from fleetd.agent import allowance, compacting, prompts, repairing, switching
 from fleetd.agent.attempts import Attempts
 from fleetd.agent.session import Session
 from fleetd.fleet import findings, finishing, lifecycle, mail, processes, progress, questions, wallet
+from fleetd.fleet.costs import Cost
 from fleetd.fleet.limits import choose
-from fleetd.fleet.records import Cost
 from fleetd.model import compaction
 from fleetd.model.catalog import Model
 from fleetd.model.entries import Entry, Role, calls_in, notice, raw_blocks, text_in

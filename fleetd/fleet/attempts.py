@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from fleetd.fleet import findings, fork, lifecycle, mail
-from fleetd.fleet.records import AgentRecord, AttemptsRecord, NewAgent
+from fleetd.fleet.records import AgentRecord, NewAgent
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import AttemptsRecord
 from fleetd.protocol.agents import Effort, Outcome
 from fleetd.protocol.results import Attached, Mail, Source
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from fleetd.fleet.records import PICO
+from fleetd.fleet.costs import PICO
 
 
 class Clock(Protocol):

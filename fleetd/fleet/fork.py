@@ -3,9 +3,10 @@
 from pathlib import PurePosixPath
 
 from fleetd.fleet import mail
-from fleetd.fleet.records import AgentRecord, Grants, NewAgent, TreeRecord
+from fleetd.fleet.records import AgentRecord, NewAgent
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Grants, TreeRecord
 from fleetd.protocol.agents import Access, Kind, Limits
 from fleetd.protocol.errors import invalid, over_limit, wrong_state
 from fleetd.protocol.results import Attached, Mail, Source

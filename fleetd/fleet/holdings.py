@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from fleetd.fleet.records import Activity, McpToolRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Activity, McpToolRecord
 from fleetd.protocol.agents import Worktree
 
 

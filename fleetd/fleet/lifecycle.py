@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleetd.fleet import ceiling, configuring, findings, fork, mail, processes
-from fleetd.fleet.records import AgentRecord, WorkerTally
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.states import between_turns, state_of
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import WorkerTally
 from fleetd.protocol.agents import Kind, Need, Outcome, State
 from fleetd.protocol.errors import over_limit, wrong_state
 from fleetd.protocol.figures import plural

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from fleetd.fleet.clock import Clock, Day
-from fleetd.fleet.records import AgentRecord, Letter, TreeRecord
+from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import TreeRecord
 from fleetd.fleet.wallet import hold
 
 

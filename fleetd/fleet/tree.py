@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from fleetd.fleet.clock import Clock, Day
-from fleetd.fleet.records import AgentRecord, Letter, Reservation, TreeRecord
+from fleetd.fleet.costs import Reservation
+from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.slots import Slots
+from fleetd.fleet.tree_records import TreeRecord
 from fleetd.protocol.agents import Effort, Kind, WaitingFor, chosen_effort
 
 

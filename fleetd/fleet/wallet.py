@@ -5,7 +5,8 @@ import math
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetd.fleet.records import PICO, AgentRecord, Cost, Reservation
+from fleetd.fleet.costs import PICO, Cost, Reservation
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Ask, Tree
 from fleetd.protocol.agents import Budget, Effort, Pause
 from fleetd.protocol.errors import invalid

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from fleetd.fleet.costs import Cost
 from fleetd.fleet.findings import clip
-from fleetd.fleet.records import Cost
 from fleetd.protocol.agents import Outcome
 from fleetd.protocol.results import Attached, Mail, Source
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, Struct
 from msgspec.structs import astuple
 
-from fleetd.fleet.records import Cost, Reservation
+from fleetd.fleet.costs import Cost, Reservation
 from fleetd.model.stream import TokenUsage
 
 PerMillion = Annotated[float, Meta(ge=0, le=100_000)]

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from fleetd.fleet import mail
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import AgentRecord, Grants, ToolLimit
+from fleetd.fleet.records import AgentRecord, ToolLimit
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Grants
 from fleetd.ops.files import DOCUMENT_TIMEOUT
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.errors import invalid, over_limit, wrong_state

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import Grants
+from fleetd.fleet.tree_records import Grants
 from fleetd.model.conversation import ToolSpec
 from fleetd.protocol.agents import ApprovalPolicy
 

@@ -3,7 +3,7 @@
 import os
 
 from fleetd.fleet import progress
-from fleetd.fleet.records import Activity
+from fleetd.fleet.tree_records import Activity
 from fleetd.model.entries import Call
 from fleetd.ops.operation import Request
 from fleetd.workspace.process.programs import despite_cancellation

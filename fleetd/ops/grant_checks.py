@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fleetd.fleet import hosts
-from fleetd.fleet.records import Grants
+from fleetd.fleet.tree_records import Grants
 from fleetd.protocol import sizes
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import FleetError, invalid, over_limit

@@ -10,7 +10,7 @@ from contextlib import closing
 from msgspec import json
 
 from fleetd.fleet.mail import TASK_CHARS, as_task
-from fleetd.fleet.records import Grants
+from fleetd.fleet.tree_records import Grants
 from fleetd.model.entries import Entry
 from fleetd.ops.spawn_checks import name_from
 from fleetd.protocol.agents import Agent

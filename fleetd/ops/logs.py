@@ -2,8 +2,8 @@
 
 from datetime import date, timedelta
 
+from fleetd.fleet.costs import PICO, Cost
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import PICO, Cost
 from fleetd.ops.listing import position
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.params import Log, Usage, UsageBy

@@ -13,8 +13,9 @@ import structlog
 from msgspec.structs import replace
 
 from fleetd.fleet import holdings
-from fleetd.fleet.records import Activity, AgentRecord, Grants, McpToolRecord
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Activity, Grants, McpToolRecord
 from fleetd.ops.json_schemas import tool_schema_problems
 from fleetd.protocol.agents import Access
 from fleetd.protocol.errors import FleetError

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import McpToolRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import McpToolRecord
 from fleetd.model.entries import escape_mail_tags
 from fleetd.ops.effects import begin_effects
 from fleetd.ops.mcp_discovery import target_of

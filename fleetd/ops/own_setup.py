@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fleetd.agent import briefing
 from fleetd.fleet import progress
 from fleetd.fleet.gates import Gate
-from fleetd.fleet.records import Grants
+from fleetd.fleet.tree_records import Grants
 from fleetd.ops import grant_checks, roles
 from fleetd.ops.operation import Operation, Request, Via
 from fleetd.protocol.agents import Access

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from fleetd.fleet import fork
 from fleetd.fleet.gates import caller_for
 from fleetd.fleet.limits import choose
-from fleetd.fleet.records import AgentRecord, Grants, NewAgent, ToolLimit
+from fleetd.fleet.records import AgentRecord, NewAgent, ToolLimit
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Grants
 from fleetd.model.prices import UNPRICED
 from fleetd.ops import finishing_checks, grant_checks, json_schemas, model_names, own_setup, roles
 from fleetd.protocol import sizes

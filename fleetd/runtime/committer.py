@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from fleetd.fleet import wallet
 from fleetd.fleet.advance import advance
-from fleetd.fleet.records import AgentRecord, Cost
+from fleetd.fleet.costs import Cost
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.tree import Tree, Uncommitted
 from fleetd.protocol.events import SpendEvent

@@ -3,8 +3,9 @@
 import os
 
 from fleetd.fleet import finishing
-from fleetd.fleet.records import Activity, AgentRecord
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Activity
 from fleetd.protocol.agents import Access
 from fleetd.runtime.agent_processes import AgentProcesses
 from fleetd.runtime.checks import Checks

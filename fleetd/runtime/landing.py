@@ -8,8 +8,9 @@ import structlog
 
 from fleetd.fleet import merging
 from fleetd.fleet.findings import as_text, clip
-from fleetd.fleet.records import Activity, AgentRecord, Purpose
+from fleetd.fleet.records import AgentRecord, Purpose
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Activity
 from fleetd.protocol.agents import Merge
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.runtime.commands import Commands

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 
-from fleetd.fleet.records import Grants
+from fleetd.fleet.tree_records import Grants
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.runtime.settings import Settings

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from fleetd.fleet.records import AgentRecord, Grants
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Grants
 from fleetd.model.catalog import Catalog
 from fleetd.model.credentials import Credentials
 from fleetd.model.endpoints import Routes

@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 
 from fleetd.fleet import holdings
-from fleetd.fleet.records import Activity, AgentRecord
+from fleetd.fleet.records import AgentRecord
 from fleetd.fleet.tree import Tree
+from fleetd.fleet.tree_records import Activity
 from fleetd.runtime.committer import Committer
 from fleetd.runtime.places import Places
 from fleetd.workspace.git.surroundings import repository_of

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
 
-from fleetd.fleet.records import Grants
+from fleetd.fleet.tree_records import Grants
 from fleetd.model.credentials import Credentials
 from fleetd.protocol.params import McpServer
 from fleetd.runtime.mcp_sources import personal_servers, secrets_in

@@ -11,8 +11,8 @@ import structlog
 from msgspec.structs import replace
 
 from fleetd.fleet import holdings
-from fleetd.fleet.records import Activity
 from fleetd.fleet.tree import Tree, Uncommitted
+from fleetd.fleet.tree_records import Activity
 from fleetd.protocol.agents import Kind
 from fleetd.protocol.errors import FleetError
 from fleetd.runtime.agent_worktrees import AgentWorktrees, RunSetup

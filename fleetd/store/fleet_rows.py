@@ -5,8 +5,9 @@ from typing import TypeVar
 
 import msgspec
 
-from fleetd.fleet.records import AgentRecord, Letter, McpToolRecord, TreeRecord
+from fleetd.fleet.records import AgentRecord, Letter
 from fleetd.fleet.tree import Tree, Uncommitted
+from fleetd.fleet.tree_records import McpToolRecord, TreeRecord
 from fleetd.protocol.agents import Kind, Worktree
 from fleetd.protocol.results import Source
 from fleetd.store.journal import Journal

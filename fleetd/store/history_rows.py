@@ -2,7 +2,9 @@
 
 from msgspec import Struct, json
 
-from fleetd.fleet.records import Activity, AgentRecord, Cost
+from fleetd.fleet.costs import Cost
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree_records import Activity
 from fleetd.protocol.params import UsageBy
 from fleetd.store.fleet_rows import decoded
 from fleetd.store.journal import Journal

@@ -2,7 +2,8 @@ import ast
 from pathlib import Path
 
 import fleetd
-from fleetd.fleet.records import AgentRecord, TreeRecord
+from fleetd.fleet.records import AgentRecord
+from fleetd.fleet.tree_records import TreeRecord
 
 FACTS = {*AgentRecord.__struct_fields__, *TreeRecord.__struct_fields__, "changes"}
 RECORDS = {"agent", "child", "parent", "owner", "worker", "trunk", "tree", "record"}

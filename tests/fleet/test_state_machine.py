@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from fleetd.fleet import approvals, finishing, lifecycle, mail, states, timers
-from fleetd.fleet.records import PICO, Cost
+from fleetd.fleet.costs import PICO, Cost
 from fleetd.protocol.agents import Access, Budget, Kind, Need, Outcome, WaitingFor
 from fleetd.protocol.errors import FleetError
 from fleetd.protocol.results import Source

@@ -1,7 +1,7 @@
 import pytest
 
 from fleetd.fleet import lifecycle
-from fleetd.fleet.records import Cost
+from fleetd.fleet.costs import Cost
 from fleetd.protocol.agents import Budget, Kind
 from fleetd.protocol.errors import FleetError
 from tests.support.rules import MICRO

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from fleetd.fleet.records import PICO
+from fleetd.fleet.costs import PICO
 from fleetd.model import features, key_trial, prices, repair
 from fleetd.model.catalog import Catalog
 from fleetd.model.conversation import OVERHEAD, Conversation, Preamble, RequestSettings, ToolSpec

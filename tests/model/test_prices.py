@@ -3,7 +3,7 @@ import random
 import genai_prices
 import pytest
 
-from fleetd.fleet.records import PICO
+from fleetd.fleet.costs import PICO
 from fleetd.model.prices import UNPRICED, ModelSettings, PriceList, configured
 from fleetd.model.stream import CacheCreation, TokenUsage
 

@@ -4,10 +4,11 @@ from itertools import count
 
 from fleetd.fleet import fork, lifecycle, mail, timers, wallet
 from fleetd.fleet.advance import advance
-from fleetd.fleet.records import Grants, Reservation
+from fleetd.fleet.costs import Reservation
 from fleetd.fleet.registry import Registry
 from fleetd.fleet.states import state_of
 from fleetd.fleet.tree import Ask
+from fleetd.fleet.tree_records import Grants
 from fleetd.protocol.agents import Access, Kind, Limits
 from tests.support.clock import FakeClock
 

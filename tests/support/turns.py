@@ -5,7 +5,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from fleetd.fleet.records import Activity
+from fleetd.fleet.tree_records import Activity
 from fleetd.workspace.snapshots import recording, report, undo
 from fleetd.workspace.snapshots.watching import FolderWatcher
 from tests.support.folders import git, picture

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fleetd.fleet import hosts
-from fleetd.fleet.records import FoundServer
+from fleetd.fleet.tree_records import FoundServer
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.validation import checked

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from fleetd.fleet.records import McpToolRecord
+from fleetd.fleet.tree_records import McpToolRecord
 from fleetd.protocol.errors import FleetError, over_limit, wrong_state
 from fleetd.protocol.params import McpServer
 from fleetd.protocol.toolchain import without_secrets

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from fleetd.fleet.records import Activity
+from fleetd.fleet.tree_records import Activity
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.git.runner import Git
 from fleetd.workspace.paths.names import within

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from msgspec import Struct, ValidationError
 from msgspec.structs import replace
 
-from fleetd.fleet.records import Activity
+from fleetd.fleet.tree_records import Activity
 from fleetd.protocol.errors import wrong_state
 from fleetd.workspace.git.worktrees import BRANCHES, OTHER_BRANCHES
 from fleetd.workspace.paths.confine import Workspace

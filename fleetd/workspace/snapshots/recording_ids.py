@@ -7,7 +7,7 @@ the run has made changes since. From those two, the next scan finds the same cha
 
 from msgspec import Struct
 
-from fleetd.fleet.records import Activity
+from fleetd.fleet.tree_records import Activity
 
 
 class RecordingId(Struct, frozen=True):
