@@ -39,6 +39,7 @@ class Pool:
         self._quick_calls = asyncio.Semaphore(MOST_QUICK_CALLS)
         self._helpers: set[Process] = set()
         self._idle: list[Process] = []
+        self._busy: set[Process] = set()
         self._slow: dict[object, Callable[..., object]] = {}  # The function of each slow call.
         self._spare: asyncio.Task[None] | None = None
         self._closed = False
@@ -69,10 +70,12 @@ class Pool:
         while answer is None:
             reused = bool(self._idle)
             helper = self._idle.pop() if reused else await self._start()
+            self._busy.add(helper)
             try:
                 async with asyncio.timeout(timeout):
                     answer = await _exchange(helper, request, taken)
             finally:
+                self._busy.remove(helper)
                 if answer is None:
                     await self._stop(helper)
             if answer is None and not reused:
@@ -129,8 +132,9 @@ class Pool:
                 os.killpg(helper.pid, signal.SIGKILL)  # It may have started a program, such as ripgrep.
         helper.stdin.close()
         # Until its output is read to the end, a process does not count as gone. A call in progress reads it itself.
-        with suppress(RuntimeError):
-            await helper.stdout.read()
+        if helper not in self._busy:
+            with suppress(RuntimeError):  # Another task is stopping it too.
+                await helper.stdout.read()
         await helper.wait()
         self._helpers.discard(helper)
 

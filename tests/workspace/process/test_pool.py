@@ -99,6 +99,24 @@ def test_a_timeout_a_cancellation_and_closing_each_kill_the_helper(with_pool, tm
     with_pool(scenario)
 
 
+def test_closing_takes_no_output_from_a_call_that_is_about_to_read_it(with_pool, tmp_path, monkeypatch):
+    async def scenario(pool):
+        await pool.call(os.getpid, timeout=None)
+        [helper], held = pool._helpers, []
+        with monkeypatch.context() as patch:
+            patch.setattr(helper.stdout, "feed_data", held.append)
+            call = asyncio.create_task(pool.call(block, tmp_path, timeout=None))
+            await eventually(lambda: held)
+        closing = asyncio.create_task(pool.close())
+        await asyncio.sleep(0)
+        helper.stdout.feed_data(*held)
+        with refused("was killed"):
+            await call
+        await closing
+
+    with_pool(scenario)
+
+
 def test_an_idle_helper_leaves_and_no_call_is_lost_to_that(with_pool):
     async def scenario(pool):
         pids = [await pool.call(os.getpid, timeout=None) for _ in range(5)]
