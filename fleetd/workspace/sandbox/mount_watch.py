@@ -83,7 +83,6 @@ class MountWatch:
         self._folders = {os.path.dirname(path) for path in self._below}
         self._below["/"] = set(covers)
         self._bare: set[str] = set()
-        self._ever_replaced: set[str] = set()
         self._polled: dict[str, tuple[int, int] | None] = {}
         self._paused = ExitStack()
         self._wake = asyncio.Event()
@@ -103,15 +102,13 @@ class MountWatch:
     def replaced(self, path: str) -> None:
         if path in self._below:
             self._bare |= self._below[path]
-            self._ever_replaced |= self._below[path]
             self._pause()
             self._wake.set()
 
     def spoiled_the_start(self, output: str) -> bool:
-        """Whether bubblewrap gave up before the command began, because a path was replaced as it was being mounted."""
-        changed = (path for path, was in self._polled.items() if _identity(path) != was)
+        """Whether bubblewrap gave up on a path that may have been replaced, perhaps before this watch began."""
         is_complaint = output.startswith("bwrap: Can't ") and "\n" not in output.rstrip()
-        return is_complaint and any(path in output for path in (*self._ever_replaced, *changed))
+        return is_complaint and any(path in output for path in self._below["/"])
 
     def _watch_folders(self) -> None:
         """Paths in a folder that cannot be watched are polled instead."""

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from fleetd.workspace.paths import inotify
-from fleetd.workspace.sandbox import live_mounts, mount_watch
+from fleetd.workspace.sandbox import bubblewrap, live_mounts, mount_watch
 from tests.support.commands import need_sandbox, open_bench
 from tests.support.daemon import eventually
 
@@ -79,6 +79,13 @@ async def test_a_command_is_stopped_when_a_path_cannot_be_covered_again(bench, m
     finished = await meanwhile(lambda: bench.git("config", "a.b", "mine"), "git config a.b theirs")
     assert (finished.is_error, "could not be protected again" in finished.text) == (True, True)
     assert bench.git("config", "a.b") == "mine\n"
+
+
+async def test_a_start_is_repeated_if_a_path_was_replaced_before_the_watch_began(bench, monkeypatch):
+    complaint = f"bwrap: Can't bind mount {bench.work}/.git/config"
+    spoiled, arguments = [["/bin/sh", "-c", 'echo "$0"; exit 1', complaint]], bubblewrap.arguments
+    monkeypatch.setattr(bubblewrap, "arguments", lambda *args: spoiled.pop() if spoiled else arguments(*args))
+    assert (await bench.output("echo ran"), spoiled) == ("ran", [])
 
 
 async def test_commands_start_and_run_while_the_config_is_replaced_again_and_again(bench):
