@@ -58,12 +58,12 @@ class Execution:
             status = processes.exited.result()
             if status:
                 self.command.limits.explain_failure(processes)
-            self._ending = processes.why_stopped or (_SUPERVISOR_KILLED if status is None else f"exit status {status}")
             if processes.left_some:  # Git's upkeep and `tee >(...)` outlive their shell by only a moment.
                 await asyncio.wait([processes.gone], timeout=_SHORTEST_WAIT)
             # What is left may write without end, so this reads only what the pipe holds now.
             if unread := int.from_bytes(fcntl.ioctl(self._pipe, termios.FIONREAD, bytes(4)), sys.byteorder):
                 await self._add(os.read(self._pipe, unread))
+            self._ending = processes.why_stopped or (_SUPERVISOR_KILLED if status is None else f"exit status {status}")
             if processes.left_some and not processes.gone.done() and not processes.why_stopped:
                 is_leaving = may_leave_processes
                 self._note = self._leave() if is_leaving else _STOPPED_LEFTOVERS

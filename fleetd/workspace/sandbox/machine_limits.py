@@ -106,6 +106,9 @@ class MachineLimits:
         cost = time.thread_time() - started
         if in_files + sum(memory.private + memory.shared for memory in found) > self.max_memory:
             found = list(map(usage.exact_memory, pids))
+            # The pages of a process that exits during the count go to those that shared them, and may count twice.
+            if in_files + sum(memory.private + memory.shared for memory in found) > self.max_memory:
+                found = list(map(usage.exact_memory, pids))
         for each, own, memory in zip(running, pids, found, strict=True):
             each.count, each.memory = len(own), memory.private + memory.shared
             before, each.written = each.written, usage.bytes_written(own)
@@ -113,14 +116,14 @@ class MachineLimits:
         return max(in_files - sum(memory.shared for memory in found), 0), cost
 
     def _check_memory_and_processes(self, running: list[_Running], in_files: int) -> None:
+        # A command that has just ended may be the one that the kernel killed, which `explain_failure` will ask about.
+        cgroup = None if any(each.processes.gone.done() for each in running) else self._cgroup
         if sum(each.count for each in running) > self.max_processes:
             max(running, key=lambda each: each.count).processes.kill(
                 f"killed, because this tree's commands had more than {self.max_processes:,} processes together, and "
                 f"this one had the most. {_ASK} --max-processes"
             )
-        elif (self._cgroup and self._cgroup.has_new_kills()) or (
-            in_files + sum(each.memory for each in running) > self.max_memory
-        ):
+        elif (cgroup and cgroup.has_new_kills()) or in_files + sum(each.memory for each in running) > self.max_memory:
             largest = max(running, key=lambda each: each.memory)
             if largest.memory < in_files:
                 largest = max(reversed(running), key=lambda each: usage.bytes_in(each.shared_memory or "/nowhere"))
