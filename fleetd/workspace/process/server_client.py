@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import marshal
 import os
+import re
 import signal
 import socket
 import struct
@@ -28,7 +29,8 @@ _ANSWER_BYTES = 1000
 _ANSWER_SECONDS = 120
 _KILL_AGAIN_SECONDS = 0.02
 _GONE_SECONDS = 10.0
-_PARENT_SECONDS = 0.05
+_PARENT_SECONDS = 2.0
+_PENDING_SIGNALS = re.compile(rb"\nState:\s+[RS].*\nShdPnd:\s+(\w+)", re.DOTALL)
 
 
 class Processes:
@@ -152,7 +154,7 @@ class CommandServer:
     def _take_spare(self) -> tuple[socket.socket, int] | None:
         """Another command may have killed or stopped it meanwhile."""
         spare, self._spare = self._spare, None
-        if spare and process_status(spare[1])[0] not in (b"R", b"S"):
+        if spare and process_status(spare[1])[0] in (b"T", b"Z", b"X"):
             spare[0].close()
             return None
         return spare
@@ -230,9 +232,16 @@ def _pause(pid: int) -> bool:
     deadline = time.monotonic() + _PARENT_SECONDS
     with suppress(OSError):
         is_job = os.getpgid(pid) != os.getpgid(parent) != os.getsid(pid) != pid
-        while is_job and process_status(parent)[0] in b"RS" and time.monotonic() < deadline:
+        while is_job and _has_yet_to_stop(parent) and time.monotonic() < deadline:
             time.sleep(0.0002)
     return state != b"T" and send_signal(pid, signal.SIGSTOP)
+
+
+def _has_yet_to_stop(pid: int) -> bool:
+    """Whether the process has been sent SIGSTOP, and only waits for a core to act on it."""
+    with open(f"/proc/{pid}/status", "rb") as status:
+        pending = _PENDING_SIGNALS.search(status.read())
+    return bool(pending and int(pending[1], 16) & 1 << (signal.SIGSTOP - 1))
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:

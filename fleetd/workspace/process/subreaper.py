@@ -22,6 +22,7 @@ GRACE = 0.5
 CANNOT_START = 127
 NICENESS, OOM_SCORE = 5, 800
 
+_HANG_UP_MILLISECONDS = 10_000
 _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 36, 38
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
 _SCOPE_ABSTRACT_UNIX_SOCKET = 1
@@ -63,7 +64,8 @@ def supervise(
         _kill_everything()
         hung_up = select.poll()
         hung_up.register(control, select.POLLHUP)
-        if hung_up.poll(0):
+        # A dying daemon's sockets close one by one, and a command server exits with 0 as soon as its own has.
+        if hung_up.poll(_HANG_UP_MILLISECONDS if stopped is not None and status == 0 else 0):
             try:
                 if watched is not None:
                     restore(watched)

@@ -1,12 +1,15 @@
 import asyncio
 import os
 import re
+import socket
 import sys
 
 import pytest
 
 from fleetd.protocol.errors import FleetError
 from fleetd.workspace.paths.closed_folders import remove_tree
+from fleetd.workspace.process import server_client
+from fleetd.workspace.process.programs import PYTHON
 from fleetd.workspace.sandbox import bubblewrap, output
 from fleetd.workspace.sandbox.shell import run
 from tests.support.commands import is_locked, need_sandbox, open_bench
@@ -110,7 +113,8 @@ async def test_cancelling_during_start_up_leaves_no_process_or_descriptor(bench,
     assert len(os.listdir("/proc/self/fd")) <= before
 
 
-async def test_a_cancelled_command_may_clean_up_first(bench, sandboxed):
+async def test_a_cancelled_command_may_clean_up_first(bench, sandboxed, monkeypatch):
+    monkeypatch.setattr(server_client, "GRACE", 20)
     script = "bash -c \"trap 'rm busy; exit' TERM; sleep 100 & touch busy; wait\"; touch next"
     running = asyncio.create_task(bench.run(script, sandboxed=sandboxed))
     await eventually((bench.work / "busy").exists)
@@ -139,6 +143,17 @@ uvloop.run(run(Command(**{fields!r} | dict(workspace=Workspace({str(bench.work)!
     await daemon.wait()
     await eventually(stopped.exists)
     assert not is_locked(bench.work / "lock")
+
+
+async def test_the_daemons_death_is_noted_if_the_command_server_hears_of_it_first(tmp_path):
+    server = server_client.CommandServer([PYTHON, *server_client.PYTHON_ARGUMENTS], None, str(tmp_path / "stopped"))
+    await server.ready()
+    server._control.close()
+    await eventually(lambda: not os.path.exists(f"/proc/{server.pid}"))
+    if not server.ended.done():
+        server._program._control.shutdown(socket.SHUT_RDWR)
+    await server.close()
+    assert (tmp_path / "stopped").exists()
 
 
 async def test_a_late_command_is_stopped_and_keeps_its_output(bench, sandboxed):
