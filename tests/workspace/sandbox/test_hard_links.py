@@ -14,6 +14,7 @@ from tests.support.commands import need_sandbox, open_bench
 @pytest.fixture(params=["read each time", "watched", "few watches"])
 async def bench(request, monkeypatch):
     await need_sandbox()
+    monkeypatch.setattr(hard_links, "SPARE_BYTES", 0)
     if request.param != "read each time":
         monkeypatch.setattr(link_index, "WORTH_WATCHING", 0)
     if request.param == "few watches":

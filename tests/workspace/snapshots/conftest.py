@@ -1,6 +1,12 @@
 import pytest
 
+from fleetd.workspace.snapshots import contents
 from tests.support.turns import Turn
+
+
+@pytest.fixture(autouse=True)
+def however_full_the_disk_is(monkeypatch):
+    monkeypatch.setattr(contents, "SPARE_BYTES", 0)
 
 
 @pytest.fixture
