@@ -50,13 +50,13 @@ def cause(agent: Agent) -> None:
     """If the agent has no complete result, say why, and what the person can do next."""
     if agent.state == "paused":
         reason = agent.pause.message if agent.pause else "the wallet is empty"
-        screen.err(f"{STDERR.paint(YELLOW, 'paused:')} {sanitise.prose(reason)}.")
+        screen.explain("paused:", YELLOW, f" {sanitise.prose(reason)}.")
         screen.err(f"Continue with: {wording.resume_command(agent.tree, agent.pause)}")
     elif (outcome := agent.outcome or agent.turn_outcome) and outcome != "done":
         word, colour = wording.label(outcome)
         why = sanitise.prose(agent.error or "no cause was given")
         rest = why.removeprefix(word) if why.startswith(f"{word} ") else f": {why}"
-        screen.err(STDERR.paint(colour, word) + rest)
+        screen.explain(word, colour, rest)
         if outcome in ("step_limit", "reaped") and agent.parent is None and not agent.attempts:
             screen.err(f'Continue with: fleetctl message {agent.id} "Go on"')
         elif agent.cause == "question" and agent.parent is None:

@@ -93,4 +93,14 @@ def out_result(args: Namespace, value: object, text: str) -> None:
 
 
 def complain(message: str) -> None:
-    err(f"{STDERR.paint(RED, 'fleetctl:')} {sanitise.prose(message)}")
+    explain("fleetctl:", RED, f" {sanitise.prose(message)}")
+
+
+def explain(label: str, colour: str, rest: str) -> None:
+    """Say what went wrong, in a coloured label and the sanitised text that follows it. A pipe gets whole lines."""
+    text = label + rest
+    if width := STDERR.width:
+        from fleetctl.term.error_text import wrapped  # Importing wcwidth would slow a quick command down.
+
+        text = wrapped(text, width)
+    err(text.replace(label, STDERR.paint(colour, label), 1))
