@@ -65,7 +65,7 @@ async def _usable_model(runtime: Runtime, tree: Tree, agent: AgentRecord, wanted
     if not await _keeps_limits(runtime, tree, name):
         if meant := model_names.meant(name, offered):
             raise invalid(f"model: {name} has no known price to keep the dollar limit by. Did you mean {meant}?")
-        spawn_checks.check_no_dollar_limit(runtime, tree.record.limits, name)
+        await spawn_checks.check_no_dollar_limit(runtime, tree.record.limits, name)
     return name
 
 

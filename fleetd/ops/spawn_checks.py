@@ -57,7 +57,7 @@ async def tree_limits(runtime: Runtime, chosen: LimitChoices, models: list[str],
     unpriced = [model for model in models if not await is_priced(runtime, model)]
     limits = choose(settings.limits, chosen, priced=len(unpriced) < len(models), workers=workers)
     if unpriced:
-        check_no_dollar_limit(runtime, limits, unpriced[0])
+        await check_no_dollar_limit(runtime, limits, unpriced[0])
     return limits
 
 
@@ -65,13 +65,18 @@ async def is_priced(runtime: Runtime, model: str) -> bool:
     return await runtime.catalog.price(model, runtime.settings.now.of_model(model)) is not UNPRICED
 
 
-def check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
+async def check_no_dollar_limit(runtime: Runtime, limits: Limits, model: str) -> None:
     if limits.max_tree_usd is not None or runtime.settings.now.daily_usd is not None:
         limit = "max_tree_usd" if limits.max_tree_usd is not None else "daily_usd"
-        raise invalid(
-            f"the price of {model} is not known, so {limit} could not be kept. "
-            f'Give `input` and `output` prices under [models."{model}"] in the config file'
-        )
+        problem = f"the price of {model} is not known, so {limit} could not be kept."
+        prices = f'`input` and `output` prices under [models."{model}"] in the config file'
+        full_name = model_names.chosen(model, await runtime.catalog.newest())
+        if full_name != model and not runtime.transport.endpoint(model).is_anthropics:
+            raise invalid(
+                f"{problem} A family's name stands for a model only on Anthropic's own API, not on a gateway. "
+                f"Use the model's full name, such as {full_name}. If the server does call it {model}, give {prices}"
+            )
+        raise invalid(f"{problem} Give {prices}")
 
 
 async def for_trunk(
@@ -151,7 +156,7 @@ async def for_child(runtime: Runtime, tree: Tree, parent: AgentRecord, params: S
     if model not in (parent.model, usual):
         runtime.transport.endpoint(model).check()
     if model not in (parent.model, usual) and not await is_priced(runtime, model):
-        check_no_dollar_limit(runtime, tree.record.limits, model)
+        await check_no_dollar_limit(runtime, tree.record.limits, model)
     access, cwd = roles.access_of(role, params.access or parent.access), parent.cwd
     if params.cwd is not None and params.cwd != cwd:
         if "\0" in params.cwd:

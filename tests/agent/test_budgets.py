@@ -129,6 +129,14 @@ async def test_a_dollar_limit_on_a_model_without_a_price_is_refused(fleet, confi
     assert (await fleet.call("agents", ended=True))["agents"] == []
 
 
+async def test_a_family_behind_a_gateway_is_refused_with_the_cause_and_a_name_that_works(fleet):
+    refusal = await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), worker_model="haiku")
+    assert "only on Anthropic's own API" in refusal.message
+    full_name = refusal.message.partition("such as ")[2].partition(". ")[0]
+    assert full_name.startswith("claude-haiku-")
+    assert (await fleet.run(worker_model=full_name))["outcome"] == "done"
+
+
 async def test_workers_without_a_price_do_not_lift_the_dollar_limit_of_a_trunk_that_has_one(fleet):
     refusal = await fleet.refusal("spawn", prompt="go", cwd=str(fleet.work), worker_model="local")
     assert '[models."local"]' in refusal.message
