@@ -6,6 +6,7 @@ from fleetctl.batch.record import BatchRecord, Item, RecordFile, Row, digest
 from fleetctl.exits import UsageError
 from fleetd.protocol.agents import Agent, Outcome, State
 from fleetd.protocol.errors import Code, FleetError
+from fleetd.protocol.figures import plural
 from fleetd_client.async_client import AsyncClient
 from fleetd_client.wire import Json
 
@@ -40,11 +41,18 @@ class Plan(msgspec.Struct):
     over: set[str]
 
 
-async def plan(fleet: AsyncClient, spec: BatchSpec, record: BatchRecord, file: RecordFile, *, fresh: bool) -> Plan:
+async def plan(
+    fleet: AsyncClient, spec: BatchSpec, record: BatchRecord, file: RecordFile, *, fresh: bool, detach: bool
+) -> Plan:
     """Workers that an earlier run left live are kept, unless the list or the options have changed since."""
     guest, workers = await _earlier(fleet, record)
     live = {worker.name for worker in workers if worker.state is not State.ENDED}
-    if guest is not None and (fresh or not live or record.settings != spec.settings):
+    keeps_live = bool(live) and not fresh and record.settings == spec.settings
+    if detach:
+        _note_results(record, workers)
+        left = [item for item in spec.items if fresh or item.key not in record.done]
+        _check_spawns(spec, sum(not (keeps_live and item.worker_name in live) for item in left))
+    if guest is not None and not keeps_live:
         await fleet.cancel(guest.id)
         guest, live, workers = None, set(), (await _earlier(fleet, record))[1]
     _note_results(record, workers)
@@ -60,6 +68,15 @@ async def plan(fleet: AsyncClient, spec: BatchSpec, record: BatchRecord, file: R
         record.guest, record.settings, record.items = guest.id, spec.settings, spec.items
         file.save(record)
     return Plan(guest, todo, to_start, {worker.id for worker in workers if worker.state is State.ENDED})
+
+
+def _check_spawns(spec: BatchSpec, lines: int) -> None:
+    """A detached batch ends with its last line, so it would stay open for ever if a line could not start."""
+    if (most := spec.tree["limits"].get("max_spawns", lines)) < lines:
+        raise UsageError(
+            f"with -d every line must start, and --max-spawns {most} is too few for {plural(lines, 'line')}. "
+            "Raise it or leave it out, or run without -d to do only that many lines"
+        )
 
 
 def _task(template: str, items: list[Item]) -> str:

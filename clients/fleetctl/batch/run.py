@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fleetctl.batch.plan import BatchSpec, Plan, plan
 from fleetctl.batch.progress import BatchProgress
 from fleetctl.batch.record import BatchRecord, Item, RecordFile, items_of
-from fleetctl.exits import Exit, UsageError, status_of_outcome
+from fleetctl.exits import CommandError, Exit, UsageError, status_of_outcome
 from fleetctl.progress.display import client_for
 from fleetctl.progress.run import RunFollower, StopRequest, until_stopped
 from fleetctl.session.first_of import first_of
@@ -74,7 +74,7 @@ class _Batch:
         progress = self._progress = BatchProgress(len(self._spec.items))
         try:
             async with client_for(progress) as fleet:
-                todo = await plan(fleet, self._spec, self._record, self._file, fresh=args.fresh)
+                todo = await plan(fleet, self._spec, self._record, self._file, fresh=args.fresh, detach=args.detach)
                 if todo.guest is None or not args.detach:
                     self._repeat_earlier()
                 if (guest := todo.guest) is None:
@@ -118,7 +118,12 @@ class _Batch:
             self._uploaded |= {path: each.id for path, each in zip(some, stored, strict=True)}
         if not detach:
             return await self._follow(fleet, guest, todo)
-        await self._start(guest, todo.to_start)
+        if refused := await self._start(guest, todo.to_start):
+            raise CommandError(
+                f"the workers delegated, and left no spawns for {plural(refused, 'line')}. The other lines go on, but "
+                f"the batch cannot end by itself: run it again without -d, or end it with `fleetctl cancel {guest.id}`",
+                Exit.LIMIT,
+            )
         return guest
 
     async def _follow(self, fleet: AsyncClient, guest: Agent, todo: Plan) -> Agent:

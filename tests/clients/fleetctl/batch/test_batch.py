@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
+from fleetd.ops import spawn_checks
 from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
+from tests.support.playing import cast, hire
 from tests.support.programs import need
 from tests.support.terminal import finished, in_background, no_client_starts_a_daemon, on_terminal, prints, shell
 
@@ -112,6 +114,36 @@ async def test_a_spawn_limit_that_the_owner_set_is_kept(fleet, model):
     assert (status, len(rows(out))) == (4, 3)
     status, out, _ = await fleet.fleetctl(*EACH, "--max-spawns", "3")
     assert (status, results(out), len(model.requests)) == (0, ALL, 4)
+
+
+async def test_a_detached_batch_with_too_few_spawns_for_what_is_left_is_refused_before_it_starts(fleet, model):
+    status, out, err = await fleet.fleetctl(*EACH, "--max-spawns", "3", "-d")
+    assert (status, out, "--max-spawns 3 is too few for 4 lines" in err) == (2, "", True)
+    assert (await fleet.tree(None), model.requests) == ([], [])
+    await fleet.fleetctl(*EACH, "--max-spawns", "3")
+    guest = (await fleet.fleetctl(*EACH, "--max-spawns", "1", "-d"))[1].strip()
+    assert ((await fleet.wait(guest))["outcome"], len(model.requests)) == ("done", 4)
+
+
+async def test_a_refused_detach_leaves_the_workers_of_an_earlier_run_alone(fleet, model):
+    model.script = lambda request: says("late", until=asyncio.Event())
+    guest = (await fleet.fleetctl(*EACH, "-d"))[1].strip()
+    assert (await fleet.fleetctl(*EACH, "--max-spawns", "3", "-d"))[0] == 2
+    assert [agent["outcome"] for agent in await fleet.tree(guest)] == [None] * 5
+
+
+async def test_a_detached_batch_says_so_if_its_workers_take_the_spawns_of_a_line(fleet, model, monkeypatch):
+    async def last_line_is_late(runtime, tree, parent, params, for_child=spawn_checks.for_child):
+        if params.name == "line-5":
+            await model.until(lambda: model.of("helper"))
+        return await for_child(runtime, tree, parent, params)
+
+    monkeypatch.setattr(spawn_checks, "for_child", last_line_is_late)
+    cast(model, **{"line-4": [hire("helper")]})
+    status, _, err = await fleet.fleetctl(*EACH, "--fuel", "2", "--max-spawns", "4", "-d")
+    assert (status, "left no spawns for 1 line" in err) == (4, True)
+    status, out, _ = await fleet.fleetctl(*EACH, "--fuel", "2", "--max-spawns", "4")
+    assert (status, len(rows(out)), (await fleet.call("agents"))["agents"]) == (0, 4, [])
 
 
 async def test_a_detached_batch_is_collected_by_the_same_command(fleet, model):
