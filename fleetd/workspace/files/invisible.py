@@ -36,10 +36,12 @@ def look_alikes(text: str, wanted: str) -> Iterator[tuple[int, str]]:
     while found >= 0:
         start, passed = _advance(text, start, found - reached)
         reached += passed
-        end, length = _advance(text, start, len(key))
+        end, _ = _advance(text, start, len(key))
         following = flat[found + len(key) : found + len(key) + 1]
+        # Folding puts accents in a fixed order, so a part of the folded text need not be the same part of the text.
+        is_same = reached == found and folded(text[start:end]) == key
         # "cafe" is the start of a folded "café", but does not look like it.
-        if reached == found and length == len(key) and not (following and _continues(following)):
+        if is_same and not (following and _continues(following)):
             first = start
             while folded(wanted[0]) and not folded(text[first]):
                 first += 1

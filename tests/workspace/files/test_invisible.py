@@ -1,7 +1,7 @@
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -61,6 +61,7 @@ TEXT = st.text("ae \n\xa0\u200b\u0301\u0323éệ한\u1112\u1161'\u2019\u09cb", m
 
 
 @given(TEXT, TEXT.filter(folded), TEXT)
+@example("", "\u0301", "\u0323")
 @settings(max_examples=300)
 def test_whatever_is_found_looks_the_same_and_an_unchanged_text_keeps_its_spelling(before, text, after):
     whole, wanted = before + text + after, folded(text)
