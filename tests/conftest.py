@@ -8,7 +8,7 @@ from tests.support.daemon import InProcess, Process
 from tests.support.sites import Sites
 from tests.support.waiting import deadline, source_of
 
-# Every run tries the same examples, however busy the machine is. `--hypothesis-profile explore` tries new ones.
+# Every run has the same seed, and none is cut short on a busy machine. `--hypothesis-profile explore` takes a new seed.
 settings.register_profile("explore", database=None, deadline=None, suppress_health_check=list(HealthCheck))
 settings.register_profile("repeatable", settings.get_profile("explore"), derandomize=True)
 settings.load_profile("repeatable")

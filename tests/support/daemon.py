@@ -1,6 +1,7 @@
 """A daemon with its own home, state, socket and workspace: in the test's event loop, or as a process."""
 
 import asyncio
+import fcntl
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from fleetd.daemon import running
 from fleetd.model.credentials import Credentials
 from fleetd.runtime.places import Places
-from tests.support.waiting import deadline, eventually
+from tests.support.waiting import deadline, eventually, in_thread
 from tests.support.wire import RpcError, connect
 
 KEY = "sk-ant-test-0123456789abcdef"
@@ -159,5 +160,8 @@ class Process(Fleet):
                 await self.process.wait()
 
     async def restart(self, how=signal.SIGKILL):
-        await self.stop(how)
-        await self.start()
+        """An attached client would start a daemon of its own after a moment, so this takes the clients' lock."""
+        with (self.state / "start.lock").open("ab") as lock:
+            await in_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+            await self.stop(how)
+            await self.start()
