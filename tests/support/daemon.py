@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from fleetd.daemon import running
 from fleetd.model.credentials import Credentials
 from fleetd.runtime.places import Places
-from tests.support.waiting import deadline, eventually, in_thread
+from tests.support.waiting import deadline, eventually
 from tests.support.wire import RpcError, connect
 
 KEY = "sk-ant-test-0123456789abcdef"
@@ -40,6 +40,16 @@ class Fleet:
             "ANTHROPIC_BASE_URL": model.url,
             "ANTHROPIC_API_KEY": KEY,
         }
+
+    async def restart(self, *how):
+        """This holds the lock that clients take to start a daemon, or an attached one could start its own meanwhile."""
+        with (self.state / "start.lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            try:
+                await self.stop(*how)
+                await self.start()
+            finally:
+                fcntl.flock(lock, fcntl.LOCK_UN)  # A child that has just been forked would otherwise keep it.
 
     async def call(self, method, /, socket=None, **params):
         async with connect(socket or self.socket) as wire:
@@ -120,10 +130,6 @@ class InProcess(Fleet):
         self.runtime.settings.now = replace(self.runtime.settings.now, shutdown_grace=grace)
         await self._stack.aclose()
 
-    async def restart(self):
-        await self.stop()
-        await self.start()
-
 
 class Process(Fleet):
     """The real `fleetd`, for tests of signals, crashes and start-up. Its log is in `log`."""
@@ -158,10 +164,3 @@ class Process(Fleet):
                 self.process.send_signal(how)
             async with deadline(f"the daemon to exit after {how!r}"):
                 await self.process.wait()
-
-    async def restart(self, how=signal.SIGKILL):
-        """An attached client would start a daemon of its own after a moment, so this takes the clients' lock."""
-        with (self.state / "start.lock").open("ab") as lock:
-            await in_thread(fcntl.flock, lock, fcntl.LOCK_EX)
-            await self.stop(how)
-            await self.start()

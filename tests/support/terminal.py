@@ -1,12 +1,11 @@
 """`fleetctl` as a person or a script runs it: on a pseudo-terminal, or as a process that the test can signal."""
 
 import asyncio
-import fcntl
 import json
 import os
 import re
 import signal
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 
 import pexpect
 import pyte
@@ -133,14 +132,6 @@ async def shell(fleet, script):
     return await finished(
         await asyncio.create_subprocess_exec("bash", "-c", script, env=fleet.env, cwd=fleet.work, **pipes)
     )
-
-
-@contextmanager
-def no_client_starts_a_daemon(fleet):
-    """Hold the lock that clients take to start one. Otherwise a client could win the race with a slow restart."""
-    with open(fleet.state / "start.lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
 
 
 async def kill_started_daemon(fleet):

@@ -10,7 +10,7 @@ from fleetd_scripted import calls, says
 from tests.support.commands import need_sandbox
 from tests.support.playing import cast, hire
 from tests.support.programs import need
-from tests.support.terminal import finished, in_background, no_client_starts_a_daemon, on_terminal, prints, shell
+from tests.support.terminal import finished, in_background, on_terminal, prints, shell
 
 EACH = ("spawn", "--each", "list.txt", "Review {}")
 
@@ -193,8 +193,7 @@ async def test_a_batch_carries_on_across_a_restart(fleet, model):
     model.script = lambda request: says("lost", until=asyncio.Event()) if len(model.requests) < 3 else echoes(request)
     async with in_background(fleet, *EACH) as process:
         await prints(process.stdout, b"\n")
-        with no_client_starts_a_daemon(fleet):
-            await fleet.restart()
+        await fleet.restart()
         status, out, _ = await finished(process)
     assert (status, [row["outcome"] for row in rows(out)]) == (0, ["done"] * 3)
 

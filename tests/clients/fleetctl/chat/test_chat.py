@@ -7,7 +7,7 @@ import pytest
 
 from fleetd_scripted import Fault, Reply, calls, says
 from tests.support.commands import need_sandbox
-from tests.support.terminal import no_client_starts_a_daemon, on_terminal
+from tests.support.terminal import on_terminal
 from tests.support.waiting import eventually
 
 CTRL_C, CTRL_D, UP, ALT_ENTER = "\x03", "\x04", "\x1b[A", "\x1b\r"
@@ -268,8 +268,7 @@ async def test_a_chat_carries_on_across_a_restart(daemon, model, how):
     )
     async with chatting(daemon, "one") as terminal:
         await terminal.shows("lost words")
-        with no_client_starts_a_daemon(daemon):
-            await daemon.restart(how)
+        await daemon.restart(how)
         await terminal.shows("heard one")
         await say(terminal, "two", "heard two")
         assert "lost words" not in terminal.text

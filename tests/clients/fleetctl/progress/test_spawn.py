@@ -6,7 +6,7 @@ import pytest
 
 from fleetd_scripted import calls, says
 from tests.support.daemon import BIN
-from tests.support.terminal import REDRAWING, finished, in_background, no_client_starts_a_daemon, on_terminal, shell
+from tests.support.terminal import REDRAWING, finished, in_background, on_terminal, shell
 from tests.support.waiting import deadline, eventually
 
 HOSTILE = "a\x1b]0;title\x07\x1b[2J\u202eb"
@@ -121,8 +121,7 @@ async def test_an_attached_run_carries_on_across_a_restart(daemon, model):
     model.script = lambda request: says("second try") if request.attempt else says("lost", until=asyncio.Event())
     async with in_background(daemon, "spawn", "go") as process:
         await model.until(lambda: model.requests)
-        with no_client_starts_a_daemon(daemon):
-            await daemon.restart()
+        await daemon.restart()
         assert (await finished(process))[:2] == (0, "second try\n")
 
 
