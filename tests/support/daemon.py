@@ -98,14 +98,16 @@ class Fleet:
             yield wire
 
     async def fleetctl(self, *args, stdin=b"", env=None):
-        """The exit status, stdout and stderr."""
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-        process = await asyncio.create_subprocess_exec(
-            BIN / "fleetctl", *map(str, args), env=self.env | (env or {}), cwd=self.work, **pipes
-        )
-        if not process.stdin.is_closing():  # It may have exited already, and uvloop would then raise at a write.
-            process.stdin.write(stdin)
-            process.stdin.close()
+        """The exit status, stdout and stderr. Its input is all there before it starts, as it does not wait for long."""
+        reading, writing = os.pipe()
+        with open(reading, "rb") as filled:
+            with open(writing, "wb", buffering=0) as pipe:
+                os.set_blocking(writing, False)
+                assert pipe.write(stdin) == len(stdin)
+            pipes = {"stdin": filled, "stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
+            process = await asyncio.create_subprocess_exec(
+                BIN / "fleetctl", *map(str, args), env=self.env | (env or {}), cwd=self.work, **pipes
+            )
         async with deadline(f"`fleetctl` to exit, with the arguments {args!r:.300}"):
             out, err = await process.communicate()
         return process.returncode, out.decode(), err.decode()
