@@ -63,7 +63,8 @@ class SdkProvider:
             "base_url": endpoint.base_url,
             "default_headers": dict(endpoint.headers),
             "max_retries": 0,
-            "timeout": httpx2.Timeout(stall_timeout, connect=CONNECT_TIMEOUT),
+            # The limit for the pool covers connecting too, which a short stall timeout must not cut off.
+            "timeout": httpx2.Timeout(stall_timeout, connect=CONNECT_TIMEOUT, pool=max(stall_timeout, CONNECT_TIMEOUT)),
             "open_telemetry": False,
             "http_client": self._http,
         }

@@ -101,8 +101,13 @@ async def test_silence_before_or_during_a_response_is_a_stall(tmp_path, answer, 
     assert (response.billable, response.failure.reason) == (True, f"the response stalled for {seconds} seconds")
 
 
+async def test_a_short_stall_timeout_leaves_time_to_connect(tmp_path):
+    response = await attempt(tmp_path, b"", hang_up=False, stall_timeout=1e-6)
+    assert "stalled" in response.failure.reason
+
+
 async def test_an_upload_that_is_not_taken_is_a_stall_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(sdk, "CONNECT_TIMEOUT", 3)
+    monkeypatch.setattr(sdk, "CONNECT_TIMEOUT", 6)
     response = await attempt(tmp_path, b"", hang_up=False, stall_timeout=0.1, body=b"{" + b" " * 30_000_000)
     assert (response.billable, "stalled" in response.failure.reason) == (False, True)
 
