@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 from contextlib import suppress
 from enum import StrEnum
 
@@ -29,6 +28,7 @@ from fleetd.runtime.committer import Committer
 from fleetd.runtime.describe import describe
 from fleetd.runtime.places import Places
 from fleetd.runtime.settings import LiveSettings
+from fleetd.workspace.process.programs import kill_session, start_process
 
 _MAIL_CHARS = 4_000
 log = structlog.get_logger()
@@ -87,9 +87,7 @@ class Notifier:
         await self._committer.syncer.durable()
         async with self._room:
             try:
-                process = await asyncio.create_subprocess_exec(
-                    *argv, stdin=asyncio.subprocess.PIPE, env=os.environ | variables, start_new_session=True
-                )
+                process = await start_process(*argv, stdin=asyncio.subprocess.PIPE, env=os.environ | variables)
             except (OSError, ValueError) as error:
                 log.warning("notify_command could not start", why=str(error))
                 return
@@ -102,8 +100,7 @@ class Notifier:
                     await asyncio.wait_for(process.wait(), NOTIFY_SECONDS)
             finally:
                 if process.returncode is None:
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
+                    kill_session(process)
                     await process.wait()
             if process.returncode:
                 log.warning("notify_command failed", status=process.returncode)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import pickle
-import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, TypeVar, cast
 import fleetd
 from fleetd.protocol.errors import FleetError, wrong_state
 from fleetd.workspace.process.pool_helper import LENGTH, TAKEN
+from fleetd.workspace.process.programs import kill_session, start_process
 from fleetd.workspace.process.started import STARTED, STARTED_VARIABLE
 
 T = TypeVar("T")
@@ -106,7 +106,7 @@ class Pool:
 
     async def _start(self) -> Process:
         if not self._closed:
-            helper = await asyncio.create_subprocess_exec(
+            helper = await start_process(
                 *(sys.executable, "-I", "-X", f"utf8={sys.flags.utf8_mode}", "-c", _START),
                 *(str(os.getpid()), str(self._idle_seconds), *_import_path()),
                 stdin=PIPE,
@@ -115,7 +115,6 @@ class Pool:
                 env={name: os.environ[name] for name in _VARIABLES if name in os.environ}
                 | {STARTED_VARIABLE: str(STARTED)},
                 pass_fds=self.shared,
-                start_new_session=True,
                 limit=1 << 20,
             )
             self._helpers.add(helper)
@@ -125,12 +124,8 @@ class Pool:
         raise wrong_state("fleetd is stopping. Try again when it is back.")
 
     async def _stop(self, helper: Process) -> None:
-        assert helper.stdin
         assert helper.stdout
-        with suppress(ProcessLookupError):
-            if helper.returncode is None:
-                os.killpg(helper.pid, signal.SIGKILL)  # It may have started a program, such as ripgrep.
-        helper.stdin.close()
+        kill_session(helper)
         # Until its output is read to the end, a process does not count as gone. A call in progress reads it itself.
         if helper not in self._busy:
             with suppress(RuntimeError):  # Another task is stopping it too.

@@ -5,6 +5,7 @@ import functools
 import inspect
 import marshal
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -64,6 +65,27 @@ async def despite_cancellation(work: Awaitable[_T], on_cancel: Callable[[], None
 async def finish_in_thread(function: Callable[..., _T], *args: object) -> _T:
     """A thread cannot be cancelled, so this waits for it even if the caller is."""
     return await despite_cancellation(asyncio.to_thread(function, *args))
+
+
+async def start_process(*argv: str, **options: Any) -> asyncio.subprocess.Process:
+    """Start a process in a session of its own, with no subreaper. If this is cancelled, the process is gone first."""
+    starting = asyncio.create_task(asyncio.create_subprocess_exec(*argv, start_new_session=True, **options))
+    try:
+        return await despite_cancellation(starting)
+    except asyncio.CancelledError:
+        if not starting.cancelled() and not starting.exception():
+            kill_session(starting.result())
+            await despite_cancellation(starting.result().wait())
+        raise
+
+
+def kill_session(process: asyncio.subprocess.Process) -> None:
+    """Kill a process from `start_process` with the programs that it has started, and close its input."""
+    with suppress(ProcessLookupError):
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+    if process.stdin:
+        process.stdin.close()
 
 
 class Program:

@@ -9,6 +9,7 @@ import uvloop
 
 from fleetd.protocol.errors import Code
 from fleetd.workspace.process.pool import Pool
+from fleetd.workspace.process.subreaper import children
 from tests.support.daemon import eventually
 from tests.support.folders import refused
 from tests.support.pool_jobs import block, refuse, spin, surroundings
@@ -95,6 +96,21 @@ def test_a_timeout_a_cancellation_and_closing_each_kill_the_helper(with_pool, tm
             await call
         with refused("stopping"):
             await pool.call(abs, 1, timeout=None)
+
+    with_pool(scenario)
+
+
+@pytest.mark.parametrize("turns_of_the_loop", range(1, 5))
+def test_a_call_that_is_cancelled_while_its_helper_starts_leaves_no_process(with_pool, turns_of_the_loop):
+    async def scenario(pool):
+        before = set(children(os.getpid()))
+        call = asyncio.create_task(pool.call(os.getpid, timeout=None))
+        for _ in range(turns_of_the_loop):
+            await asyncio.sleep(0)
+        while call.cancel():  # A stop of the daemon may follow the owner's cancel.
+            await asyncio.sleep(0)
+        await pool.close()
+        assert set(children(os.getpid())) <= before
 
     with_pool(scenario)
 
