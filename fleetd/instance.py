@@ -4,17 +4,15 @@ import fcntl
 import os
 import socket
 import stat
-import struct
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from fleetd.protocol.places import socket_address, socket_lock
-from fleetd.rpc.listeners import listen
+from fleetd.rpc.listeners import listen, peer_of
 from fleetd.runtime.places import Places
 
 _HANDOVER = 2.0
-_CREDENTIALS = struct.Struct("iII")
 
 
 class AlreadyRunning(Exception):
@@ -48,7 +46,7 @@ def _check_vacant(path: str) -> None:
             raise FileExistsError(f"{path} is not a socket: move it, or set FLEETD_SOCKET to another path")
         with socket_address(path) as address:
             probe.connect(address)
-        pid, _, _ = _CREDENTIALS.unpack(probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+        pid, _, _ = peer_of(probe)
         if not _is_gone(pid):
             raise AlreadyRunning(f"another fleetd is listening on {path}")
 

@@ -23,6 +23,11 @@ _CREDENTIALS = struct.Struct("iII")
 log = structlog.get_logger()
 
 
+def peer_of(connection: socket.socket) -> tuple[int, int, int]:
+    """The process id, user id and group id of the other end of a Unix socket."""
+    return _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+
+
 def listen(path: str) -> socket.socket:
     """A private socket at `path`, in place of any stale one."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
@@ -98,7 +103,7 @@ class Listeners:
                 self._loop.remove_reader(listener.fileno())
                 self._loop.call_later(1, self._start_accepting, listener, caller)
                 return
-            _, uid, _ = _CREDENTIALS.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+            _, uid, _ = peer_of(client)
             if uid != os.getuid():
                 refuse(client, Code.WRONG_STATE, "this fleetd belongs to another user: run one of your own")
             elif len(clients) >= sizes.CONNECTIONS:
